@@ -24,13 +24,10 @@ from bayesdec_cli.distributions.base import (
     Distribution,
     Domain,
 )
-from bayesdec_cli.distributions.derived import Truncated
 from bayesdec_cli.distributions.formula import Formula, Stated
 from bayesdec_cli.distributions.mixture import Mixture
 from bayesdec_cli.distributions.parts import Dirichlet, DirichletOfCounts, Parted, Vector
-from bayesdec_cli.distributions.percentiles import FITS
-from bayesdec_cli.formats.grammar import parse_term
-from bayesdec_cli.formats.percentiles import by_two_percentiles, level_of, metalog_through
+from bayesdec_cli.formats.grammar import level_of, parse_term
 from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode
 
 FAMILIES: dict[str, type[Distribution]] = {
@@ -397,6 +394,9 @@ def _formula(call: Call, node: Scalar, scope: Scope) -> Formula:
 def _by_percentiles(
     name: str, family: type[Distribution], call: Call, node: Scalar, scope: Scope
 ) -> Formula:
+    from bayesdec_cli.distributions.percentiles import FITS
+    from bayesdec_cli.formats.percentiles import by_two_percentiles
+
     if family not in FITS or name in ("chi_square", "inv_chi_square"):
         hint = "only a family of two arguments can; a metalog takes three or more"
         raise ProblemError(f"{name} cannot be given by percentiles", node, hint)
@@ -409,6 +409,8 @@ def _by_percentiles(
 
 
 def _metalog(call: Call, node: Scalar, scope: Scope) -> Formula:
+    from bayesdec_cli.formats.percentiles import metalog_through
+
     hint = "write metalog(p10=45, p50=70, p90=110), with low= and high= for any bounds"
     if call.arguments:
         raise ProblemError("a metalog's arguments have names", node, hint)
@@ -418,6 +420,8 @@ def _metalog(call: Call, node: Scalar, scope: Scope) -> Formula:
 
 
 def _truncated(call: Call, node: Scalar, scope: Scope) -> Formula:
+    from bayesdec_cli.distributions.derived import Truncated
+
     hint = "write truncate(normal(2, 0.5), 1.8, inf)"
     if len(call.arguments) != 3 and not (call.keywords and 0 < len(call.arguments) < 3):
         raise ProblemError("truncate takes a distribution and two ends", node, hint)

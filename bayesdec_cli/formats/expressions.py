@@ -25,7 +25,6 @@ from bayesdec_cli.core.expression import (
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.core.numbers import parse_number, plain_numbers
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.core.sums import SUMS, index_name, summed
 from bayesdec_cli.formats.grammar import COMPARISONS as COMPARISONS
 from bayesdec_cli.formats.grammar import DEPTH, LOGIC, term_text
 from bayesdec_cli.formats.grammar import NAME as NAME
@@ -45,7 +44,8 @@ _WRITTEN_OUT = {
     ),
 }
 # Those whose first argument is not a number.
-_SPECIAL = (*SUMS, "cdf", "survival", "density", "hazard", "quantile")
+_SUMS = ("sum", "product")
+_SPECIAL = (*_SUMS, "cdf", "survival", "density", "hazard", "quantile")
 
 
 class Scope:
@@ -163,7 +163,7 @@ class Scope:
             function = _WRITTEN_OUT[name]
         if function is None:
             special = term._replace(name=name)
-            read = self._sum if name in SUMS else self._query
+            read = self._sum if name in _SUMS else self._query
             return _bounded(read(special, place, depth), place)
         if isinstance(function, Definition):
             return self._expanded(function, term._replace(name=name), place, depth)
@@ -207,6 +207,8 @@ class Scope:
         return _bounded(body, place)
 
     def _sum(self, use: Call, place: Place, depth: int) -> Term:
+        from bayesdec_cli.core.sums import index_name, summed
+
         if len(use.arguments) != 4 or use.keywords or not isinstance(use.arguments[0], str):
             hint = f"write {use.name}(t, 1, 20, EXPRESSION), where t runs from 1 to 20"
             raise ProblemError(f"{use.name} takes a name, two limits and a term", place, hint)

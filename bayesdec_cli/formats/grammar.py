@@ -188,6 +188,12 @@ def _token(match: re.Match[str]) -> tuple[str, str]:
     return ("number" if group == "number" else "name"), text
 
 
+def level_of(key: str) -> float | None:
+    """The probability that an argument such as `p2.5` stands for."""
+    found = re.fullmatch(r"[pP]([0-9]+(?:\.[0-9]+)?)", "p50" if key.lower() == "median" else key)
+    return float(found[1]) / 100 if found else None
+
+
 def term_text(term: Term, least: int = 0) -> str:
     """The text that parses to `term`, in brackets if its operator binds less than `least`."""
     if not isinstance(term, Call):

@@ -5,7 +5,6 @@ is undefined where no member of the family fits, and the error then says what is
 """
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -21,16 +20,11 @@ from bayesdec_cli.distributions import metalog
 from bayesdec_cli.distributions.base import REAL, Distribution
 from bayesdec_cli.distributions.formula import Formula, Stated
 from bayesdec_cli.distributions.percentiles import meets, nearest_member
+from bayesdec_cli.formats.grammar import level_of
 from bayesdec_cli.formats.yaml_nodes import Scalar
 
 # A nearest metalog lies on the edge of those that exist. It is moved inside by one of these shares.
 _INSIDE = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
-
-
-def level_of(key: str) -> float | None:
-    """The probability that an argument such as `p2.5` stands for."""
-    found = re.fullmatch(r"[pP]([0-9]+(?:\.[0-9]+)?)", "p50" if key.lower() == "median" else key)
-    return float(found[1]) / 100 if found else None
 
 
 def _by_level(stated: Sequence[tuple[str, Number]], node: Scalar) -> dict[float, Number]:

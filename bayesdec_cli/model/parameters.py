@@ -10,10 +10,10 @@ from bayesdec_cli.core.arrays import Value, Values
 from bayesdec_cli.core.errors import Place, ProblemError
 from bayesdec_cli.core.expression import Number, evaluate, names_of
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.model.correlation import Copula, Pair, copulas
 
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.formula import Formula
+    from bayesdec_cli.model.correlation import Copula, Pair
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Parameter:
     part: int | None = None
     description: str | None = None
     whole: str | None = None
-    correlations: tuple[Pair, ...] = ()
+    correlations: "tuple[Pair, ...]" = ()
 
     @cached_property
     def needs(self) -> frozenset[str]:
@@ -78,10 +78,14 @@ class Parameters:
         return any(parameter.distribution for parameter in self.declared.values())
 
     @cached_property
-    def copulas(self) -> list[Copula]:
+    def copulas(self) -> "list[Copula]":
         """The groups that are correlated. One that has been `set` is in none."""
         uncertain = {name: one for name, one in self.declared.items() if one.distribution}
         pairs = [p for one in uncertain.values() for p in one.correlations if p.second in uncertain]
+        if not pairs:
+            return []
+        from bayesdec_cli.model.correlation import copulas
+
         return copulas(pairs, uncertain)
 
     def resolve(self, fixed: Values | None = None, checked: bool = True) -> dict[str, Value]:
