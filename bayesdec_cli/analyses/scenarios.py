@@ -169,10 +169,11 @@ def _pooled(problem: Problem, answers: Sequence[ScenarioAnswer]) -> tuple[Scenar
     mean = Averager(shared_attitude(problem, varied), weights).mean
     # Where chance comes first, there is one way to go on.
     rows = [[one.options[name] for one in answers] for name in names]
-    losses = sign * np.array(rows or [[one.value for one in answers]])
+    values = np.array([one.value for one in answers], float)
+    losses = sign * (np.array(rows) if rows else values[None])
     means = mean(losses)
     best = int(first_best(means[:, None])[0])
-    own = np.minimum(losses.min(axis=0), sign * np.array([one.value for one in answers]))
+    own = np.minimum(losses.min(axis=0), sign * values)
     tied = np.isclose(means, means[best], rtol=2 * TIE, atol=0)
     pooled = ScenarioAnswer(
         name="pooled",

@@ -216,15 +216,15 @@ def _from_file(fields: Fields, node: YamlNode, folder: Folder, dialects: list[Di
     if column is None:
         others = [at for at in table.variables() if at not in keys and at not in filters]
         if len(others) != 1:
-            names = (table.names[at] for at in others)
-            hint = f"pick one with 'column': {listing(names, 'or')}" if others else None
+            choices = listing((table.names[at] for at in others), "or")
+            hint = f"pick one with 'column': {choices}" if others else None
             raise ProblemError("a table needs a column of keys and one of values", named, hint)
         column = others[0]
     names = Names("key", [table.names[at] for at in keys])
     written = by_name(fields["levels"].as_mapping(_LEVELS), names) if "levels" in fields else {}
     levels = {at: declare("level", one.as_list(), one) for at, one in sorted(written.items())}
-    for at, one in written.items():
-        table.keep_levels(keys[at], [level.as_scalar() for level in one.as_list()])
+    for at, block in written.items():
+        table.keep_levels(keys[at], [level.as_scalar() for level in block.as_list()])
     columns = [
         table.level_numbers(key, levels[at]) if at in levels else table.band_starts(key)
         for at, key in enumerate(keys)

@@ -5,7 +5,7 @@ that no kind's reader knows of files. Each of its scalars has the place of its c
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import partial
@@ -76,7 +76,7 @@ class TableFiles:
         _require_distinct(across)
         _require_distinct(down)
         found = [_mapping(label, across, line) for label, line in zip(down, cells, strict=True)]
-        return _mapping(node, down, [*found])
+        return _mapping(node, down, found)
 
     def states(self, node: YamlNode) -> YamlMapping:
         """{name: {column: value}}. Without names, states are named by their values."""
@@ -104,7 +104,7 @@ class TableFiles:
         ]
         _require_distinct(names)
         found = [_mapping(name, keys, cells) for name, cells in zip(names, values, strict=True)]
-        return _mapping(node, names, [*found])
+        return _mapping(node, names, found)
 
     def parameters(self, node: YamlNode) -> YamlMapping:
         """From a file, or from a list of files and mappings."""
@@ -241,7 +241,7 @@ def _require_distinct(names: list[Scalar]) -> None:
 
 
 def _mapping(
-    place: Place, keys: list[Scalar], values: list[YamlNode] | list[Scalar], whole: bool = False
+    place: Place, keys: list[Scalar], values: Sequence[YamlNode], whole: bool = False
 ) -> YamlMapping:
     """Unless it is to be `whole`, an empty cell leaves its key out."""
     flat = [

@@ -30,8 +30,10 @@ from bayesdec_cli.formats.yaml_nodes import Scalar
 
 # Characters in a block of rows: few enough to stay in the processor's cache.
 _BLOCK = 1 << 17
-# Comparing bytes beats making strings for a text this short, in this share of the rows.
-_SHORT, _COMMON = 16, 1 / 20
+# Comparing bytes beats making strings for texts this short.
+_SHORT = 16
+# Each keeps so many of a word's first bytes.
+_MASKS = np.array([256**count - 1 for count in range(9)], np.uint64)
 # Makes a decimal comma a point, and spoils a point, which would then be a thousands mark.
 _TO_POINT = {",": str.maketrans(",.", ".!"), None: str.maketrans(",.", "!!")}
 
@@ -191,30 +193,29 @@ class RowBlock(NamedTuple):
     def codes(self, column: int, code_of: dict[str, int]) -> Array:
         """The code of each row's text, looked up in order of appearance.
 
-        While the next text is a common one, all its rows are found at once by comparing bytes.
-        Only the rows that are left become strings. For a column of two values, such as pass and
-        fail, that is three times as fast as a string for each row.
+        Short texts are told apart as integers, eight bytes at a time, so that only the first of
+        each becomes a string. That is three times as fast as a string for each row.
         """
-        content = np.frombuffer(f"{self.text}\n".encode(), np.uint8)
-        ends = (content == ord(self.separator)) | (content == ord("\n"))
-        edges = np.append(-1, np.flatnonzero(ends))
+        content = f"{self.text}\n".encode() + bytes(_SHORT + 8)
+        octets = np.frombuffer(content, np.uint8)
+        ends = np.flatnonzero((octets == ord(self.separator)) | (octets == ord("\n")))
+        edges = np.append(-1, ends)
         starts = edges[column : -1 : self.width] + 1
         sizes = edges[column + 1 :: self.width] - starts
-        codes, left = np.full(len(starts), -1, np.int32), np.arange(len(starts))
-        while len(left):
-            text = content[starts[left[0]] :][: sizes[left[0]]]
-            if len(text) > _SHORT:
-                break
-            same, first = sizes[left] == len(text), starts[left]
-            for at, byte in enumerate(text):
-                same &= content.take(first + at, mode="clip") == byte
-            codes[left[same]], left = code_of[text.tobytes().decode()], left[~same]
-            if same.mean() < _COMMON:
-                break
-        if len(left):
-            texts = np.array(self.texts([column])[0], object)[left]
-            codes[left] = np.fromiter(map(code_of.__getitem__, texts), np.int32, len(left))
-        return codes
+        if sizes.max() > _SHORT:
+            return np.fromiter(map(code_of.__getitem__, self.texts([column])[0]), np.int32)
+        words: Array = np.ndarray(len(content) - 7, "<u8", content, strides=(1,))
+        which = _ranks(words[starts] & _MASKS[sizes.clip(0, 8)])
+        for at in range(8, sizes.max(), 8):
+            further = _ranks(words[starts + at] & _MASKS[(sizes - at).clip(0, 8)])
+            which = _ranks(which * len(which) + further)
+        first = np.full(which.max() + 1, len(which))
+        np.minimum.at(first, which, np.arange(len(which)))
+        first.sort()
+        spans = zip(starts[first].tolist(), sizes[first].tolist(), strict=True)
+        codes = np.empty(len(first), np.int32)
+        codes[which[first]] = [code_of[content[at : at + size].decode()] for at, size in spans]
+        return codes[which]
 
     def plain_numbers(self, columns: list[int], mark: str | None) -> Array | None:
         """[column, row], if each cell is empty, R's NA, or a bare number with that decimal mark."""
@@ -256,6 +257,12 @@ class RowBlock(NamedTuple):
         except ValueError:
             return None
         return numbers.reshape(len(self.rows), -1).T
+
+
+def _ranks(keys: Array) -> Array:
+    """Each key's place among the distinct ones."""
+    rising = np.sort(keys)
+    return np.searchsorted(rising[np.append(True, rising[1:] != rising[:-1])], keys)
 
 
 def read_grid(path: Path, named_at: Place | None, names: set[str], dialect: Dialect) -> CellGrid:

@@ -154,7 +154,8 @@ def _two_rows_joined(
     for lower in range(max(at, 1), min(at + 2, len(top) - 1)):
         pairs = list(zip_longest(top[lower - 1], top[lower], fillvalue=""))
         uses = Counter(map(folded, top[lower]))
-        spread = accumulate((above for above, _ in pairs), lambda left, own: own or left)
+        upper = [above for above, _ in pairs]
+        spread = list(accumulate(upper, lambda left, own: own or left))
         header = [
             f"{over} {below}".strip() if below and uses[folded(below)] > 1 else below or above
             for over, (above, below) in zip(spread, pairs, strict=True)

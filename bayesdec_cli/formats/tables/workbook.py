@@ -262,7 +262,7 @@ def _blocks(sheet: CalamineSheet, marks: set[str | None]) -> Iterator[str]:
     assert sheet.start is not None
     margin = UNIT * sheet.start[1]
     # The iterator starts at the first row, but at the first column that is in use.
-    rows = sheet.iter_rows(preserve_errors=True)
+    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
     while block := list(islice(rows, _BLOCK // sheet.width + 1)):
         text = _text(block, marks)
         yield margin + text.replace("\n", "\n" + margin) if margin else text
