@@ -6,7 +6,14 @@ from bayesdec_cli.core.errors import ProblemError, each
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.schema import DESCRIPTION, NUMBER, Key, KeySet, map_of
-from bayesdec_cli.formats.yaml_nodes import Scalar, YamlMapping, YamlNode, by_name, read_named
+from bayesdec_cli.formats.yaml_nodes import (
+    Scalar,
+    YamlMapping,
+    YamlNode,
+    by_name,
+    is_word,
+    read_named,
+)
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.scenarios import Scenario
 
@@ -26,7 +33,7 @@ def read_scenarios(node: YamlNode, parameters: Parameters, scope: Scope) -> dict
 
 
 def _scenario(parameters: Parameters, scope: Scope, key: Scalar, node: YamlNode) -> Scenario:
-    if isinstance(node, Scalar) and not node.text:
+    if is_word(node, "", "~", "null"):
         return Scenario({}, key)
     for name in node.keys if isinstance(node, YamlMapping) else ():
         if name.text in parameters.names and name.text not in Names("key", SCENARIO.keys):
