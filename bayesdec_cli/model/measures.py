@@ -6,7 +6,7 @@ numeric nodes, and events such as `fails == yes`, which are 1 where they happen 
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from bayesdec_cli.core.expression import Expression, Number, degree
 
@@ -113,5 +113,9 @@ class PathCondition(NamedTuple):
 
 
 class Constraints(NamedTuple):
+    """`model` and `process` make the kind's own `Model`, which ignores them, and its `Process`."""
+
     bounds: Sequence[Bound]
     on_paths: Sequence[PathCondition]
+    model: Any = None
+    process: Any = None

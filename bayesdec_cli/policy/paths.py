@@ -12,7 +12,7 @@ carry, and what becomes of rows at a decision and at their end.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -39,6 +39,8 @@ CASE, NATURE = "case", "nature"
 ROOM, _FEWEST_BINS = 2**20, 64
 # The first mesh to try: the points of a lattice; and of a grid, so many times those of the value.
 _LATTICE, _GRID, _FINER = 2**17, 2**14, 16
+# Under constraints: the most points of a lattice and of a grid, and the share of those if seen.
+_PLAN_LATTICE, _PLAN_GRID, _FEWER_SEEN = 2**15, 2**12, 4
 # Of a float's 52 binary places, these are rounding, which must not keep two states apart.
 _NOISY_BITS = np.uint64(12)
 _ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
@@ -187,6 +189,8 @@ class Walk:
     conditions: Sequence[PathCondition] = ()
     # Whether histories that leave the same prospects are to be taken together.
     merges = False
+    # The path variables that then still tell histories apart.
+    remembered: frozenset[str] = frozenset()
 
     def __init__(
         self, problem: Problem, variables: Variables, summed: Iterable[str], room: int = ROOM
@@ -212,12 +216,16 @@ class Walk:
         if rows.size * branches > self.room:
             rows = rows.merged()
         if rows.size * branches > self.room and len(self.variables.sums) == 1:
-            rows = self._binned(rows, *self.variables.sums, self.room // branches)
-        self.peak = max(self.peak, rows.size * branches)
-        STATES.check(self.peak, self.problem.place, "use fewer nodes, outcomes or 'points'")
+            rows = self.binned(rows, *self.variables.sums, self.room // branches)
+        self.hold(rows.size * branches)
         return rows
 
-    def _binned(self, rows: Rows, name: str, most: int) -> Rows:
+    def hold(self, count: int) -> None:
+        """Refuse too many rows, before they are made."""
+        self.peak = max(self.peak, count)
+        STATES.check(count, self.problem.place, "use fewer nodes, outcomes or 'points'")
+
+    def binned(self, rows: Rows, name: str, most: int) -> Rows:
         if rows.sums:
             return rows
         others = (x for key, x in rows.state.items() if key != name)
@@ -253,6 +261,11 @@ class Walk:
 class Process(ABC, Generic[ProblemT]):
     """A problem with what is `given`, as its kind moves rows through it."""
 
+    # Whether histories with the same prospects can be taken together.
+    may_merge = False
+    # Whether its mesh is made `finer` around the thresholds of a policy.
+    refines = False
+
     def __init__(self, problem: ProblemT, given: Given = ()) -> None:
         self.problem, self.given = problem, given
 
@@ -285,7 +298,19 @@ class Process(ABC, Generic[ProblemT]):
         """
         return [None]
 
-    def described(self, request: Request, choices: Mapping[int, int]) -> Solution | None:
+    def plan_meshes(self) -> Sequence[Any]:
+        """The same for a search, which holds every option at every point that is seen."""
+        meshes = [mesh for mesh in self.meshes(None, None) if mesh]
+        return [
+            replace(mesh, seen=mesh.count // _FEWER_SEEN * (not mesh.joint))
+            for mesh in meshes
+            if _FEWER_SEEN * 4 <= mesh.count <= (_PLAN_LATTICE if mesh.joint else _PLAN_GRID)
+        ] or [*meshes[:1]] or [None]
+
+    def finer(self, mesh: Any, thresholds: Mapping[str, set[float]]) -> Any:
+        return mesh
+
+    def described(self, request: Request, choices: Mapping[int, int], mesh: Any) -> Solution | None:
         """The kind's own account of the policy with these `choices`, by each `Question.same`."""
         return None
 

@@ -38,6 +38,7 @@ from bayesdec_cli.model.measures import (
 from bayesdec_cli.model.parts import TALLY, kind_of
 from bayesdec_cli.policy.choice import TIE, Chooser, Policy
 from bayesdec_cli.policy.continuous.discretise import Mesh, spans
+from bayesdec_cli.policy.model import Given
 from bayesdec_cli.policy.paths import (
     CASE,
     Process,
@@ -57,6 +58,10 @@ _SIGNS = {"<": [-1], "<=": [-1, 0], ">": [1], ">=": [0, 1], "=": [0], "!=": [-1,
 
 
 class DiagramPaths(Process[Diagram]):
+    def __init__(self, problem: Diagram, given: Given = ()) -> None:
+        super().__init__(problem, given)
+        self.may_merge = not problem.limited
+
     def vocabulary(self) -> Vocabulary:
         nodes, channels = self.problem.nodes, self.problem.channels
         sums = [node.name for node in nodes if node.kind == "value"]

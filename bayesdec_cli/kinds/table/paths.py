@@ -7,35 +7,69 @@ its prior, so a state has a risk even where its prior is 0.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values, stack
+from bayesdec_cli.core.arrays import Array, Values, distinct, stack, to_digits
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Number, evaluate
+from bayesdec_cli.kinds.table.evidence_lattice import position
 from bayesdec_cli.kinds.table.induction import TableGraph
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.solve import graph_of, solve
 from bayesdec_cli.model.measures import COST, MARK, TOTAL, Vocabulary, event_name
-from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import Request
+from bayesdec_cli.policy.choice import Chooser, Numbers
+from bayesdec_cli.policy.model import Given, Request
 from bayesdec_cli.policy.paths import CASE, NATURE, Process, Question, Rows, Walk, at_rows, together
 from bayesdec_cli.policy.solution import Solution
 from bayesdec_cli.policy.staged import rollback
-
-if TYPE_CHECKING:
-    from bayesdec_cli.policy.continuous.discretise import Mesh
 
 STATE, ACTION = "state", "action"
 _NODE = "node"
 # A node is known by its level times this, plus its place there.
 _LEVEL = 2**32
+# Under constraints, a continuous observation starts with so many cuts, and a range is split in so many.
+_FIRST_CUTS, _PARTS = 100, 16
 
+_Cuts: TypeAlias = dict[int, Array]
 _Carried: TypeAlias = Sequence[Mapping[str, Number]]
 
 
 class TablePaths(Process[DecisionTable]):
+    """Its mesh holds the cuts of each continuous observation, by experiment."""
+
+    def __init__(self, problem: DecisionTable, given: Given = ()) -> None:
+        super().__init__(problem, given)
+        self.refines = problem.continuous
+
+    def plan_meshes(self) -> Sequence[_Cuts | None]:
+        table = self.problem
+        if not table.continuous:
+            return [None]
+        from bayesdec_cli.kinds.table.thresholds import Search
+
+        allowed, unused = position(table, table.bind({}), self.given).allowed, cast(Any, None)
+        own = (at for at, experiment in enumerate(table.experiments) if experiment.ranges)
+        searches = {at: Search(table, at, {}, allowed, unused) for at in own}
+        return [{at: distinct(one.first_readings(_FIRST_CUTS)) for at, one in searches.items()}]
+
+    def finer(self, mesh: _Cuts, thresholds: Mapping[str, set[float]]) -> _Cuts:
+        """With the ranges on both sides of each threshold split."""
+        found = {}
+        for at, cuts in mesh.items():
+            own = cuts.searchsorted([*thresholds.get(self.problem.experiments[at].name, ())])
+            ends = [cuts.take(own + side, mode="clip") for side in (-1, 1)]
+            found[at] = distinct(to_digits(np.append(cuts, np.linspace(*ends, 2 * _PARTS + 1))))
+        return found
+
+    def _cut(self, mesh: _Cuts | None) -> DecisionTable:
+        if mesh is None:
+            return self.problem
+        from bayesdec_cli.kinds.table.thresholds import cut_at
+
+        return cut_at(replace(self.problem, rules={}), {at: x[:, None] for at, x in mesh.items()})
+
     def vocabulary(self) -> Vocabulary:
         table = self.problem
         outcomes = {STATE: table.states.all, ACTION: table.actions.all}
@@ -45,9 +79,9 @@ class TablePaths(Process[DecisionTable]):
         return Vocabulary(["cost"], [*carried, *counted], outcomes, table.states.all)
 
     def run(
-        self, walk: Walk, fixed: Values | None, mesh: "Mesh | None", chooser: Chooser | None
+        self, walk: Walk, fixed: Values | None, mesh: Any, chooser: Chooser | None
     ) -> Array | None:
-        graph = graph_of(self.problem, fixed or {}, self.given, chooser or Chooser())
+        graph = graph_of(self._cut(mesh), fixed or {}, self.given, chooser or Chooser())
         stages = chooser and rollback(graph, graph.attitude, chooser, whole=True).stages
         moving = _Moving(graph, walk)
         rows = moving.start()
@@ -61,8 +95,8 @@ class TablePaths(Process[DecisionTable]):
             rows = together(parts).merged()
         return graph.log_evidence if self.given else None
 
-    def described(self, request: Request, choices: Mapping[int, int]) -> Solution:
-        graph = TableGraph(self.problem, {}, self.given)
+    def described(self, request: Request, choices: Mapping[int, int], mesh: Any) -> Solution:
+        graph = TableGraph(self._cut(mesh), {}, self.given)
         rollback(graph, graph.attitude, free := Chooser(), whole=True)
         levels, nodes = np.divmod(np.array([*choices], dtype=int), _LEVEL)
         options = np.array([*choices.values()], dtype=int)
@@ -71,6 +105,8 @@ class TablePaths(Process[DecisionTable]):
             t, first = key
             here = (levels == t) & (first <= nodes) & (nodes < first + len(made))
             made[nodes[here] - first, 0] = options[here]
+        for at, cuts in (mesh or {}).items():
+            free.made[Numbers(self.problem.experiments[at].name)] = cuts[:, None]
         return replace(solve(self.problem, request._replace(follow=free.made)), request=request)
 
 
@@ -136,9 +172,9 @@ class _Moving:
             parts.append(going)
         return parts
 
-    def _label(self, experiment: int, outcome: int) -> tuple[str, str]:
+    def _label(self, experiment: int, outcome: int) -> tuple[str, str | list[float | None]]:
         own = self._table.experiments[experiment]
-        return own.name, own.outcomes[outcome]
+        return own.name, own.ranges.ends_of(outcome) if own.ranges else own.outcomes[outcome]
 
     def _pay(self, rows: Rows, experiment: int, scale: Array) -> None:
         rows.add(COST, at_rows(scale * self._graph.bound.costs[experiment], rows.state[CASE]))

@@ -39,6 +39,8 @@ _ROW, _AXIS = "row", "axis"
 
 
 class TreePaths(Process[Tree]):
+    may_merge = True
+
     def vocabulary(self) -> Vocabulary:
         tree = self.problem
         outcomes: dict[str, dict[str, None]] = defaultdict(dict)
@@ -145,7 +147,7 @@ class _Moving:
         opening = bool(graph.start.options) and layer.index == graph.start.stage
         same = None
         if self._walk.merges:
-            known = (x for key, x in rows.state.items() if str(key).startswith(MARK))
+            known = (rows.state[key] for key in sorted(self._walk.remembered))
             same = hashed([at * 0 + layer.index, *_places(rows, layer.depth), *known], rows.size)
         return Question(names, offered, opening, same)
 

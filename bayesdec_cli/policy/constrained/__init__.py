@@ -1,0 +1,1 @@
+"""The best policy that meets constraints, pure and mixed."""

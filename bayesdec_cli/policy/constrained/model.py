@@ -1,0 +1,276 @@
+"""A problem with `subject_to`, as a `Model` that stands in for its kind's own.
+
+A bound ties together choices on different branches, so it is a promise about the whole policy, made
+at the start. After a history that the best policy reaches, `--given` therefore goes on with that
+policy. After any other, the bounds are applied afresh to what is known then.
+
+To an analysis, a policy is the first choice and the number of a plan for each first option.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self, cast
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Values, batch_size, distinct
+from bayesdec_cli.core.errors import LimitError, ProblemError, note
+from bayesdec_cli.core.expression import evaluate
+from bayesdec_cli.model.measures import EFFECT, TOTAL
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.result import Part, Result
+from bayesdec_cli.policy.choice import Chooser, Policy, first_best, pick
+from bayesdec_cli.policy.constrained import report
+from bayesdec_cli.policy.constrained.plans import Plan
+from bayesdec_cli.policy.constrained.report import Answer
+from bayesdec_cli.policy.constrained.search import Optimum, Search
+from bayesdec_cli.policy.constrained.telling import Telling
+from bayesdec_cli.policy.constrained.unfolding import SCORE, Unfolded
+from bayesdec_cli.policy.model import Evaluation, FiniteStates, Given, Model, Request, cases, joined
+from bayesdec_cli.policy.sections import Feasibility
+from bayesdec_cli.policy.solution import Solution
+
+FIRST, PLANS = "first choice", "plans"
+# A row takes about as much memory as so many cells of a fold-back.
+_CELLS_A_ROW = 6
+
+_KEPT_TO = (
+    "The bounds hold for the whole policy from its start, so this goes on with the best such "
+    "policy, and no other option is open. The figures on the constraints are from the start."
+)
+_AFRESH = (
+    "What is given is not a history that leads the best policy to a decision, so the bounds are "
+    "applied afresh, to the probabilities as they are now."
+)
+
+
+class Found(NamedTuple):
+    """The `answer` here, and the `optimum` of the `search` that it comes from."""
+
+    answer: Answer
+    optimum: Optimum
+    search: Search
+
+
+class Constrained(Model[Problem]):
+    def __init__(self, problem: Problem, given: Given = ()) -> None:
+        super().__init__(problem, given)
+        assert problem.constraints is not None
+        self.free: Model[Problem] = problem.constraints.model(problem, given)
+        self.search = Search(problem.constraints.process(problem, given))
+        self._plans: list[Plan] = []
+        self._numbers: dict[bytes, int] = {}
+
+    def of(self, problem: Problem, given: Given | None = None) -> Self:
+        other = super().of(problem, given)
+        other._plans, other._numbers = self._plans, self._numbers
+        return other
+
+    @cached_property
+    def _from_start(self) -> Search | None:
+        """That of the whole problem, where what is given may lie on its best policy."""
+        return self.of(self.problem, ()).search if self.given and self.search.bounds else None
+
+    def found(self, fixed: Values, weights: Array | None = None) -> Found:
+        """The best plans for one case, or on average over several."""
+        if (whole := self._from_start) and (optimum := whole.optimum(fixed, weights)).best:
+            plan, options = Answer.of(optimum).plan, self.search.base[0].options
+            walk = whole.following(plan, {}, telling=True)
+            if self.search.base[0].form.opening and (point := Telling(walk).find(self.given)):
+                opening, after = walk.decided[point]
+                plan, name = plan._replace(opening=opening, after=after), options[opening]
+                unfolded = self.search.following(plan, fixed).finish()
+                score = _means(unfolded)[SCORE] @ (np.ones(1) if weights is None else weights)
+                losses = {name: unfolded.objective.pooled(float(score))}
+                return Found(Answer(options, {name: plan}, losses, [name]), optimum, whole)
+        optimum = self.search.optimum(fixed, weights)
+        if not optimum.best:
+            raise report.infeasible(self.search, optimum, fixed)
+        return Found(Answer.of(optimum), optimum, self.search)
+
+    def solve(self, request: Request) -> Result:
+        if request.explain or request.evpi:
+            option = "--explain" if request.explain else "--evpi"
+            message = f"{option} does not apply under 'subject_to', which ties decisions together"
+            raise ProblemError(message, hint="leave 'subject_to' out, to see it without constraints")
+        if request.follow is not None:
+            return self._following(request)
+        if self.given and len(self.search.base[0].form.same) == 1 and self.search.bounds:
+            return self._with_measures(self._nothing_left(request))
+        found = self.found({})
+        solution = report.described(self.search, request, found.answer)
+        parts = [self.feasibility(found, request, {}, None), *solution.parts]
+        solution = replace(solution, parts=tuple(parts), remarks=solution.remarks + self.remarks(found))
+        return self._with_measures(solution, found.answer.plan)
+
+    def _nothing_left(self, request: Request) -> Solution:
+        return cast(Solution, self.free.solve(request))
+
+    def _with_measures(self, solution: Solution, plan: Plan | None = None) -> Solution:
+        if not self.problem.measures:
+            return solution
+        if plan is None:
+            optimum = self.search.optimum({})
+            plan = optimum.plan(optimum.unfolded.form.first[:-1])
+        parts: list[Part] = [*solution.parts]
+        parts.insert(1, report.measured(self.search, plan))
+        return replace(solution, parts=tuple(parts))
+
+    def remarks(self, found: Found) -> list[str]:
+        remarks = []
+        if self._from_start:
+            remarks.append(_AFRESH if found.search is self.search else _KEPT_TO)
+        if not found.optimum.unfolded.exact:
+            remarks.append("Totals were too many to keep apart, so the bounds are met only nearly.")
+        return remarks
+
+    def feasibility(
+        self, found: Found, request: Request, fixed: Values, weights: Array | None
+    ) -> Feasibility:
+        """With the error that points leave, from the change on coarser ones."""
+        part, search = report.feasibility(found.search, found.optimum, request), found.search
+        if coarser := search.base[1][1:3]:
+            losses = [min(Answer.of(found.optimum).losses.values())]
+            for mesh in coarser:
+                own = Answer.of(search.optimum(fixed, weights, mesh)).losses
+                losses.append(min(own.values(), default=losses[-1]))
+            changes = np.abs(np.diff(losses)) / [1, 2][: len(coarser)]
+            part.error = 2 * float(changes.max()) or None
+        return part
+
+    def _following(self, request: Request) -> Solution:
+        assert request.follow is not None
+        folded = self.evaluate({}, Chooser(request.follow)) if not request.brief else None
+        numbers, first = request.follow[PLANS][:, 0].tolist(), request.follow[FIRST].item()
+        names = self.search.base[0].options
+        plans = {name: self._plans[at] for name, at in zip(names, numbers, strict=True) if at >= 0}
+        losses = dict(zip(names, folded.losses[:, 0].tolist(), strict=True)) if folded else {}
+        answer = Answer(names, plans, losses, [names[first]])
+        return report.described(self.search, request._replace(follow=None), answer, request.brief)
+
+    def policy_of(self, answer: Answer) -> Policy:
+        numbers = [self._number(answer.plans[n]) if n in answer.plans else -1 for n in answer.options]
+        first = np.array([answer.options.index(answer.best[0])])
+        return Policy({FIRST: first, PLANS: np.array(numbers)[:, None]})
+
+    def _number(self, plan: Plan) -> int:
+        number = self._numbers.setdefault(plan.identity, len(self._plans))
+        if number == len(self._plans):
+            self._plans.append(plan)
+        return number
+
+    def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
+        count = batch_size(fixed)
+        if chooser.pooled and PLANS not in chooser.follows:
+            chooser.follows = self.policy_of(self.found(fixed, np.full(count, 1 / count)).answer)
+        if PLANS in chooser.follows:
+            chooser.made.update(chooser.follows)
+            return self._followed(fixed, chooser.follows)
+        if count > 1 and self.one_by_one(fixed):
+            choosers = [Chooser() for _ in range(count)]
+            parts = [self.evaluate(cases(fixed, slice(c, c + 1)), one) for c, one in enumerate(choosers)]
+            for key in (FIRST, PLANS):
+                chooser.made[key] = np.concatenate([one.made[key] for one in choosers], axis=-1)
+            return joined(parts)
+        if self._from_start:
+            return self.evaluate(fixed, _leading(chooser, self.policy_of(self.found(fixed).answer)))
+        batch = self.search.each(fixed)
+        if (failed := (batch.numbers < 0).all(axis=0)).any():
+            one = cases(fixed, slice(at := int(failed.argmax()), at + 1))
+            error = report.infeasible(self.search, self.search.optimum(one), one)
+            error.cases.append(failed)
+            raise error
+        numbers = np.array([*map(self._number, batch.plans), -1])[batch.numbers]
+        losses = batch.unfolded.objective.certain(batch.means[SCORE])
+        chooser.made.update({FIRST: first_best(losses), PLANS: numbers})
+        return self._evaluation(fixed, losses, batch.means, chooser.made[FIRST], batch.unfolded.log_evidence)
+
+    def _followed(self, fixed: Values, policy: Policy) -> Evaluation:
+        """Whether or not the plans meet the constraints at these values."""
+        count = batch_size(fixed)
+        numbers = np.broadcast_to(policy[PLANS], (len(policy[PLANS]), count))
+        losses, evidence = np.full(numbers.shape, np.inf), np.zeros(count)
+        means = {name: np.full(numbers.shape, np.inf) for name in (TOTAL, EFFECT)}
+        for option, row in enumerate(numbers):
+            for number in distinct(row[row >= 0]).tolist():
+                which = np.flatnonzero(row == number)
+                values = fixed if len(which) == count else cases(fixed, which)
+                unfolded = self.search.following(self._plans[number], values).finish()
+                own = _means(unfolded)
+                losses[option, which] = unfolded.objective.certain(own[SCORE])
+                evidence[which] = 0.0 if unfolded.log_evidence is None else unfolded.log_evidence
+                for name, mean in means.items():
+                    mean[option, which] = own.get(name, 0.0)
+        choice = np.broadcast_to(policy[FIRST], count)
+        return self._evaluation(fixed, losses, means, choice, evidence if self.given else None)
+
+    def _evaluation(
+        self,
+        fixed: Values,
+        losses: Array,
+        means: Mapping[str, Array],
+        choice: Array,
+        evidence: Array | None,
+    ) -> Evaluation:
+        problem, base, outcomes = self.problem, self.search.base[0], {}
+        if problem.willingness_to_pay is not None:
+            worth = evaluate(problem.willingness_to_pay, problem.parameters.resolve(fixed))
+            # An option that is not open costs without end, and brings nothing.
+            effect = np.where(losses < np.inf, means[EFFECT], 0.0)
+            cost = np.where(losses < np.inf, problem.sign * means[TOTAL] + worth * effect, np.inf)
+            outcomes = {"cost": cost, "effect": effect}
+        listed = len(base.form.listed[0]) * (1 + len(self.search.bounds)) if base.form.listed else 0
+        return Evaluation(
+            base.options,
+            losses,
+            choice,
+            pick(choice, losses),
+            outcomes,
+            log_evidence=None if evidence is None else np.broadcast_to(evidence, len(choice)),
+            cells=_CELLS_A_ROW * base.peak + listed,
+        )
+
+    def one_by_one(self, values: Values) -> bool:
+        return bool(self._from_start) or not self.search.by_batches
+
+    def validate(self) -> None:
+        self.free.validate()
+
+    def check(self) -> None:
+        self.free.check()
+
+    @property
+    def states(self) -> FiniteStates | None:
+        return self.free.states
+
+    @property
+    def outcome_inputs(self) -> frozenset[str]:
+        return self.free.outcome_inputs
+
+    def covering(self, values: Values) -> Self:
+        return self.of(self.free.covering(values).problem)
+
+    def risk_set(self, *arguments: Any) -> Result:
+        return self.free.risk_set(*arguments)
+
+    def admissible(self, *arguments: Any) -> Result:
+        return self._unconstrained(self.free.admissible(*arguments), "admissible")
+
+    def minimax(self, *arguments: Any, **options: Any) -> Result:
+        return self._unconstrained(self.free.minimax(*arguments, **options), "minimax")
+
+    def _unconstrained(self, result: Result, command: str) -> Result:
+        note(f"{command} compares all rules; only 'solve' keeps to 'subject_to'")
+        return result
+
+
+def _leading(chooser: Chooser, policy: Policy) -> Chooser:
+    chooser.follows = policy
+    return chooser
+
+
+def _means(unfolded: Unfolded) -> dict[str, Array]:
+    """Under the plan that was followed, [case]."""
+    flow = unfolded.form.reach(np.add)[unfolded.form.owner]
+    return {name: flow @ gains for name, gains in unfolded.gains.items()}

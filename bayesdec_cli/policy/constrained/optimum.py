@@ -1,0 +1,296 @@
+"""The best mixed and pure policies under linear constraints.
+
+    minimise  cost . x   over the flows x of policies,   subject to  excess_k . x <= 0  for each k.
+
+**Mixtures** come by column generation (`numerics.games`): backward induction on the Lagrangian
+cost + sum_k m_k excess_k gives the policy that helps most. A first phase finds a mixture that meets
+the constraints, or shows that none does. The answer is exact, and mixes at most one policy more
+than there are constraints (Altman, 1999, chapter 3).
+
+**A pure policy** is an integer program, and as hard as a knapsack. Each sequence has a regret in
+the Lagrangian, and one whose regret exceeds the gap to the mixture is in no better policy. So the
+program is solved on a core of the sequences with the least regret (Balas and Zemel, 1980), which
+grows until the best policy is proven, or until branch and bound runs out of nodes. The gap that is
+left is then stated. Where policies are few, they are compared directly.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import ConvergenceError
+from bayesdec_cli.numerics.games import Game, MixedStrategy, solve_game
+from bayesdec_cli.policy.choice import TIE, first_best
+from bayesdec_cli.policy.constrained.sequence_form import SequenceForm
+
+# A constraint is met within this share of the terms that are summed in it.
+SLACK = 1e-11
+# The shares of a row that the simplex method, and branch and bound, resolve.
+_RESOLVED, _RESOLVED_IN_INTEGERS = 1e-9, 2e-9
+# At a corner, a bound is loosened by this share to see what that gains.
+_NUDGE = 1e-7
+# The shares by which bounds are tightened in turn, and the steps back from there, if `smooth`.
+_TIGHTER, _BISECTIONS = (1e-4, 1e-3, 1e-2, 0.1), 30
+# The alternatives in the first core, how it grows, and the most that it may have.
+_FIRST_CORE, _GROWTH, _MOST_CORE = 48, 4, 20_000
+# The nodes of branch and bound: for a form of up to so many sequences, and for a larger one.
+_SMALL_FORM, _MANY_NODES, _FEW_NODES = 2_000, 20_000, 100
+
+
+class Mixture(NamedTuple):
+    """`weights` of `choices`, with the `totals` of its rows, and each constraint's multiplier.
+
+    It is best in the Lagrangian with these `prices` [row]. `tried` are all the policies met.
+    """
+
+    weights: Array
+    choices: Sequence[Array]
+    totals: Array
+    multipliers: Array
+    prices: Array
+    tried: Sequence[Array]
+
+
+class Pure(NamedTuple):
+    """A `choice` [point] and its `cost`; no pure policy that meets all costs under `least`."""
+
+    choice: Array
+    cost: float
+    least: float
+
+
+def meets(excess: Array, sizes: Array, strict: Array) -> Array:
+    """Whether each constraint holds; all are [..., constraint]."""
+    return np.where(strict, excess < -SLACK * sizes, excess <= SLACK * sizes)
+
+
+@dataclass(frozen=True, eq=False)
+class ConstrainedProgram:
+    """`rows` [sequence, 1 + constraint] has the cost and then each excess.
+
+    If `smooth`, decisions see the points of a continuous node. A search would then scatter its
+    choices among them to use up the bounds, so the Lagrangian's own thresholds are moved instead.
+    """
+
+    form: SequenceForm
+    rows: Array
+    barred: Array
+    strict: Array
+    smooth: bool = False
+
+    def starting(self, sequence: int) -> "ConstrainedProgram":
+        """With only one of the first options."""
+        barred, openings = self.barred.copy(), self.form.openings
+        barred[[other for other in openings if other != sequence]] = True
+        return replace(self, barred=barred) if len(openings) > 1 else self
+
+    def totals(self, choice: Array) -> Array:
+        return np.asarray(self.form.flow(choice) @ self.rows)
+
+    def allows(self, choice: Array) -> bool:
+        x = self.form.flow(choice)
+        return bool(meets(x @ self.rows[:, 1:], x @ np.abs(self.rows[:, 1:]), self.strict).all())
+
+    def _costs(self, weights: Array) -> Array:
+        return np.where(self.barred, np.inf, self.rows @ weights)
+
+    def best(self, weights: Array) -> Array | None:
+        """The pure policy with the least weighted sum of the rows, if any is open."""
+        ahead, choice = self.form.fold(self._costs(weights))
+        if ahead[0] == np.inf or not self.form.tied:
+            return choice if ahead[0] < np.inf else None
+        if self._listed is None:
+            alone = replace(self, rows=(self.rows @ weights)[:, None], strict=self.strict[:0])
+            return alone._integer(ahead < np.inf, None)[0]
+        choices, totals, _ = self._listed
+        return choices[first_best(totals @ weights[:, None])[0]] if len(choices) else None
+
+    @cached_property
+    def _listed(self) -> tuple[Array, Array, Array] | None:
+        """The open policies' choices, the totals of their rows, and those of their sizes."""
+        if self.form.listed is None:
+            return None
+        choices, flows = self.form.listed
+        open_ = flows @ self.barred == 0
+        return choices[open_], flows[open_] @ self.rows, flows[open_] @ np.abs(self.rows)
+
+    @cached_property
+    def unconstrained(self) -> Array | None:
+        return self.best(np.eye(1, self.rows.shape[1])[0])
+
+    @cached_property
+    def _scale(self) -> Array:
+        """The size of each row's terms, under the policies that are best for any one row."""
+        ends = [self.best(weights) for weights in np.eye(self.rows.shape[1])]
+        sizes = np.array([self.form.flow(x) @ np.abs(self.rows) for x in ends if x is not None])
+        # A constraint is measured near where it is met, since its limit may be tiny.
+        own = np.append(sizes[:, 0].max(), np.maximum(sizes.diagonal(), 1e-6 * sizes.max(0))[1:])
+        return np.where(own > 0, own, 1.0)
+
+    def _respond(self, weights: Array) -> tuple[Array, list[Array]]:
+        skipped = self.rows.shape[1] - len(weights)
+        choice = self.best(np.pad(weights, (skipped, 0)))
+        assert choice is not None
+        return self.totals(choice)[None, skipped:], [choice]
+
+    def nearest(self, exactly: bool = False) -> MixedStrategy[Array]:
+        """The mixture whose greatest excess, as a share of its row, is least; or one without any."""
+        scale = self._scale[1:]
+
+        def respond(weights: Array) -> tuple[Array, list[Array]]:
+            excess, choices = self._respond(weights / scale)
+            return excess / scale, choices
+
+        return solve_game(respond, Game[Array](np.ones(len(scale))), gap=0.0 if exactly else 1.0)
+
+    @cached_property
+    def mixture(self) -> Mixture | None:
+        """None where no mixture meets the constraints."""
+        if (free := self.unconstrained) is None:
+            return None
+        if self.allows(free):
+            prices = np.eye(1, self.rows.shape[1])[0]
+            return Mixture(np.ones(1), [free], self.totals(free), prices[1:], prices, [free])
+        start, scale = self.nearest(), self._scale
+        if start.risk.max() > _RESOLVED:
+            return None
+        game = Game[Array](scale, scale[0], constraints=len(scale) - 1)
+        game.set_target(target := scale * np.append(0, np.maximum(start.risk, 0)))
+        game.add(np.array([*map(self.totals, [*start.rules, free])]), [*start.rules, free])
+        solve_game(self._respond, game)
+        found = game.solve()
+        multipliers = found.prior[1:].copy()
+        tight = np.flatnonzero(found.risk[1:] > target[1:] - _RESOLVED * scale[1:])
+        # At a corner many multipliers fit, and only the least is the gain from loosening.
+        for at in tight if len(tight) >= len(found.rules) else ():
+            game.set_target(target + _NUDGE * scale * (np.arange(len(scale)) == at + 1))
+            solve_game(self._respond, game)
+            multipliers[at] = game.solve().prior[at + 1]
+        return Mixture(found.weights, found.rules, found.risk, multipliers, found.prior, game.rules)
+
+    @cached_property
+    def pure(self) -> Pure | None:
+        """None where no pure policy meets the constraints."""
+        if (free := self.unconstrained) is None:
+            return None
+        if self.allows(free):
+            return self._proven(free)
+        if self._listed is not None:
+            choices, totals, sizes = self._listed
+            allowed = meets(totals[:, 1:], sizes[:, 1:], self.strict).all(axis=1)
+            best = first_best(np.where(allowed, totals[:, 0], np.inf)[:, None], sizes[:, :1])[0]
+            return self._proven(choices[best]) if allowed.any() else None
+        if self.form.single_file:
+            return self._best_path()
+        return None if self.mixture is None else self._by_cores(self.mixture)
+
+    def _proven(self, choice: Array) -> Pure:
+        cost = float(self.totals(choice)[0])
+        return Pure(choice, cost, cost)
+
+    def _best_path(self) -> Pure | None:
+        """Where each policy is a path, the sums along all of them take one pass."""
+        form = self.form
+        before = np.zeros(len(form.same), dtype=np.intp)
+        before[form.target] = form.source
+        own = np.column_stack([self.rows, np.abs(self.rows), self.barred])
+        sums = form.reach(np.minimum)[form.owner, None] * own
+        for _, sequences, _ in form.steps:
+            sums[sequences] += sums[before[form.owner[sequences]]]
+        totals, sizes = np.split(sums[:, :-1], 2, axis=1)
+        allowed = meets(totals[:, 1:], sizes[:, 1:], self.strict).all(axis=1) & (sums[:, -1] == 0)
+        allowed[form.source] = False
+        if not allowed.any():
+            return None
+        last = first_best(np.where(allowed, totals[:, 0], np.inf)[:, None], sizes[:, :1])[0]
+        choice = form.first[:-1].copy()
+        while last:
+            choice[form.owner[last]] = last
+            last = before[form.owner[last]]
+        return self._proven(choice)
+
+    def _by_cores(self, mixture: Mixture) -> Pure | None:
+        costs = self._costs(mixture.prices)
+        regrets, floor = self.form.regrets(costs), float(self.form.fold(costs)[0][0])
+        close = _RESOLVED * self._scale[0]
+        choices = [*self._shifted(mixture), *mixture.tried] if self.smooth else mixture.tried
+        tried = [self._proven(choice) for choice in choices if self.allows(choice)]
+        best = min(tried, key=lambda one: one.cost, default=None)
+        ranked = np.sort(regrets[(regrets > close) & (regrets < np.inf)])
+        size, least = _FIRST_CORE, float(mixture.totals[0])
+        while best is None or (not self.smooth and best.cost > least + close):
+            gap = np.inf if best is None else best.cost - floor + close
+            whole = size >= len(ranked) or len(regrets) <= 4 * _FIRST_CORE
+            edge = min(np.inf if whole else ranked[size], gap)
+            choice, proven = self._integer(regrets < edge, best and best.choice)
+            if choice is not None and (best is None or self.totals(choice)[0] < best.cost):
+                best = self._proven(choice)
+            if proven:
+                least = max(least, min(floor + edge, np.inf if best is None else best.cost))
+            if best is None and edge == np.inf and proven:
+                return None
+            if (best and not proven) or edge == np.inf or (size := size * _GROWTH) > _MOST_CORE:
+                break
+        if best is None:
+            message = "no pure policy that meets the constraints was found, though a mixture does"
+            raise ConvergenceError(message, hint="loosen a bound a little")
+        return best._replace(least=best.cost if best.cost <= least + close else least)
+
+    def _shifted(self, mixture: Mixture) -> list[Array]:
+        """The Lagrangian's policy at the nearest prices, towards tighter bounds, that meets all."""
+        for share in _TIGHTER:
+            rows = self.rows.copy()
+            rows[0, 1:] += share * self._scale[1:]
+            if (tighter := replace(self, rows=rows).mixture) is None:
+                break
+            far = np.append(1.0, tighter.prices[1:] * (1 + share))
+            if (found := self.best(far)) is not None and self.allows(found):
+                near = mixture.prices * np.append(1.0, np.full(len(far) - 1, 1 - share))
+                for _ in range(_BISECTIONS):
+                    choice = self.best(middle := (near + far) / 2)
+                    if choice is not None and self.allows(choice):
+                        far, found = middle, choice
+                    else:
+                        near = middle
+                return [found]
+        return []
+
+    def nearest_pure(self) -> Array:
+        """A pure policy whose greatest excess, as a share of its row, is least of those at hand."""
+        choices = self.nearest(exactly=True).rules if self._listed is None else [*self._listed[0]]
+        return min(choices, key=lambda choice: (self.totals(choice) / self._scale)[1:].max())
+
+    def _integer(self, core: Array, start: Array | None) -> tuple[Array | None, bool]:
+        """The best pure policy of the sequences in `core`, and whether that is proven."""
+        from bayesdec_cli.policy.constrained.integer_program import best_of_core
+
+        nodes = _MANY_NODES if len(core) <= _SMALL_FORM else _FEW_NODES
+        scale = self._scale if len(self.strict) else np.abs(self.rows).max(keepdims=True)[0] or 1.0
+        rows, margins = self.rows / scale, _RESOLVED_IN_INTEGERS * self.strict
+        for extra in (0.0, _RESOLVED_IN_INTEGERS, 100 * _RESOLVED_IN_INTEGERS):
+            choice, proven = best_of_core(self.form, rows, margins + extra, core, start, nodes)
+            if choice is None or self.allows(choice):
+                return choice, proven
+        return None, False
+
+
+def best_listed(form: SequenceForm, rows: Array, barred: Array, strict: Array) -> Array:
+    """For a batch with few policies: the best that meets all, as [first option, case]; or -1.
+
+    `rows` is [sequence, 1 + constraint, case], and `barred` [sequence, case].
+    """
+    assert form.listed is not None
+    flows = form.listed[1]
+    totals, sizes = (np.tensordot(flows, x, 1).swapaxes(1, 2) for x in (rows, np.abs(rows)))
+    allowed = meets(totals[..., 1:], sizes[..., 1:], strict).all(axis=2) & (flows @ barred == 0)
+    costs = np.where(allowed, totals[..., 0], np.inf)
+    found = []
+    for sequence in form.openings:
+        own = np.flatnonzero(flows[:, sequence])
+        best = own[first_best(costs[own], sizes[own, :, 0])]
+        found.append(np.where(allowed[own].any(axis=0), best, -1))
+    return np.array(found)

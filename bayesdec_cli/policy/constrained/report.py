@@ -1,0 +1,283 @@
+"""What `solve` says under constraints: the plan, the mixture beside it, or why there is none."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.algebra import call
+from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.errors import LimitError, ProblemError, listing
+from bayesdec_cli.core.expression import Call, Expression, evaluate
+from bayesdec_cli.model.measures import EFFECT, TOTAL, Constraints, PathCondition, Variables
+from bayesdec_cli.model.result import Part
+from bayesdec_cli.policy import frontier
+from bayesdec_cli.policy.attitude import attitude_of
+from bayesdec_cli.policy.breakdown import breakdown_of
+from bayesdec_cli.policy.constrained.plans import Plan, Watching
+from bayesdec_cli.policy.constrained.search import Optimum, Search
+from bayesdec_cli.policy.constrained.telling import Telling
+from bayesdec_cli.policy.constrained.unfolding import SCORE
+from bayesdec_cli.policy.measuring import Cases, measures_of
+from bayesdec_cli.policy.model import Request
+from bayesdec_cli.policy.paths import ROOM, Walk
+from bayesdec_cli.policy.profile import Profile, profile_of
+from bayesdec_cli.policy.sections import BoundMet, Feasibility, Measures
+from bayesdec_cli.policy.solution import Solution, assemble, rows_wanted
+
+# A pure policy within this share of the mixture's terms is as good as it.
+_AS_GOOD = 1e-8
+# Each option's parts cost a walk, so only so many options are broken down.
+_MOST_ITEMISED = 50
+# The least loosening of a constraint on paths is found to 2 to the minus this.
+_HALVINGS = 30
+
+
+class Answer(NamedTuple):
+    """The `plans` and sure `losses` of the feasible first options, by name, and the `best` ones."""
+
+    options: Sequence[str]
+    plans: dict[str, Plan]
+    losses: dict[str, float]
+    best: list[str]
+
+    @classmethod
+    def of(cls, found: Optimum) -> "Answer":
+        form, names = found.unfolded.form, found.unfolded.options
+        rows = [(names[at], loss, plan) for at, loss, plan in found.by_option()]
+        best = [names[form.option[form.openings[at]]] for at in found.best]
+        return cls(names, {n: plan for n, _, plan in rows}, {n: x for n, x, _ in rows}, best)
+
+    @property
+    def plan(self) -> Plan:
+        return self.plans[self.best[0]]
+
+    @property
+    def all_losses(self) -> dict[str, float]:
+        return {name: self.losses.get(name, np.inf) for name in self.options if name}
+
+
+def followed(
+    search: Search,
+    plan: Plan,
+    variables: Variables,
+    summed: frozenset[str] = frozenset(),
+    room: int = ROOM,
+    fixed: Values | None = None,
+) -> Walk:
+    walk = Watching(search.problem, variables, summed, plan.setting, plan, room)
+    search.process.run(walk, fixed or {}, plan.setting.mesh, None)
+    return walk
+
+
+def described(search: Search, request: Request, answer: Answer, brief: bool = False) -> Solution:
+    """The base case under the best of `answer`. If `brief`, only its rows are wanted."""
+    problem, process, plan = search.problem, search.process, answer.plan
+    telling = Telling(search.following(plan, {}, telling=True))
+    best = [name for name in answer.best if name]
+    if own := process.described(request._replace(brief=brief), telling.choices, plan.setting.mesh):
+        options = {name: problem.sign * x + 0.0 for name, x in answer.all_losses.items()}
+        remark = "The value of information, and any rules of your own, ignore the constraints."
+        return replace(own, options=options, ties=best[1:], outline=None, remarks=[*own.remarks, remark])
+    parts: list[Part] = [] if brief else [*_itemised(search, request, answer), *process.parts()]
+    remarks = []
+    if plan.setting.merges and problem.kind == "tree":
+        remarks.append("A row stands for all the paths since the last decision that end like it.")
+    return assemble(
+        problem,
+        request,
+        attitude_of(problem, problem.parameters.resolve()),
+        loss=telling.loss,
+        options=answer.all_losses,
+        best=best,
+        steps=telling.steps(process.given, briefly=problem.kind == "diagram"),
+        profile=None if brief else _profile(search, plan),
+        outline=None,
+        remarks=remarks,
+        parts=parts,
+    )
+
+
+def _profile(search: Search, plan: Plan) -> Profile:
+    walk = followed(search, plan, Variables(frozenset([TOTAL])))
+    totals = np.concatenate([rows.state[TOTAL] for rows in walk.ends])
+    p = np.concatenate([walk.mass(rows) for rows in walk.ends])
+    return profile_of(search.problem.sign * totals, p, walk.exact and plan.setting.mesh is None)
+
+
+def _itemised(search: Search, request: Request, answer: Answer) -> Iterator[Part]:
+    """The frontier and the breakdown of the feasible first options, each with its own plan."""
+    problem, channels, names = search.problem, search.process.channels, list(answer.plans)
+    priced = problem.willingness_to_pay is not None
+    if not (channels or priced) or max(len(names), len(channels) / 2) > _MOST_ITEMISED:
+        return
+    summed = frozenset([*channels, TOTAL, EFFECT])
+    walks = [followed(search, plan, Variables(), summed) for plan in answer.plans.values()]
+    means = {
+        name: np.array([[sum(r.p @ r.sums[name] for r in walk.ends)] for walk in walks])
+        for name in (*channels, TOTAL, EFFECT)
+    }
+    total, effect = means.pop(TOTAL), means.pop(EFFECT)
+    if priced:
+        worth = float(evaluate(problem.willingness_to_pay or 0.0, problem.parameters.resolve()))
+        cost = problem.sign * total + worth * effect
+        plans = [
+            frontier.Plan(paid.item(), gained.item()).making([((), name)] if name else [])
+            for name, paid, gained in zip(names, cost, effect, strict=True)
+        ]
+        found = frontier.frontier_of(plans, worth, request.rows)
+        yield found.with_increments(problem, names, {"cost": cost, "effect": effect}, True)
+    if channels:
+        yield breakdown_of(names, means)
+
+
+def measured(search: Search, plan: Plan, points: Cases = Cases()) -> Measures:  # noqa: B008
+    """A plan that sees points fits only their mesh, so on a coarser one the search is repeated."""
+    meshes = [plan.setting.mesh, *search.base[1][1:]]
+    plans = {id(meshes[0]): plan}
+
+    def walker(
+        variables: Variables, summed: frozenset[str], room: int, fixed: Values | None, mesh: Any
+    ) -> Walk:
+        if id(mesh) not in plans:
+            plans[id(mesh)] = plan._replace(setting=plan.setting._replace(mesh=mesh))
+            if search.base[0].ranged:
+                other = search.optimum(points.inputs or {}, points.weights, mesh)
+                plans[id(mesh)] = Answer.of(other).plan if other.best else plans[id(mesh)]
+        return followed(search, plans[id(mesh)], variables, summed, room, fixed)
+
+    if search.process.refines:
+        return measures_of(search.problem, lambda *a: walker(*a[:4], meshes[0]), [None], {}, points)
+    return measures_of(search.problem, walker, meshes, {}, points)
+
+
+def feasibility(search: Search, found: Optimum, request: Request) -> Feasibility:
+    form, objective, sign = found.unfolded.form, found.unfolded.objective, search.problem.sign
+    pure, mixture = found.pures[found.best[0]], found.program.mixture
+    assert pure is not None
+    weights, choices, cost, multipliers = np.ones(1), [pure.choice], pure.cost, found.sides[0, :, 0] * 0
+    close = _AS_GOOD * float(form.flow(pure.choice) @ np.abs(found.program.rows[:, 0]))
+    if mixture is not None:
+        multipliers = mixture.multipliers * objective.slope(mixture.totals[0])
+        if mixture.totals[0] < pure.cost - close:
+            order = np.argsort(-mixture.weights.round(12), kind="stable")
+            weights, choices = mixture.weights[order], [mixture.choices[at] for at in order]
+            cost = float(mixture.totals[0])
+    least = min(one.least for one in found.pures if one)
+    if search.bounds and (not form.complete or found.unfolded.ranged):
+        least = cost
+    gap = 0.0 if pure.cost - least <= close else objective.pooled(pure.cost) - objective.pooled(least)
+    own, *others = (np.tensordot(form.flow(one), found.sides, 1) for one in (pure.choice, *choices))
+    mixed = np.tensordot(weights, others, 1)
+    return Feasibility(
+        proven=not gap and found.unfolded.exact,
+        gap=gap,
+        mixed_value=sign * objective.pooled(cost) + 0.0,
+        mixture=[
+            {
+                "weight": weight,
+                **_spelt(search, found.plan(choice), request),
+                "value": sign * objective.pooled(found.program.totals(choice)[0]) + 0.0,
+            }
+            for weight, choice in zip(weights.tolist(), choices, strict=True)
+        ],
+        multipliers=(multipliers + 0.0).tolist(),
+        bounds=[
+            BoundMet(constraint=bound.text, value=left + 0.0, mixed_value=lots + 0.0, limit=right)
+            for bound, (left, right), (lots, _) in zip(
+                search.bounds, own.tolist(), mixed.tolist(), strict=True
+            )
+        ],
+    )
+
+
+def _spelt(search: Search, plan: Plan, request: Request) -> dict[str, Any]:
+    """A table's plan as a rule, as `minimax` writes one; any other by its rows."""
+    telling = Telling(search.following(plan, {}, telling=True))
+    if search.problem.kind == "table":
+        if rule := telling.rule():
+            return rule
+        own = search.process.described(request, telling.choices, plan.setting.mesh)
+        assert own is not None
+        return {"policy": own.policy, "policy_complete": own.policy_complete}
+    steps = telling.steps(search.process.given, briefly=search.problem.kind == "diagram")
+    rows = list(islice(steps, rows_wanted(request) + 1))
+    return {"policy": rows[: request.rows], "policy_complete": len(rows) <= rows_wanted(request)}
+
+
+def infeasible(search: Search, found: Optimum, fixed: Values) -> ProblemError:
+    """Why no pure policy meets the constraints, and how near one can come."""
+    program, form, sign = found.program, found.unfolded.form, search.problem.sign
+    if program.unconstrained is None:
+        return _no_path(search, fixed, found.unfolded.setting.mesh)
+
+    def reached(weights: Array, choices: Sequence[Array]) -> Array:
+        return np.asarray(np.tensordot(weights @ [*map(form.flow, choices)], found.sides, 1))
+
+    for at, bound in enumerate(search.bounds):
+        alone = replace(program, rows=program.rows[:, [at + 1] * 2], strict=program.strict[[at]])
+        assert alone.unconstrained is not None
+        if not alone.allows(alone.unconstrained):
+            left, right = reached(np.ones(1), [alone.unconstrained])[at]
+            message = (
+                f"no policy meets '{bound.text}': at the nearest, {bound.subject} is {left:.7g} "
+                f"against a limit of {right:.7g}"
+            )
+            return ProblemError(message, bound.left.place)
+    nearest = program.nearest(exactly=True) if program.mixture is None else None
+    closest = program.nearest_pure()
+    sides = reached(np.ones(1), [closest])
+    figures = (f"{b.subject} = {x:.7g}" for b, x in zip(search.bounds, sides[:, 0], strict=True))
+    message = f"meets all the constraints together: the nearest found has {listing(figures, most=9)}"
+    if nearest is None and program.mixture is not None:
+        value = sign * found.unfolded.objective.pooled(program.mixture.totals[0]) + 0.0
+        hint = f"drawing lots among policies would meet them, with a value of {value:.7g}"
+        return ProblemError(f"no pure policy {message}", search.bounds[0].left.place, hint)
+    assert nearest is not None
+    sides = reached(nearest.weights, nearest.rules)
+    figures = (f"{b.subject} = {x:.7g}" for b, x in zip(search.bounds, sides[:, 0], strict=True))
+    hint = f"nor would drawing lots, which comes as near as {listing(figures, most=9)}"
+    return ProblemError(f"no policy {message}", search.bounds[0].left.place, hint)
+
+
+def _no_path(search: Search, fixed: Values, mesh: Any) -> ProblemError:
+    """Blames the first constraint on paths that cannot be added to those before it."""
+    problem = search.problem
+    conditions: Sequence[PathCondition] = problem.constraints.on_paths
+    if not conditions:
+        return ProblemError("no policy is open at all the values of the parameters", problem.place)
+
+    def kept(some: Sequence[PathCondition]) -> bool:
+        narrower = replace(problem, constraints=Constraints([], some), utility=None)
+        unfolded = Search(type(search.process)(narrower, search.process.given)).unfold(fixed, mesh)
+        barred = np.where(unfolded.barred.any(axis=1), np.inf, 0 * unfolded.gains[SCORE][:, 0])
+        return bool(unfolded.form.fold(barred)[0][0] < np.inf)
+
+    at = next((n for n in range(len(conditions)) if not kept(conditions[: n + 1])), None)
+    blamed = conditions[-1 if at is None else at]
+    message = f"no policy keeps '{blamed.condition.text}' on every path"
+    message += ", beside the constraints before it" * (at != 0)
+    message += " after what is given" * bool(search.process.given)
+    compared = blamed.condition.term
+    if at is None or not isinstance(compared, Call) or compared.name[0] not in "<>":
+        return ProblemError(message, blamed.condition.place)
+
+    def loosened(by: float) -> bool:
+        shift, (left, right) = by if compared.name[0] == ">" else -by, compared.arguments
+        term = compared._replace(arguments=(call("+", left, shift), right))
+        terms = [*blamed.terms, Expression(shift, "")] if blamed.terms else []
+        looser = PathCondition(Expression(term, blamed.condition.text), blamed.variables, terms)
+        return kept([*conditions[:at], looser])
+
+    try:
+        high = next(by for by in 16.0 ** np.arange(-4, 16) if loosened(by))
+        low = high / 16
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            low, high = (low, middle) if loosened(middle) else (middle, high)
+        message += f": the nearest misses it by {high:.6g}"
+    except (LimitError, StopIteration):
+        pass
+    return ProblemError(message, blamed.condition.place)

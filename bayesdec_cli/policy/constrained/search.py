@@ -1,0 +1,236 @@
+"""From a problem's constraints to the best plan for each first option, in one case or in many."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Values, batch_size, equal_rows
+from bayesdec_cli.core.errors import LimitError
+from bayesdec_cli.core.expression import Expression
+from bayesdec_cli.model.measures import EFFECT, TOTAL, Bound
+from bayesdec_cli.policy.choice import first_best, tied_best
+from bayesdec_cli.policy.constrained.optimum import ConstrainedProgram, Pure, best_listed
+from bayesdec_cli.policy.constrained.plans import Plan, Setting, plan_of
+from bayesdec_cli.policy.constrained.telling import thresholds_of
+from bayesdec_cli.policy.constrained.unfolding import (
+    MOST_APART,
+    SCORE,
+    Unfolded,
+    Unfolding,
+    variables_of,
+)
+from bayesdec_cli.policy.paths import Process
+
+# A slope taken over so wide a step keeps its digits beside a large constant.
+_WIDE_STEP = 2.0**60
+# How often the ranges of a table's continuous observation are split around its thresholds.
+_REFINEMENTS = 6
+
+
+class Optimum(NamedTuple):
+    """Of one case, or of the mean over several.
+
+    `sides` [sequence, bound, 2] has the left and the right side of each bound. `pures` has the best
+    policy for each of the form's `openings`, or None.
+    """
+
+    unfolded: Unfolded
+    program: ConstrainedProgram
+    sides: Array
+    pures: list[Pure | None]
+    live: Array
+
+    @property
+    def costs(self) -> Array:
+        return np.array([np.inf if one is None else one.cost for one in self.pures])
+
+    @property
+    def best(self) -> list[int]:
+        """The best of the openings, and then those that tie; none if nothing is feasible."""
+        tied = tied_best(self.costs[:, None])[:, 0] & (self.costs < np.inf)
+        return np.flatnonzero(tied).tolist()
+
+    def plan(self, choice: Array) -> Plan:
+        return plan_of(self.unfolded.form, choice, self.live, self.unfolded.setting)
+
+    def by_option(self) -> Iterator[tuple[int, float, Plan]]:
+        """Each first option that is feasible, with its sure loss and its plan."""
+        form, objective = self.unfolded.form, self.unfolded.objective
+        for sequence, pure in zip(form.openings, self.pures, strict=True):
+            if pure is not None:
+                yield int(form.option[sequence]), objective.pooled(pure.cost), self.plan(pure.choice)
+
+
+def affine(formula: Expression, gains: Mapping[str, Array], values: Values, like: Array) -> Array:
+    """What each sequence adds to a `formula` that is affine in some of `gains`, as in `like`."""
+    zeros = dict.fromkeys(formula.names & gains.keys(), 0.0)
+    found, constant = np.zeros(like.shape), formula({**values, **zeros})
+    for name in zeros:
+        slope = (formula({**values, **zeros, name: _WIDE_STEP}) - constant) / _WIDE_STEP
+        found += slope * gains[name]
+    found[0] += constant
+    return found
+
+
+class Search:
+    def __init__(self, process: Process[Any]) -> None:
+        self.process, self.problem = process, process.problem
+        self.bounds: list[Bound] = list(self.problem.constraints.bounds)
+        self.statistics = {k: one for bound in self.bounds for k, one in bound.statistics.items()}
+        self._strict = np.array([bound.strict for bound in self.bounds], dtype=bool)
+        additive = (one.variables.sums for one in self.statistics.values() if one.additive)
+        priced = [EFFECT] * (self.problem.willingness_to_pay is not None)
+        self._summed = frozenset(priced).union(*additive)
+
+    def _walked(
+        self, fixed: Values, setting: Setting, plan: Plan | None, telling: bool = False
+    ) -> Unfolding:
+        values = self.problem.parameters.resolve(fixed)
+        walk = Unfolding(self.problem, values, self.statistics, self._summed, setting, plan, telling)
+        if plan is None and self.process.may_merge and not setting.merges:
+            walk.limit = MOST_APART
+        walk.log_evidence = self.process.run(walk, fixed, setting.mesh, None)
+        return walk
+
+    def following(self, plan: Plan, fixed: Values, telling: bool = False) -> Unfolding:
+        return self._walked(fixed, plan.setting, plan, telling)
+
+    def unfold(self, fixed: Values, mesh: Any) -> Unfolded:
+        """Without bounds, histories with equal prospects lose nothing by being taken together."""
+        setting = Setting(mesh, False, variables_of(self.problem))
+        if self.bounds or not self.process.may_merge:
+            try:
+                return self._walked(fixed, setting, None).finish()
+            except LimitError:
+                if not self.process.may_merge:
+                    raise
+        return self._walked(fixed, setting._replace(merges=True), None).finish()
+
+    @cached_property
+    def base(self) -> tuple[Unfolded, list[Any]]:
+        """The base case on the finest mesh that fits, with that mesh and the coarser ones."""
+        meshes = list(self.process.plan_meshes())
+        while True:
+            try:
+                return self.unfold({}, meshes[0]), meshes
+            except LimitError:
+                if len(meshes := meshes[1:]) < 2:
+                    raise
+
+    def sides(self, unfolded: Unfolded, fixed: Values) -> Array:
+        """[sequence, bound, 2, case]."""
+        values, like = self.problem.parameters.resolve(fixed), unfolded.gains[SCORE]
+        gains = dict(unfolded.gains)
+        for key, one in self.statistics.items():
+            if one.additive and one.state is None:
+                gains[key] = affine(one.argument, unfolded.gains, values, like)
+        found = [affine(x, gains, values, like) for b in self.bounds for x in (b.left, b.right)]
+        return np.reshape(found, (len(self.bounds), 2, *like.shape)).transpose(2, 0, 1, 3)
+
+    def _rows(self, scores: Array, sides: Array) -> Array:
+        """The cost and each excess, [sequence, 1 + bound, case]."""
+        signs = np.array([bound.side for bound in self.bounds]).reshape(-1, 1)
+        return np.concatenate([scores[:, None], signs * (sides[:, :, 0] - sides[:, :, 1])], axis=1)
+
+    def _solved(self, unfolded: Unfolded, sides: Array, weights: Array, of: slice) -> Optimum:
+        """For the mean of some cases, by their `weights`."""
+        sides, counted = sides[..., of] @ weights[:, None], weights > 0
+        rows = self._rows(unfolded.gains[SCORE][:, of] @ weights[:, None], sides)[..., 0]
+        barred, live = (x[:, of][:, counted].any(axis=1) for x in (unfolded.barred, unfolded.live))
+        program = ConstrainedProgram(unfolded.form, rows, barred, self._strict, unfolded.ranged)
+        pures = [program.starting(sequence).pure for sequence in unfolded.form.openings]
+        return Optimum(unfolded, program, sides[..., 0], pures, live)
+
+    def optimum(self, fixed: Values, weights: Array | None = None, mesh: Any = None) -> Optimum:
+        """One policy for the cases of `fixed`, which meets the bounds on average."""
+        weights = np.ones(1) if weights is None else weights
+        base, meshes = self.base
+        unfolded = self.unfold(fixed, mesh or meshes[0]) if fixed or mesh else base
+        for remaining in reversed(range(1 + _REFINEMENTS * self.process.refines)):
+            found = self._solved(unfolded, self.sides(unfolded, fixed), weights, slice(None))
+            if remaining and (cuts := self._thresholds(found)):
+                unfolded = self.unfold(fixed, self.process.finer(unfolded.setting.mesh, cuts))
+            else:
+                break
+        return found
+
+    def _thresholds(self, found: Optimum) -> dict[str, set[float]]:
+        choices = [pure.choice for pure in found.pures if pure]
+        if mixture := found.program.mixture:
+            choices += mixture.choices
+        elif found.program.unconstrained is not None:
+            choices += found.program.nearest(exactly=True).rules
+        cuts: dict[str, set[float]] = {}
+        for choice in choices:
+            walk = self.following(found.plan(choice), {}, telling=True)
+            for name, value in thresholds_of(walk):
+                cuts.setdefault(name, set()).add(value)
+        return cuts
+
+    @cached_property
+    def by_batches(self) -> bool:
+        """Whether many cases are solved at once, and not each by a search of its own."""
+        form = self.base[0].form
+        few = form.listed is not None and not self.base[0].setting.merges
+        return not self.process.refines and (few or not (self.bounds or form.tied))
+
+    def each(self, fixed: Values) -> "Batch":
+        """Each case's own best plans."""
+        if batch_size(fixed) == 1 and not self.by_batches:
+            found = self.optimum(fixed)
+            choices = [[pure and pure.choice for pure in found.pures]]
+            return _batch(found.unfolded, choices)
+        unfolded = self.unfold(fixed, self.base[1][0]) if fixed else self.base[0]
+        form, sides, count = unfolded.form, self.sides(unfolded, fixed), batch_size(fixed)
+        if not (self.bounds or form.tied):
+            ahead, choice = form.fold(np.where(unfolded.barred, np.inf, unfolded.gains[SCORE]))
+            options = np.repeat(choice.T[None], len(form.openings), axis=0)
+            if form.opening:
+                options[..., 1] = np.array(form.openings)[:, None]
+            return Batch.of(unfolded, options, (ahead[form.openings] < np.inf) & (ahead[0] < np.inf))
+        if form.listed is not None:
+            rows = self._rows(unfolded.gains[SCORE], sides)
+            best = best_listed(form, rows, unfolded.barred, self._strict)
+            return Batch.of(unfolded, form.listed[0][best], best >= 0)
+        cases = (self._solved(unfolded, sides, np.ones(1), slice(c, c + 1)) for c in range(count))
+        return _batch(unfolded, [[pure and pure.choice for pure in one.pures] for one in cases])
+
+
+def _batch(unfolded: Unfolded, choices: list[list[Any]]) -> "Batch":
+    feasible = np.array([[one is not None for one in case] for case in choices]).T
+    any_choice = unfolded.form.first[:-1]
+    filled = [[any_choice if one is None else one for one in case] for case in choices]
+    return Batch.of(unfolded, np.array(filled).swapaxes(0, 1), feasible)
+
+
+class Batch(NamedTuple):
+    """Each first option's `plans` in each case, by their `numbers` [option, case], or -1.
+
+    `means` [option, case] are the score and the sums; where an option is infeasible, infinite.
+    """
+
+    unfolded: Unfolded
+    plans: list[Plan]
+    numbers: Array
+    means: dict[str, Array]
+
+    @classmethod
+    def of(cls, unfolded: Unfolded, choices: Array, feasible: Array) -> "Batch":
+        """From `choices` [opening, case, point], and whether each is `feasible`."""
+        form, plans = unfolded.form, list[Plan]()
+        numbers = np.full((len(unfolded.options), feasible.shape[1]), -1)
+        means = {k: np.full(numbers.shape, np.inf) for k in {SCORE, TOTAL, EFFECT} & {*unfolded.gains}}
+        for option, own, allowed in zip(form.option[form.openings], choices, feasible, strict=True):
+            if not len(cases := np.flatnonzero(allowed)):
+                continue
+            firsts, kinds = equal_rows(np.hstack([own[cases], unfolded.live.T[cases]]))
+            for kind, case in enumerate(cases[firsts].tolist()):
+                alike, flow = cases[kinds == kind], form.flow(own[case])
+                numbers[option, alike] = len(plans)
+                plans.append(plan_of(form, own[case], unfolded.live[:, case], unfolded.setting))
+                for name, mean in means.items():
+                    mean[option, alike] = flow @ unfolded.gains[name][:, alike]
+        return cls(unfolded, plans, numbers, means)

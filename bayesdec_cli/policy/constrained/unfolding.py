@@ -1,0 +1,301 @@
+"""Building the sequence form, by a walk that takes every option at every decision.
+
+The rows of one history are its beliefs about all that is hidden. Histories with equal beliefs have
+equal prospects, and may share a point (Åström, 1965). That loses no mixture, and no pure policy as
+long as nothing has been seen, since a policy then has only one history. After that, a pure policy
+could use the difference between two histories in place of a coin, so they are kept apart unless the
+walk `merges`.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.errors import Limit
+from bayesdec_cli.model.measures import TOTAL, Statistic, Variables
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.policy.choice import TIE
+from bayesdec_cli.policy.constrained.objective import Objective
+from bayesdec_cli.policy.constrained.plans import MEMORY, Plan, Setting, Watching
+from bayesdec_cli.policy.constrained.sequence_form import SequenceForm
+from bayesdec_cli.policy.measures import masses
+from bayesdec_cli.policy.paths import CASE, NATURE, Labels, Question, Rows, grouped, hashed, mixed
+
+SEQUENCES = Limit("options at the decisions of all histories, under 'subject_to'", 2_000_000)
+# Beyond so many sequences, histories with the same prospects are taken together where they can be.
+MOST_APART = SEQUENCES._replace(most=50_000)
+
+# Columns of the state: the last sequence and the first option. A note: what has been seen since.
+_SEQUENCE, _FIRST, _TRAIL = "sequence", "first", "trail"
+# Beside the statistics: the score, and how many rows break a constraint on paths.
+SCORE, BROKEN = "score", "broken"
+
+Seen = tuple[str, str | list[float | None]]
+
+
+class Unfolded(NamedTuple):
+    """A form, with what each sequence adds [sequence, case] to each statistic, sum and score.
+
+    `barred` marks the sequences that are not open, or that break a constraint on paths. `live`
+    marks the points that a case can reach. `peak` is the most rows that were held, and `ranged`
+    tells whether a decision sees points that stand for a distribution.
+    """
+
+    form: SequenceForm
+    gains: Mapping[str, Array]
+    barred: Array
+    live: Array
+    options: tuple[str, ...]
+    objective: Objective
+    setting: Setting
+    exact: bool
+    ranged: bool
+    peak: int
+    log_evidence: Array | None
+
+
+class Unfolding(Watching):
+    """With a `plan`, it takes only that plan's options. If `telling`, it keeps what was seen.
+
+    Attributes
+    ----------
+    names : [point]
+        If `telling`: each decision's name, and those of its options.
+    decided : [point]
+        If `telling`: the plan's option there, and its memory after it.
+    paid, trails : by level, [edge]
+        If `telling`: the mean total along each edge, and the last thing that is seen on it.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        values: Values,
+        statistics: Mapping[str, Statistic],
+        summed: frozenset[str],
+        setting: Setting,
+        plan: Plan | None = None,
+        telling: bool = False,
+    ) -> None:
+        super().__init__(problem, setting.variables, summed | {TOTAL}, setting, plan)
+        self._values, self._statistics, self._setting = values, statistics, setting
+        self._telling, self._cases = telling, 1
+        if plan is None and problem.constraints:
+            self.conditions = problem.constraints.on_paths
+        self.limit = SEQUENCES
+        self.log_evidence: Array | None = None
+        self.decided: list[tuple[int, int]] = [(0, 0)]
+        self.names: list[tuple[str | None, Sequence[str]]] = [(None, ())]
+        self.paid: list[Array] = []
+        self.trails: list[Array] = []
+        self._gains: dict[str, Array] = {}
+        self._ends: list[tuple[Array, Array, Array]] = []
+        start = np.zeros(1, dtype=np.intp)
+        self._sequences, self._same = [(start, start)], [start.astype(np.uint64)]
+        self._live: list[Array] = []
+        self._edges = [(start[:0], start[:0], np.zeros(0), self._same[0][:0])]
+        self._levels, self._count = [(1, 0)], 1
+        self._options: tuple[str, ...] = ("",)
+        self._opening = self._tied = self._observed = self._ranged = self._joined = False
+        self._marks: list[tuple[int, Labels, Array, Array]] = []
+
+    def start(self, cases: int) -> Rows:
+        rows, self._cases = super().start(cases), cases
+        rows.state[_SEQUENCE] = rows.state[_FIRST] = np.zeros(cases, dtype=np.intp)
+        self._live = [np.ones((1, cases), dtype=bool)]
+        if self._telling:
+            rows.notes[_TRAIL] = np.full(cases, -1)
+        return rows
+
+    def observe(self, rows: Rows, labels: Labels, index: Array, apart: bool = True) -> None:
+        super().observe(rows, labels, index, apart)
+        self._observed = True
+        self._ranged |= not isinstance(labels(int(index[0]))[1], str)
+        if self._telling:
+            first = self._marks[-1][0] + len(self._marks[-1][2]) if self._marks else 0
+            self._marks.append((first, labels, index, rows.notes[_TRAIL]))
+            rows.notes[_TRAIL] = first + np.arange(rows.size)
+
+    def seen(self, trail: int) -> list[Seen]:
+        """What was seen along an edge, in order."""
+        found = []
+        while trail >= 0:
+            at = bisect_right(self._marks, trail, key=lambda mark: mark[0]) - 1
+            first, labels, index, earlier = self._marks[at]
+            found.append(labels(int(index[trail - first])))
+            trail = int(earlier[trail - first])
+        return found[::-1]
+
+    def binned(self, rows: Rows, name: str, most: int) -> Rows:
+        if self._telling:
+            return rows
+        self._credit_sums(rows)
+        rows = super().binned(rows._replace(sums={}), name, most)
+        return rows._replace(sums=dict.fromkeys(self.summed, np.zeros(rows.size)))
+
+    def _credit(self, name: str, rows: Rows, amounts: Array) -> None:
+        """Add each row's amount to its sequence, in its case."""
+        cells = rows.state[_SEQUENCE] * self._cases + rows.state[CASE]
+        self._add(name, cells, amounts)
+
+    def _add(self, name: str, cells: Array, amounts: Array) -> None:
+        held = self._gains.get(name, np.zeros(0))
+        if len(held) < self._count * self._cases:
+            held = self._gains[name] = np.pad(held, (0, 2 * self._count * self._cases - len(held)))
+        if len(cells):
+            sums = np.bincount(cells - (low := cells.min()), amounts)
+            held[low : low + len(sums)] += sums
+
+    def _credit_sums(self, rows: Rows) -> None:
+        mass = self.mass(rows)
+        for name, x in rows.sums.items():
+            self._credit(name, rows, mass * x)
+        for key, statistic in self._statistics.items():
+            if statistic.state is not None:
+                own = np.flatnonzero(rows.state[NATURE] == statistic.state)
+                cells = rows.state[_SEQUENCE][own] * self._cases + rows.state[CASE][own]
+                self._add(key, cells, rows.p[own] * rows.sums[TOTAL][own])
+
+    def forbid(self, rows: Rows, broken: Array, condition: int) -> Rows:
+        if not broken.any():
+            return rows
+        self._credit(BROKEN, rows, broken * 1.0)
+        cells = rows.state[_SEQUENCE] * self._cases + rows.state[CASE]
+        return rows.take(self._gains[BROKEN][cells] == 0)
+
+    def end(self, rows: Rows) -> None:
+        self._credit_sums(rows)
+        for key, statistic in self._statistics.items():
+            if not statistic.additive:
+                x = rows.values(statistic.argument, self._values)
+                self._credit(key, rows, masses(statistic, self, rows) * x)
+        if self.problem.utility is not None:
+            cells, mass = rows.state[_SEQUENCE] * self._cases + rows.state[CASE], self.mass(rows)
+            self._ends.append((cells, self.problem.sign * rows.state[TOTAL], mass))
+
+    def decide(self, rows: Rows, question: Question) -> tuple[Rows, Array]:
+        label, (points, edges) = self.label(rows, question), self._levels[-1]
+        heads, edge = grouped(mixed(label, rows.state[_SEQUENCE]))
+        scale = np.bincount(edge, rows.p) / self._cases
+        source, rest = rows.state[_SEQUENCE][heads], self._settle(rows, edge, heads)
+        offered = np.broadcast_to(question.offered, (len(question.offered), rows.size))
+        if self.plan is not None:
+            taken, rows.state[MEMORY] = self.plan.step(rows, label, question)
+            offered = np.arange(len(offered))[:, None] == taken
+        rows = rows._replace(p=rows.p / scale[edge], sums=rest)
+        leads, point = grouped(self._identities(rows, question, edge, heads))
+        self._joined |= len(leads) < len(heads) and self.merges and self._observed
+        self._edges.append((source, points + point, scale, label[heads]))
+        self._levels.append((points + len(leads), edges + len(heads)))
+        same = label if question.same is None else question.same
+        self._same.append(same[heads[leads]].astype(np.uint64))
+        self._tied |= not question.sufficient
+        if question.opening:
+            self._opening, self._options = True, tuple(question.names(0)[1])
+        if self._telling:
+            self.names += map(question.names, (own := heads[leads]).tolist())
+            self.decided += zip(taken[own].tolist(), rows.state[MEMORY][own].tolist(), strict=True)
+        kept = np.flatnonzero(leads[point[edge]] == edge)
+        return self._branch(rows.take(kept), point[edge[kept]], offered[:, kept], question.opening)
+
+    def _settle(self, rows: Rows, edge: Array, heads: Array) -> dict[str, Array]:
+        """Credit the sums so far, and give what is left of them.
+
+        What is seen later may tell about amounts that were paid before. So where a history's value
+        is to be told, each row keeps how far its own total is from the mean.
+        """
+        rest = dict.fromkeys(rows.sums, np.zeros(rows.size))
+        if self._telling:
+            total = rows.sums[TOTAL]
+            self.paid.append(np.bincount(edge, rows.p * total) / np.bincount(edge, rows.p))
+            self.trails.append(rows.notes[_TRAIL][heads])
+            rows.notes[_TRAIL] = np.full(rows.size, -1)
+            rows.sums[TOTAL] = self.paid[-1][edge]
+            gap = total - rows.sums[TOTAL]
+            rest[TOTAL] = np.where(np.abs(gap) > TIE * np.abs(total), gap, 0.0)
+        self._credit_sums(rows)
+        return rest
+
+    def _identities(self, rows: Rows, question: Question, edge: Array, heads: Array) -> Array:
+        """For each edge, a number that is equal where edges may lead to one point."""
+        if question.same is not None and question.sufficient:
+            known = (question.same, rows.state[_FIRST], rows.state[MEMORY])
+            return hashed((column[heads] for column in known), len(heads))
+        if question.same is not None or (self._observed and not self.merges):
+            return np.arange(len(heads))
+        state = [column for key, column in rows.state.items() if key != _SEQUENCE]
+        beliefs = np.zeros(len(heads), dtype=np.uint64)
+        np.add.at(beliefs, edge, hashed([*state, rows.p, rows.sums[TOTAL]], rows.size))
+        return beliefs
+
+    def _branch(self, rows: Rows, point: Array, offered: Array, opening: bool) -> tuple[Rows, Array]:
+        """`rows` at their new points, after each option that is offered to them."""
+        first, count = self._levels[-2][0], int(point.max()) + 1
+        self.hold(int(offered.sum()))
+        which, option = np.nonzero(offered.T)
+        exists = np.zeros((count, len(offered)), dtype=bool)
+        exists[point[which], option] = True
+        owner, options = np.nonzero(exists)
+        numbers = self._count - 1 + exists.cumsum().reshape(exists.shape)
+        self._sequences.append((first + owner, options))
+        self._count += len(owner)
+        self.limit.check(self._count, self.problem.place, "use fewer decisions, or let them see less")
+        self._live.append(np.zeros((count, self._cases), dtype=bool))
+        self._live[-1][point, rows.state[CASE]] = True
+        if not offered.all():
+            closed, other = np.nonzero(exists[point] & ~offered.T)
+            cells = numbers[point[closed], other] * self._cases + rows.state[CASE][closed]
+            self._add(BROKEN, cells, np.ones(len(cells)))
+        rows = rows.take(which)
+        rows.state[_SEQUENCE] = numbers[point[which], option]
+        if opening:
+            rows.state[_FIRST] = option
+        return rows, option
+
+    def finish(self) -> Unfolded:
+        owner, option = map(np.concatenate, zip(*self._sequences, strict=True))
+        source, target, scale, label = map(np.concatenate, zip(*self._edges, strict=True))
+        form = SequenceForm(
+            owner,
+            option,
+            source,
+            target,
+            scale,
+            label,
+            same=np.concatenate(self._same),
+            levels=np.array(self._levels),
+            opening=self._opening,
+            tied=self._tied,
+            complete=not self._joined,
+            most_flow=1.0 if self.priors is None else len(self.priors),
+        )
+        objective = Objective(self.problem, self._values, self._cases)
+        if self._ends:
+            cells, losses, mass = map(np.concatenate, zip(*self._ends, strict=True))
+            real = mass > 0
+            scores = objective.scores(losses[real], cells[real] % self._cases)
+            self._add(SCORE, cells[real], mass[real] * scores)
+        for name in (*self._statistics, *self.summed, SCORE, BROKEN):
+            self._add(name, owner[:0], scale[:0])
+        size = self._count * self._cases
+        gains = {name: x[:size].reshape(-1, self._cases) for name, x in self._gains.items()}
+        if self.problem.utility is None:
+            gains[SCORE] = self.problem.sign * gains[TOTAL]
+        barred, live = gains.pop(BROKEN) > 0, np.concatenate(self._live)
+        found = self._options, objective, self._setting, self.exact, self._ranged, self.peak
+        return Unfolded(form, gains, barred, live, *found, self.log_evidence)
+
+
+def variables_of(problem: Problem) -> Variables:
+    """Those that rows must keep apart, for the bounds, the conditions and any utility."""
+    assert problem.constraints is not None
+    bounds, on_paths = problem.constraints[:2]
+    found = Variables(frozenset([TOTAL] if problem.utility else []))
+    for statistic in (one for bound in bounds for one in bound.statistics.values()):
+        found = found if statistic.additive else found | statistic.variables
+    for condition in on_paths:
+        found = found | Variables(condition.variables.sums)
+    return found
