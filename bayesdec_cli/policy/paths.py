@@ -301,11 +301,15 @@ class Process(ABC, Generic[ProblemT]):
     def plan_meshes(self) -> Sequence[Any]:
         """The same for a search, which holds every option at every point that is seen."""
         meshes = [mesh for mesh in self.meshes(None, None) if mesh]
-        return [
-            replace(mesh, seen=mesh.count // _FEWER_SEEN * (not mesh.joint))
-            for mesh in meshes
-            if _FEWER_SEEN * 4 <= mesh.count <= (_PLAN_LATTICE if mesh.joint else _PLAN_GRID)
-        ] or [*meshes[:1]] or [None]
+        return (
+            [
+                replace(mesh, seen=mesh.count // _FEWER_SEEN * (not mesh.joint))
+                for mesh in meshes
+                if _FEWER_SEEN * 4 <= mesh.count <= (_PLAN_LATTICE if mesh.joint else _PLAN_GRID)
+            ]
+            or [*meshes[:1]]
+            or [None]
+        )
 
     def finer(self, mesh: Any, thresholds: Mapping[str, set[float]]) -> Any:
         return mesh

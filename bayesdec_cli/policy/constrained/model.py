@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size, distinct
-from bayesdec_cli.core.errors import LimitError, ProblemError, note
+from bayesdec_cli.core.errors import ProblemError, note
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.model.measures import EFFECT, TOTAL
 from bayesdec_cli.model.problem import Problem
@@ -93,7 +93,9 @@ class Constrained(Model[Problem]):
         if request.explain or request.evpi:
             option = "--explain" if request.explain else "--evpi"
             message = f"{option} does not apply under 'subject_to', which ties decisions together"
-            raise ProblemError(message, hint="leave 'subject_to' out, to see it without constraints")
+            raise ProblemError(
+                message, hint="leave 'subject_to' out, to see it without constraints"
+            )
         if request.follow is not None:
             return self._following(request)
         if self.given and len(self.search.base[0].form.same) == 1 and self.search.bounds:
@@ -101,7 +103,9 @@ class Constrained(Model[Problem]):
         found = self.found({})
         solution = report.described(self.search, request, found.answer)
         parts = [self.feasibility(found, request, {}, None), *solution.parts]
-        solution = replace(solution, parts=tuple(parts), remarks=solution.remarks + self.remarks(found))
+        solution = replace(
+            solution, parts=tuple(parts), remarks=solution.remarks + self.remarks(found)
+        )
         return self._with_measures(solution, found.answer.plan)
 
     def _nothing_left(self, request: Request) -> Solution:
@@ -150,7 +154,9 @@ class Constrained(Model[Problem]):
         return report.described(self.search, request._replace(follow=None), answer, request.brief)
 
     def policy_of(self, answer: Answer) -> Policy:
-        numbers = [self._number(answer.plans[n]) if n in answer.plans else -1 for n in answer.options]
+        numbers = [
+            self._number(answer.plans[n]) if n in answer.plans else -1 for n in answer.options
+        ]
         first = np.array([answer.options.index(answer.best[0])])
         return Policy({FIRST: first, PLANS: np.array(numbers)[:, None]})
 
@@ -169,7 +175,9 @@ class Constrained(Model[Problem]):
             return self._followed(fixed, chooser.follows)
         if count > 1 and self.one_by_one(fixed):
             choosers = [Chooser() for _ in range(count)]
-            parts = [self.evaluate(cases(fixed, slice(c, c + 1)), one) for c, one in enumerate(choosers)]
+            parts = [
+                self.evaluate(cases(fixed, slice(c, c + 1)), one) for c, one in enumerate(choosers)
+            ]
             for key in (FIRST, PLANS):
                 chooser.made[key] = np.concatenate([one.made[key] for one in choosers], axis=-1)
             return joined(parts)
@@ -184,7 +192,9 @@ class Constrained(Model[Problem]):
         numbers = np.array([*map(self._number, batch.plans), -1])[batch.numbers]
         losses = batch.unfolded.objective.certain(batch.means[SCORE])
         chooser.made.update({FIRST: first_best(losses), PLANS: numbers})
-        return self._evaluation(fixed, losses, batch.means, chooser.made[FIRST], batch.unfolded.log_evidence)
+        return self._evaluation(
+            fixed, losses, batch.means, chooser.made[FIRST], batch.unfolded.log_evidence
+        )
 
     def _followed(self, fixed: Values, policy: Policy) -> Evaluation:
         """Whether or not the plans meet the constraints at these values."""

@@ -47,7 +47,9 @@ class Objective:
             tolerance = self.attitude.tolerance
             found = self._origin + tolerance * np.log1p(np.where(finite, scores, 0) / tolerance)
         else:
-            found = self.attitude.certain(np.where(finite, scores, self.attitude.score(self._span[0])))
+            found = self.attitude.certain(
+                np.where(finite, scores, self.attitude.score(self._span[0]))
+            )
         return np.where(finite, found, np.inf)
 
     def pooled(self, score: float) -> float:

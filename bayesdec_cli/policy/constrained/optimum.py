@@ -24,7 +24,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.numerics.games import Game, MixedStrategy, solve_game
-from bayesdec_cli.policy.choice import TIE, first_best
+from bayesdec_cli.policy.choice import first_best
 from bayesdec_cli.policy.constrained.sequence_form import SequenceForm
 
 # A constraint is met within this share of the terms that are summed in it.

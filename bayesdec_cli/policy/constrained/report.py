@@ -80,7 +80,9 @@ def described(search: Search, request: Request, answer: Answer, brief: bool = Fa
     if own := process.described(request._replace(brief=brief), telling.choices, plan.setting.mesh):
         options = {name: problem.sign * x + 0.0 for name, x in answer.all_losses.items()}
         remark = "The value of information, and any rules of your own, ignore the constraints."
-        return replace(own, options=options, ties=best[1:], outline=None, remarks=[*own.remarks, remark])
+        return replace(
+            own, options=options, ties=best[1:], outline=None, remarks=[*own.remarks, remark]
+        )
     parts: list[Part] = [] if brief else [*_itemised(search, request, answer), *process.parts()]
     remarks = []
     if plan.setting.merges and problem.kind == "tree":
@@ -157,7 +159,12 @@ def feasibility(search: Search, found: Optimum, request: Request) -> Feasibility
     form, objective, sign = found.unfolded.form, found.unfolded.objective, search.problem.sign
     pure, mixture = found.pures[found.best[0]], found.program.mixture
     assert pure is not None
-    weights, choices, cost, multipliers = np.ones(1), [pure.choice], pure.cost, found.sides[0, :, 0] * 0
+    weights, choices, cost, multipliers = (
+        np.ones(1),
+        [pure.choice],
+        pure.cost,
+        found.sides[0, :, 0] * 0,
+    )
     close = _AS_GOOD * float(form.flow(pure.choice) @ np.abs(found.program.rows[:, 0]))
     if mixture is not None:
         multipliers = mixture.multipliers * objective.slope(mixture.totals[0])
@@ -168,7 +175,9 @@ def feasibility(search: Search, found: Optimum, request: Request) -> Feasibility
     least = min(one.least for one in found.pures if one)
     if search.bounds and (not form.complete or found.unfolded.ranged):
         least = cost
-    gap = 0.0 if pure.cost - least <= close else objective.pooled(pure.cost) - objective.pooled(least)
+    gap = (
+        0.0 if pure.cost - least <= close else objective.pooled(pure.cost) - objective.pooled(least)
+    )
     own, *others = (np.tensordot(form.flow(one), found.sides, 1) for one in (pure.choice, *choices))
     mixed = np.tensordot(weights, others, 1)
     return Feasibility(
@@ -230,7 +239,9 @@ def infeasible(search: Search, found: Optimum, fixed: Values) -> ProblemError:
     closest = program.nearest_pure()
     sides = reached(np.ones(1), [closest])
     figures = (f"{b.subject} = {x:.7g}" for b, x in zip(search.bounds, sides[:, 0], strict=True))
-    message = f"meets all the constraints together: the nearest found has {listing(figures, most=9)}"
+    message = (
+        f"meets all the constraints together: the nearest found has {listing(figures, most=9)}"
+    )
     if nearest is None and program.mixture is not None:
         value = sign * found.unfolded.objective.pooled(program.mixture.totals[0]) + 0.0
         hint = f"drawing lots among policies would meet them, with a value of {value:.7g}"

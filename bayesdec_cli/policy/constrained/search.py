@@ -1,7 +1,6 @@
 """From a problem's constraints to the best plan for each first option, in one case or in many."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from bayesdec_cli.core.arrays import Array, Values, batch_size, equal_rows
 from bayesdec_cli.core.errors import LimitError
 from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.model.measures import EFFECT, TOTAL, Bound
-from bayesdec_cli.policy.choice import first_best, tied_best
+from bayesdec_cli.policy.choice import tied_best
 from bayesdec_cli.policy.constrained.optimum import ConstrainedProgram, Pure, best_listed
 from bayesdec_cli.policy.constrained.plans import Plan, Setting, plan_of
 from bayesdec_cli.policy.constrained.telling import thresholds_of
@@ -61,7 +60,11 @@ class Optimum(NamedTuple):
         form, objective = self.unfolded.form, self.unfolded.objective
         for sequence, pure in zip(form.openings, self.pures, strict=True):
             if pure is not None:
-                yield int(form.option[sequence]), objective.pooled(pure.cost), self.plan(pure.choice)
+                yield (
+                    int(form.option[sequence]),
+                    objective.pooled(pure.cost),
+                    self.plan(pure.choice),
+                )
 
 
 def affine(formula: Expression, gains: Mapping[str, Array], values: Values, like: Array) -> Array:
@@ -89,7 +92,9 @@ class Search:
         self, fixed: Values, setting: Setting, plan: Plan | None, telling: bool = False
     ) -> Unfolding:
         values = self.problem.parameters.resolve(fixed)
-        walk = Unfolding(self.problem, values, self.statistics, self._summed, setting, plan, telling)
+        walk = Unfolding(
+            self.problem, values, self.statistics, self._summed, setting, plan, telling
+        )
         if plan is None and self.process.may_merge and not setting.merges:
             walk.limit = MOST_APART
         walk.log_evidence = self.process.run(walk, fixed, setting.mesh, None)
@@ -190,7 +195,9 @@ class Search:
             options = np.repeat(choice.T[None], len(form.openings), axis=0)
             if form.opening:
                 options[..., 1] = np.array(form.openings)[:, None]
-            return Batch.of(unfolded, options, (ahead[form.openings] < np.inf) & (ahead[0] < np.inf))
+            return Batch.of(
+                unfolded, options, (ahead[form.openings] < np.inf) & (ahead[0] < np.inf)
+            )
         if form.listed is not None:
             rows = self._rows(unfolded.gains[SCORE], sides)
             best = best_listed(form, rows, unfolded.barred, self._strict)
@@ -222,7 +229,9 @@ class Batch(NamedTuple):
         """From `choices` [opening, case, point], and whether each is `feasible`."""
         form, plans = unfolded.form, list[Plan]()
         numbers = np.full((len(unfolded.options), feasible.shape[1]), -1)
-        means = {k: np.full(numbers.shape, np.inf) for k in {SCORE, TOTAL, EFFECT} & {*unfolded.gains}}
+        means = {
+            k: np.full(numbers.shape, np.inf) for k in {SCORE, TOTAL, EFFECT} & {*unfolded.gains}
+        }
         for option, own, allowed in zip(form.option[form.openings], choices, feasible, strict=True):
             if not len(cases := np.flatnonzero(allowed)):
                 continue

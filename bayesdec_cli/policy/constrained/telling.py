@@ -10,7 +10,6 @@ import numpy as np
 
 from bayesdec_cli.core.names import folded
 from bayesdec_cli.core.numbers import parse_number
-from bayesdec_cli.model.measures import TOTAL
 from bayesdec_cli.policy.constrained.unfolding import SCORE, Seen, Unfolding
 from bayesdec_cli.policy.model import Given
 from bayesdec_cli.policy.solution import Step
@@ -65,7 +64,10 @@ class Telling:
             history, chosen = (*history, (name, option)), chosen | {len(history)}
         for edge in self._edges[visit.point]:
             longer = (*history, *self._walk.seen(self._trails[edge]))
-            chance, paid = visit.probability * float(form.scale[edge]), visit.paid + self._paid[edge]
+            chance, paid = (
+                visit.probability * float(form.scale[edge]),
+                visit.paid + self._paid[edge],
+            )
             yield Visit(int(form.target[edge]), longer, chosen, chance, paid)
 
     def visits(self) -> Iterator[Visit]:
@@ -87,7 +89,9 @@ class Telling:
         sign, objective = self._walk.problem.sign, self.unfolded.objective
         while first:
             losses = objective.certain(np.array([[step.value] for step in first]))[:, 0].tolist()
-            yield from (replace(s, value=sign * x + 0.0) for s, x in zip(first, losses, strict=True))
+            yield from (
+                replace(s, value=sign * x + 0.0) for s, x in zip(first, losses, strict=True)
+            )
             first = list(islice(rows, _MOST_JOINED))
 
     def _step(self, visit: Visit, given: Given) -> Step:
@@ -187,7 +191,9 @@ def _start(ends: Ends) -> float:
 def _one(steps: Sequence[Step], **changes: Any) -> Step:
     chances = np.array([step.probability for step in steps])
     value = np.average([step.value for step in steps], weights=chances if chances.any() else None)
-    return replace(steps[0], probability=min(float(chances.sum()), 1.0), value=float(value), **changes)
+    return replace(
+        steps[0], probability=min(float(chances.sum()), 1.0), value=float(value), **changes
+    )
 
 
 def _groups(steps: Iterable[Step], keys: Iterable[Hashable]) -> list[list[Step]]:

@@ -8,7 +8,7 @@ walk `merges`.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -231,7 +231,9 @@ class Unfolding(Watching):
         np.add.at(beliefs, edge, hashed([*state, rows.p, rows.sums[TOTAL]], rows.size))
         return beliefs
 
-    def _branch(self, rows: Rows, point: Array, offered: Array, opening: bool) -> tuple[Rows, Array]:
+    def _branch(
+        self, rows: Rows, point: Array, offered: Array, opening: bool
+    ) -> tuple[Rows, Array]:
         """`rows` at their new points, after each option that is offered to them."""
         first, count = self._levels[-2][0], int(point.max()) + 1
         self.hold(int(offered.sum()))
@@ -242,7 +244,9 @@ class Unfolding(Watching):
         numbers = self._count - 1 + exists.cumsum().reshape(exists.shape)
         self._sequences.append((first + owner, options))
         self._count += len(owner)
-        self.limit.check(self._count, self.problem.place, "use fewer decisions, or let them see less")
+        self.limit.check(
+            self._count, self.problem.place, "use fewer decisions, or let them see less"
+        )
         self._live.append(np.zeros((count, self._cases), dtype=bool))
         self._live[-1][point, rows.state[CASE]] = True
         if not offered.all():

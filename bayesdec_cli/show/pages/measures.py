@@ -7,7 +7,16 @@ from bayesdec_cli.core.errors import listing
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.sections import Feasibility, Measures
 from bayesdec_cli.policy.solution import Step
-from bayesdec_cli.show.document import Block, Heading, Page, Paragraph, Sheet, Table, paragraph, sheet_of
+from bayesdec_cli.show.document import (
+    Block,
+    Heading,
+    Page,
+    Paragraph,
+    Sheet,
+    Table,
+    paragraph,
+    sheet_of,
+)
 from bayesdec_cli.show.pages.solution import later_choices
 from bayesdec_cli.show.words import amount, measure, measured, number, percent, with_error
 
