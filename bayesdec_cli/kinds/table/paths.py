@@ -29,7 +29,7 @@ STATE, ACTION = "state", "action"
 _NODE = "node"
 # A node is known by its level times this, plus its place there.
 _LEVEL = 2**32
-# Under constraints, a continuous observation starts with so many cuts, and a range is split in so many.
+# Under constraints, an observation starts with so many cuts, and a range is split in so many.
 _FIRST_CUTS, _PARTS = 100, 16
 
 _Cuts: TypeAlias = dict[int, Array]

@@ -138,7 +138,7 @@ class ConstrainedProgram:
         return self.totals(choice)[None, skipped:], [choice]
 
     def nearest(self, exactly: bool = False) -> MixedStrategy[Array]:
-        """The mixture whose greatest excess, as a share of its row, is least; or one without any."""
+        """The mixture whose greatest excess, as a share of its row, is least; or one with none."""
         scale = self._scale[1:]
 
         def respond(weights: Array) -> tuple[Array, list[Array]]:

@@ -26,7 +26,7 @@ SEEN, MEMORY = "seen", "memory"
 
 
 class Setting(NamedTuple):
-    """How histories were told apart: on which `mesh`, and if they were merged, by what variables."""
+    """How histories were told apart: on which `mesh`, and if they merge, by what variables."""
 
     mesh: "Mesh | None"
     merges: bool

@@ -127,7 +127,7 @@ class SequenceForm:
 
     @cached_property
     def listed(self) -> tuple[Array, Array] | None:
-        """Where pure policies are few: their choices [policy, point] and flows [policy, sequence]."""
+        """Where policies are few: their choices [policy, point] and flows [policy, sequence]."""
         if len(self.same) > _MOST_POINTS or len(self.owner) > _MOST_LISTED:
             return None
         choices, flows = self.first[None, :-1].copy(), np.eye(1, len(self.owner))

@@ -204,7 +204,7 @@ def _groups(steps: Iterable[Step], keys: Iterable[Hashable]) -> list[list[Step]]
 
 
 def _shortened(steps: Sequence[Step], kept: set[str | None]) -> list[Step]:
-    """Each decision's rows without what it need not know: earlier choices first, then the oldest."""
+    """Each decision's rows without what it need not know, the oldest going first."""
     found, decisions = [], {step.node for step in steps}
     for own in _groups(steps, (step.node for step in steps)):
         for name in sorted(own[0].given.keys() - kept, key=[*own[0].given].index):
