@@ -12,7 +12,6 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import listing
 from bayesdec_cli.kinds.diagram.elimination import Elimination, OptimalPolicy, as_options, possible
 from bayesdec_cli.kinds.diagram.factors import (
-    Factor,
     Network,
     Scope,
     split,
@@ -83,118 +82,83 @@ class _Recorded(Elimination):
     def _sum_out(self, variable: int) -> None:
         chances, losses = split(list(self._pool.having[variable]))
         super()._sum_out(variable)
-        conditional, heads = self.removals.pop().factor, {h for f in chances for h in f.heads}
-        scope = self.network.scope(union([*chances, *losses]) - {variable})
-
-        def marginal(axes: Scope) -> Callable[[tuple[int, ...]], Line | None]:
-            joint = stretched(self._product(chances, axes), self.network.shape(axes))[..., 0]
-
-            def line(at: tuple[int, ...]) -> Line:
-                terms = joint[:, *at].tolist()
-                return Line(
-                    "",
-                    dict(zip(self.states(variable), terms, strict=False)),
-                    None,
-                    None,
-                    sum(terms),
-                )
-
-            return line
-
-        def mean(axes: Scope) -> Callable[[tuple[int, ...]], Line | None]:
-            shape = self.network.shape(axes)
-            p, scores = (
-                stretched(x, shape) for x in (conditional.over(axes), summed(losses, axes).array)
-            )
-
-            def line(at: tuple[int, ...]) -> Line | None:
-                if not len(seen := p[:, *at, 0].nonzero()[0]):
-                    return None
-                weights, own, names = p[seen, *at], scores[seen, *at], self.states(variable)
-                values = (
-                    dict(zip([names[x] for x in seen], self.amounts(own[:, 0]), strict=True))
-                    if names
-                    else {}
-                )
-                (value,) = self.amounts(self.attitude.mean(weights, own))
-                return Line("", values, weights[:, 0].tolist() if values else None, None, value)
-
-            return line
-
-        if others := sorted(heads - {variable}):
-            inside = self.network.scope(union(chances) - {variable})
-            remark = f"The joint probabilities add up to those of {self.name(*others)}."
-            if self.network.known:
-                remark = f"The weights add up to those of {self.name(*others)}, in proportion."
+        conditional, name = self.removals.pop().factor, self.name(variable)
+        others = self.name(*sorted({head for f in chances for head in f.heads} - {variable}))
+        if others:
+            remark = f"The joint probabilities add up to those of {others}"
+            remark += ", up to a constant." if self.network.known else "."
             self._note(
-                Operation("marginal", self.name(variable), [], 0, remark),
+                Operation("marginal", name, [], remark=remark),
                 variable,
-                inside,
-                marginal,
+                union(chances),
+                lambda axes: [self._product(chances, axes)],
             )
         if losses:
-            remark = (
-                f"Its probabilities given {self.name(*others)} are by Bayes' rule."
-                if others
-                else None
-            )
+            bayes = others and f"Its probabilities given {others} are by Bayes' rule."
             self._note(
-                Operation("chance", self.name(variable), [], 0, remark), variable, scope, mean
+                Operation("chance", name, [], remark=bayes),
+                variable,
+                union([*chances, *losses]),
+                lambda axes: [conditional.over(axes), summed(losses, axes).array],
             )
 
     def _choose(self, decision: int, chooser: Chooser, seen: Sequence[int]) -> None:
         losses = list(self._pool.having[decision])
         super()._choose(decision, chooser, seen)
-        choice: Factor = self.removals.pop().factor
-
-        def best(axes: Scope) -> Callable[[tuple[int, ...]], Line | None]:
-            scores, names = (
-                stretched(summed(losses, axes).array, self.network.shape(axes)),
-                self.states(decision),
-            )
-
-            made = stretched(choice.over(axes[1:]), self.network.shape(axes[1:]))
-
-            def line(at: tuple[int, ...]) -> Line | None:
-                (offered,) = np.isfinite(scores[:, *at, 0]).nonzero()
-                if (taken := int(made[*at, 0])) not in offered:
-                    return None
-                values = dict(
-                    zip(
-                        [names[x] for x in offered],
-                        self.amounts(scores[offered, *at, 0]),
-                        strict=True,
-                    )
-                )
-                return Line("", values, None, names[taken], values[names[taken]])
-
-            return line
-
-        self._note(Operation("decision", self.name(decision), []), decision, choice.scope, best)
+        choice = self.removals.pop().factor
+        self._note(
+            Operation("decision", self.name(decision), []),
+            decision,
+            set(choice.scope),
+            lambda axes: [choice.over(axes), summed(losses, axes).array],
+        )
 
     def _note(
         self,
         operation: Operation,
         variable: int,
-        scope: Scope,
-        lines: Callable[[Scope], Callable[[tuple[int, ...]], Line | None]],
+        others: set[int],
+        tables: Callable[[Scope], list[Array]],
     ) -> None:
-        """For the step's axes, `lines` gives what writes the line of each state of `scope`."""
-        scope = scope[::-1]
+        """Plan a line for each state of the `others` that can occur, from the step's `tables`."""
+        network = self.network
+        scope = network.scope(others - {variable})[::-1]
+        axes = (*scope, variable)
 
         def write() -> None:
             self.found.append(operation)
-            labels, operation.more = [*map(self.states, scope)], self.network.cells(scope)
-            small = self.network.cells((variable, *scope)) <= _MOST_CELLS
-            if not (small and all(labels) and len(self.found) <= _MOST_STEPS):
+            labels, operation.more = [*map(self.states, scope)], network.cells(scope)
+            if (
+                network.cells(axes) > _MOST_CELLS
+                or len(self.found) > _MOST_STEPS
+                or not all(labels)
+            ):
                 return
-            line_at = lines((variable, *scope))
-            occur = np.argwhere(possible(self.network, scope)[..., 0]).tolist() if scope else [[]]
-            operation.more = len(occur[self._rows or len(occur) :])
-            for at in map(tuple, occur[: self._rows]):
-                if line := line_at(at):
-                    known = zip(scope, labels, at, strict=True)
-                    line.when = ", ".join(f"{self.name(v)} = {names[x]}" for v, names, x in known)
-                    operation.lines.append(line)
+            arrays = [stretched(table, network.shape(axes))[..., 0] for table in tables(axes)]
+            occur = np.argwhere(possible(network, scope)[..., 0]).tolist() if scope else [[]]
+            shown = occur[: self._rows]
+            operation.more = len(occur) - len(shown)
+            for at in shown:
+                line = self._line(operation.kind, variable, *(array[tuple(at)] for array in arrays))
+                known = zip(scope, labels, at, strict=True)
+                line.when = ", ".join(f"{self.name(v)} = {names[x]}" for v, names, x in known)
+                operation.lines.append(line)
 
         self._steps.append(write)
+
+    def _line(self, kind: str, variable: int, first: Array, scores: Array | None = None) -> Line:
+        """`first` is the variable's weights, or its probabilities, or the choice among `scores`."""
+        names = self.states(variable)
+        if scores is None:
+            return Line(
+                "", dict(zip(names, first.tolist(), strict=False)), None, None, float(first.sum())
+            )
+        kept = np.flatnonzero(np.isfinite(scores) if kind == "decision" else first).tolist()
+        values = dict(
+            zip([names[x] for x in kept if names], self.amounts(scores[kept]), strict=False)
+        )
+        if kind == "decision":
+            taken = names[first[0]]
+            return Line("", values, None, taken, values.get(taken, np.nan))
+        (mean,) = self.amounts(self.attitude.mean(first[kept, None], scores[kept, None]))
+        return Line("", values, first[kept].tolist() if values else None, None, mean)

@@ -74,10 +74,12 @@ def without_prior(table: DecisionTable, request: Request) -> Undecided:
 
 
 def optimism_of(table: DecisionTable, values: Values) -> float:
-    optimism = 0.5 if table.optimism is None else float(table.optimism(values))
+    if table.optimism is None:
+        return 0.5
+    optimism = float(table.optimism(values))
     if not 0 <= optimism <= 1:
         message = f"'optimism' must be from 0 to 1, not {optimism:.7g}"
-        raise ProblemError(message, table.optimism and table.optimism.place)
+        raise ProblemError(message, table.optimism.place)
     return optimism
 
 

@@ -95,7 +95,9 @@ class CriteriaPage(Page[Criteria, Result]):
 
     def _scores(self) -> Table:
         found = self.part.criteria
-        rows = [[a, *(one.options[a] for one in found.values())] for a in self._table.actions]
+        rows: list[list[Cell]] = [
+            [a, *(one.options[a] for one in found.values())] for a in self._table.actions
+        ]
         return Table(["action", *found], rows)
 
     def _matrix(self, cells: Array) -> Iterator[list[Cell]]:

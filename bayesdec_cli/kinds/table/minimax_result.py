@@ -15,6 +15,7 @@ from bayesdec_cli.kinds.table.rule_space import BRANCHES, RuleSpace, RuleWriter,
 from bayesdec_cli.kinds.table.stopping import Stopping, stopping
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Result
 from bayesdec_cli.numerics.games import MixedStrategy
+from bayesdec_cli.policy.choice import TIE
 
 # The search for a central prior makes so many comparisons, or else within so many Bayes rules.
 _EFFORT, _FEWEST_RULES, _MOST_RULES = 2_000_000_000, 30, 10_000
@@ -156,7 +157,7 @@ def _lots(space: RuleSpace, priors: list[Array], weights: Array, hint: str) -> l
 
 
 def _centred(
-    space: RuleSpace, play: MixedStrategy[Array], regret: bool, *search: Any
+    space: RuleSpace, play: MixedStrategy[Array], regret: bool, most: int, accuracy: float = TIE
 ) -> tuple[MixedStrategy[Array], bool | None]:
     # Any target that the mixture meets at its worst will do, so none is searched for.
     bound = worst_case(space, play.risk, regret) + regret * space.least_loss
@@ -164,13 +165,15 @@ def _centred(
         space.scoring.continued(bound) - space.floor if regret else space.floor.max() - space.floor
     )
     risks = np.array([*map(space.least_risk, play.rules)])
-    prior, unique = central_prior(space.least_risk, risks, play.risk, play.prior, target, *search)
+    prior, unique = central_prior(
+        space.least_risk, risks, play.risk, play.prior, target, most, accuracy
+    )
     return play._replace(prior=prior), unique
 
 
 def _finite(table: DecisionTable, regret: bool) -> _Solved:
     space = RuleSpace(table)
-    most = np.clip(_EFFORT // (space.effort + 1), _FEWEST_RULES, _MOST_RULES)
+    most = min(max(_EFFORT // (space.effort + 1), _FEWEST_RULES), _MOST_RULES)
     return _Solved(space, *_centred(space, minimax_mixture(space, regret), regret, most))
 
 

@@ -58,7 +58,7 @@ def explained(table: DecisionTable, result: Minimax) -> Minimax:
     against = replace(table, prior=ProbabilityRow("prior", table.states.all, prior.tolist()))
     policy = TablePolicy(graph_of(against, {}, (), Chooser()), Chooser())
     working = Equations(
-        [table.states[at] for at in np.flatnonzero(worst)],
+        [table.states[at] for at in np.flatnonzero(worst).tolist()],
         [*map(space.by_state, risks + 0.0)],
         value,
         table.sign * float(prior @ space.least_loss) + 0.0,

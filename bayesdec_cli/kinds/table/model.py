@@ -88,7 +88,9 @@ class Experiment(NamedTuple):
         if len(amounts) == 1:
             found = evaluate(amounts[0], {**values, OUTCOME: x[:, None, None]})
             return sign * np.array(found, ndmin=3)
-        rows = [evaluate(n, {**values, OUTCOME: at}) for n, at in zip(amounts, x, strict=True)]
+        rows = [
+            evaluate(n, {**values, OUTCOME: at}) for n, at in zip(amounts, x.tolist(), strict=True)
+        ]
         return sign * np.stack(np.broadcast_arrays(*map(np.atleast_2d, rows)))
 
 

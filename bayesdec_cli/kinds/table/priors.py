@@ -48,7 +48,7 @@ class Weights(NamedTuple):
             logs = logs + own.reshape(len(x), -1)
         hint = "keep the grid away from the ends of the distribution's range"
         self._refuse(np.isposinf(logs) | np.isnan(logs), "has an infinite density", hint)
-        if (nowhere := np.isneginf(logs).all(axis=0)).any():
+        if (nowhere := np.isneginf(logs.max(axis=0))).any():
             raise ProblemError("the prior is 0 in every state", self.place, cases=nowhere)
         prior = softmax(logs)
         if not self.share:

@@ -207,11 +207,11 @@ class RiskSetCharts:
             plot.line(places, amounts, name, marker=".", color=colour, linewidth=0.8, alpha=alpha)
         for at, risk in enumerate(self.minimax.rules if len(self.minimax.rules) > 1 else ()):
             plot.line(places, space.amounts(risk), "rule of the mixture" * (not at), c=BLUE, lw=0.8)
-        risks, numbers, good = self.rules
-        if good.any():
-            amounts = space.amounts(risks[good])
+        risks, numbers, admissible = self.rules
+        if admissible.any():
+            amounts = space.amounts(risks[admissible])
             ends = np.column_stack([np.full(len(amounts), places[-1]), amounts[:, -1]])
-            _label(plot, ends, numbers[good], np.array([1, np.ptp(space.amounts(risks))]), 1)
+            _label(plot, ends, numbers[admissible], np.array([1, np.ptp(space.amounts(risks))]), 1)
             plot.axes.margins(x=0.15)
         marked = [(self.minimax.name, self.minimax.risk, RED, "-")]
         if space.prior is not None:

@@ -150,8 +150,8 @@ class RuleListPage(Page[RuleList, RuleList]):
             for pair in zip(listed.labels.tolist(), listed.prior_rows, strict=True)
             if pair[1] >= 0
         ]
-        if listed.ranges is not None:
-            found.sort(key=lambda pair: cast(Array, listed.ranges)[pair[1]].round(12).tolist())
+        if (ranges := listed.ranges) is not None:
+            found.sort(key=lambda pair: ranges[pair[1]].round(12).tolist())
         if found and listed.ranges is not None:
             rows: list[list[Cell]] = [[at, *map(probability, listed.ranges[r])] for at, r in found]
             yield Heading(f"Where each admissible rule is best, by the probability of {states[0]}")

@@ -225,7 +225,7 @@ def coarsened(graph: TableGraph, chooser: Chooser) -> tuple[TableGraph, Chooser]
     for at, experiment in enumerate(table.experiments):
         if experiment.ranges:
             outcomes = _outcome_at(table, graph.levels, at)
-            (real,) = graph.bound.likelihoods[at].any(axis=(1, 2)).nonzero()
+            real = np.flatnonzero(graph.bound.likelihoods[at].any(axis=(1, 2)))
             made = _by_outcome(outcomes, choices, len(experiment.outcomes))[real]
             firsts = real[np.append(True, (made[1:] != made[:-1]).any(axis=(1, 2)))]
             cuts[at] = experiment.ranges.cuts[firsts[1:] - 1]
