@@ -70,7 +70,8 @@ else:
         Frontier,
         Accuracy,
         Breakdown,
-    ): ...
+    ):
+        working: Any
 
     class _AskedSections(Measures, Feasibility):
         measures: Any
