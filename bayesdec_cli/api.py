@@ -106,7 +106,7 @@ def solve(
     *,
     rows: int | None = 100,
     explain: bool = False,
-    evpi: Sequence[str] = (),
+    evpi: Sequence[str | Sequence[str]] = (),
     method: str | None = None,
     seed: int = SEED,
     base_case: bool = False,
@@ -114,7 +114,8 @@ def solve(
     """The best policy, its value, and what information is worth.
 
     `given` is what has been seen and done so far; pairs may repeat a name. `rows` cuts long
-    lists, and None leaves them whole. `evpi` names the chance nodes to price, by default all.
+    lists, and None leaves them whole. `evpi` names the chance nodes to price, by default all;
+    `"a,b"` or `("a", "b")` among them prices several together.
     The answer is averaged over the parameters' distributions, unless only the `base_case` is
     wanted.
     """
@@ -123,7 +124,8 @@ def solve(
         raise ProblemError(f"--method does not apply: a {problem.kind} is solved exactly")
     if explain and model.infers:
         note(f"--explain has no working to show for a {problem.kind} problem", problem.place)
-    request = Request(model.given, rows, explain, tuple(evpi), method, seed)
+    priced = tuple(one if isinstance(one, str) else ",".join(one) for one in evpi)
+    request = Request(model.given, rows, explain, priced, method, seed)
     if base_case or not problem.parameters.uncertain:
         return cast(SolveResult, _measured(model, model.solve(request)))
     from bayesdec_cli.analyses.averaged.solve import solve_averaged

@@ -7,8 +7,9 @@ is undefined where no member of the family fits, and the error then says what is
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -136,7 +137,14 @@ class _Argument:
     at: int
 
     def __call__(self, *values: Value) -> Array:
-        return np.asarray(self.fit(*values)[self.at])
+        arrays = (np.asarray(value, dtype=float) for value in values)
+        return np.array(_solved(self.fit, tuple((x.shape, x.tobytes()) for x in arrays))[self.at])
+
+
+@lru_cache(maxsize=4)
+def _solved(fit: Any, values: tuple[tuple[tuple[int, ...], bytes], ...]) -> Any:
+    """One solution serves all the arguments of a batch, and their check."""
+    return fit(*(np.frombuffer(held).reshape(shape) for shape, held in values))
 
 
 def _fitted(

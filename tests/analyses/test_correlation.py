@@ -136,6 +136,7 @@ def test_listed_nodes_are_priced_together(recall):
     y = {"chance": [-3, 0, 1], "p": [0.2, 0.2, 0.6]}
     nodes = {"x": x, "y": y, **by_nodes("2 * x + y", None)["diagram"]}
     found = answer("solve", {"diagram": nodes, "recall": recall}, "--evpi", "y,x")
+    assert bayesdec_cli.solve({"diagram": nodes}, evpi=[("y", "x")]).evpi_of.keys() == {"y,x"}
     assert found["evpi_of"] == pytest.approx({"y,x": 0.5 * (0.2 * 2 + 0.6 * 3)})
 
 
