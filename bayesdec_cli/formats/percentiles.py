@@ -125,7 +125,7 @@ class _Metalog(NamedTuple):
             near = [float(f"{x:.{digits}g}") for x in inside]
             if np.isfinite(self(low, high, *near)).all():
                 break
-        hint = f"the nearest that one has are {_shown(self.levels, near, digits)}"
+        hint = f"the nearest possible are {_shown(self.levels, near, digits)}"
         if math.isinf(low) and math.isinf(high):
             hint += "; a bound, such as low=0, allows more skew"
         return f"{message}: its density would be negative somewhere", hint

@@ -126,7 +126,7 @@ class Copula(NamedTuple):
             f"cannot hold together{failing_case(failed, self.needs, values)}: "
             "their matrix is not positive semi-definite"
         )
-        hint = f"the nearest that can have {listing(entries)}"
+        hint = f"the nearest possible are {listing(entries)}"
         if len(ranked) > len(entries):
             hint += f", and {len(ranked) - len(entries)} smaller changes"
         if len(self.pairs) < len(self.names) * (len(self.names) - 1) // 2 and not covariances:

@@ -160,7 +160,7 @@ def test_the_nearest_matrix_can_be_typed_in():
         (by_parameters("a", [["a", "b"]], **NORMALS), "two names and their correlation"),
         (
             by_parameters(1, None, b=fitted([[4], [3, 1]])),
-            "nearest that can have [b.x, b.y, 1.998]",
+            "nearest possible are [b.x, b.y, 1.998]",
         ),
         (by_parameters(1, None, b=fitted([[4, 0], [1, 1]])), "is both 1 and 0"),
         (by_parameters(1, None, b=fitted([[4]])), "1 rows for 2 parts"),
@@ -179,3 +179,11 @@ def test_robust_covers_the_whole_ranges_and_says_so():
     problem = by_parameters("a - b", [["a", "b", 0.9]], **ranged)
     assert answer("robust", problem)["options"]["go"] == [-3, 3]
     assert "however unlikely their correlation" in " ".join(printed("robust", problem).split())
+
+
+def test_one_of_many_independent_nodes_is_priced_on_enough_points():
+    names = "abcefghi"
+    problem = by_nodes(" + ".join(names), [], **dict.fromkeys(names, "normal(0.025, 1)"))
+    assert answer("solve", problem, "--evpi", "c")["evpi_of"]["c"] == pytest.approx(
+        gain(0.2, 1), 1e-3
+    )

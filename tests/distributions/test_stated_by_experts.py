@@ -192,7 +192,7 @@ def test_the_nearest_metalog_can_be_typed_in(steps, low):
     try:
         bound(f"metalog({', '.join(f'p{p}={x}' for p, x in pairs)}{low})")
     except ProblemError as error:
-        nearest = re.search(r"has are ([^;]*)", error.faults[0].hint)[1]
+        nearest = re.search(r"possible are ([^;]*)", error.faults[0].hint)[1]
         assert bound(f"metalog({nearest}{low})").valid
     else:
         assume(False)
