@@ -71,8 +71,7 @@ def _averaged(model: Model[Problem], process: Process[Problem], result: "Average
     assert advice is not None
     policy = evaluator.policy(advice.policy) if evaluator.entries else Policy()
     process = type(process)(evaluator.problem, model.given)
-    weights = np.ones(len(samples)) / len(samples) if samples.weights is None else samples.weights
-    points = Cases(samples.inputs, weights, min(samples.batches, 32))
+    points = Cases.of(samples.inputs, samples.weights, samples.batches)
     found = measures_of(
         model.problem, _own(process, policy), process.meshes(None, policy), {}, points
     )

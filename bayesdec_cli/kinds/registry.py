@@ -1,5 +1,6 @@
 """The kinds of problem. Each is imported only when a problem needs it, to start quickly."""
 
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
@@ -70,7 +71,15 @@ def kind_named(name: str) -> Kind[Any]:
 
 
 def model_of(problem: Problem, given: Given = ()) -> Model[Problem]:
-    return kind_named(problem.kind).model(problem, given)
+    own = kind_named(problem.kind).model
+    if (constraints := problem.constraints) is None:
+        return own(problem, given)
+    from bayesdec_cli.policy.constrained.model import Constrained
+
+    if constraints.model is None:
+        constraints = constraints._replace(model=own, process=type(process_of(problem)))
+        problem = replace(problem, constraints=constraints)
+    return Constrained(problem, given)
 
 
 def process_of(problem: Problem, given: Given = ()) -> "Process[Any] | None":

@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 _LEVELS = 4
 # Points of the parameters are thinned until their rows are about so many in all.
 _MOST_ROWS, _FEWEST_A_COPY = 2**23, 16
-# Each copy of the points keeps so many values of an argument.
-_BINS = 2**14
+# Each copy of the points keeps so many values of an argument; independent rows make so many copies.
+_BINS, _MOST_COPIES = 2**14, 32
 
 # Makes a walk under the policy: from its variables, its summed names, its room, the cases, a mesh.
 Walker: TypeAlias = Callable[[Variables, frozenset[str], int, Values | None, "Mesh | None"], Walk]
@@ -46,6 +46,12 @@ class Cases(NamedTuple):
     inputs: Values | None = None
     weights: Array = np.ones(1)
     copies: int = 1
+
+    @classmethod
+    def of(cls, inputs: Values, weights: Array | None, batches: int) -> "Cases":
+        count = batch_size(inputs)
+        weights = np.full(count, 1 / count) if weights is None else weights
+        return cls(inputs, weights, min(batches, count, _MOST_COPIES))
 
     @property
     def groups(self) -> Array:

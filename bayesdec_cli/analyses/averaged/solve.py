@@ -9,7 +9,7 @@ recommended policy as it fares there.
 import math
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from bayesdec_cli.analyses.averaged.breakdown import averaged_breakdown
 from bayesdec_cli.analyses.averaged.description import averaged_frontier, averaged_rows
@@ -26,7 +26,7 @@ from bayesdec_cli.analyses.averaged.result import (
 from bayesdec_cli.analyses.batches import Evaluator, apart, by_option
 from bayesdec_cli.analyses.draws import JointSampler
 from bayesdec_cli.analyses.samples import Samples
-from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.errors import ConvergenceError, LimitError, ProblemError
 from bayesdec_cli.inference.problem import ESTIMATE, Statistical
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
@@ -34,22 +34,43 @@ from bayesdec_cli.policy.breakdown import Breakdown
 from bayesdec_cli.policy.choice import Policy
 from bayesdec_cli.policy.frontier import Frontier
 from bayesdec_cli.policy.model import Model, Request
+from bayesdec_cli.policy.sections import Feasibility, Measures
 from bayesdec_cli.policy.solution import Solution
+
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.constrained.model import Constrained
 
 
 def solve_averaged(model: Model[Problem], request: Request) -> Averaged:
-    base, sampler = model.solve(request), JointSampler(model.problem.parameters)
+    sampler = JointSampler(model.problem.parameters)
+    if model.problem.constraints:
+        return _under_constraints(model, request, sampler)
+    base = model.solve(request)
     try:
         if (means := exact_means(model, sampler)) is not None:
             return _at_means(model, request, base, sampler, means)
         return _from_points(sampler.covered(model), request, base, sampler)
     except ProblemError as error:
-        fault = error.faults[0]
-        reason = fault.message + (f" ({fault.hint})" if fault.hint else "")
-        how = Averaging(
-            method="base-case", parameters=[*sampler.wholes], policy_averaged=False, reason=reason
-        )
-        return _beside(base, base, answer_of(base), how, None)
+        return _base_case_only(base, sampler, error)
+
+
+def _base_case_only(base: Result, sampler: JointSampler, error: ProblemError) -> Averaged:
+    fault = error.faults[0]
+    reason = fault.message + (f" ({fault.hint})" if fault.hint else "")
+    how = Averaging(
+        method="base-case", parameters=[*sampler.wholes], policy_averaged=False, reason=reason
+    )
+    return _beside(base, base, answer_of(base), how, None)
+
+
+def _under_constraints(model: Model[Problem], request: Request, sampler: JointSampler) -> Averaged:
+    """That nothing meets them on average is an error, and no reason to give the base case."""
+    from bayesdec_cli.analyses.averaged.constrained import solve_constrained
+
+    try:
+        return solve_constrained(cast("Constrained", sampler.covered(model)), request, sampler)
+    except (LimitError, ConvergenceError) as error:
+        return _base_case_only(model.solve(request), sampler, error)
 
 
 def recommendation(
@@ -187,6 +208,8 @@ def answer_of(result: Result) -> Answer:
     answer = Answer(**{key: keys[key] for key in shared if key in keys})
     answer.strategies = next((part for part in result.parts if isinstance(part, Frontier)), None)
     answer.itemised = next((part for part in result.parts if isinstance(part, Breakdown)), None)
+    answer.measured = next((part for part in result.parts if isinstance(part, Measures)), None)
+    answer.feasibility = next((one for one in result.parts if isinstance(one, Feasibility)), None)
     if isinstance(result, Solution):
         answer.policy, answer.policy_complete = result.policy, result.policy_complete
     return answer

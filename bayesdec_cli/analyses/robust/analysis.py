@@ -59,6 +59,13 @@ def analyse(model: Model[Problem], contamination: float | None, seed: int) -> Ro
     if contamination is not None and not 0 <= contamination <= 1:
         raise ProblemError("--contamination must be from 0 to 1")
     problem, given = model.problem, model.given
+    if problem.constraints:
+        raise ProblemError(
+            "robust does not apply under 'subject_to': its bounds rest on a value that moves "
+            "without jumps, and constraints make it jump",
+            problem.place,
+            "'sensitivity' sweeps under the constraints; or bound risk(STATE) in each state",
+        )
     if contamination is not None and model.infers:
         from bayesdec_cli.analyses.robust.contamination import contaminate
 

@@ -8,7 +8,7 @@ with the later choices that are best on average. Information is priced against t
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from bayesdec_cli.analyses.averaged.solve import recommendation
 from bayesdec_cli.analyses.batches import Evaluator, apart, by_option
 from bayesdec_cli.analyses.draws import JointSampler, SolvedDraws, draw
 from bayesdec_cli.analyses.increments import mean_increments, worth_at
-from bayesdec_cli.analyses.samples import Averager, Samples, deviation, shared_attitude
+from bayesdec_cli.analyses.samples import Averager, Estimate, Samples, deviation, shared_attitude
 from bayesdec_cli.analyses.sensitivity.acceptability import (
     Acceptability,
     acceptability,
@@ -39,10 +39,13 @@ from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Result
 from bayesdec_cli.policy.attitude import NEUTRAL
-from bayesdec_cli.policy.choice import Policy, first_best
+from bayesdec_cli.policy.choice import Chooser, Policy, first_best
 from bayesdec_cli.policy.increments import Increment
 from bayesdec_cli.policy.model import Evaluation, Model
 from bayesdec_cli.policy.solution import Step
+
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.constrained.model import Constrained
 
 # As many rows of a policy as anyone would read.
 _POLICY_ROWS = 100
@@ -145,7 +148,10 @@ def probabilistic(
     shares = shares_best(free.losses) / count
 
     later = bool(evaluator.grids) or evaluator.later
-    chosen = best_fixed(evaluator, drawn) if later else FixedPolicy(free, Policy())
+    if problem.constraints:
+        chosen = _within_constraints(evaluator, sampler, drawn, seed)
+    else:
+        chosen = best_fixed(evaluator, drawn) if later else FixedPolicy(free, Policy())
     samples = Samples(drawn, chosen.folded, shared_attitude(problem, drawn))
     error = evaluator.error
     chosen, best, too_close = _as_in_solve(evaluator, sampler, samples, chosen, seed, solved)
@@ -159,7 +165,9 @@ def probabilistic(
         steps, complete = evaluator.steps(policy, {}, _POLICY_ROWS)
 
     evpi, worth, studies, population = None, {}, {}, _population(problem, drawn)
-    if evaluator.decisions:
+    if problem.constraints:
+        evpi = _evpi_within_constraints(evaluator, samples, free)
+    elif evaluator.decisions:
         evpi = averager.estimate(fixed.loss, free.loss)
         evpi = evpi._replace(value=max(evpi.value, 0.0))
         as_written = (
@@ -183,7 +191,9 @@ def probabilistic(
             one.cost, one.cost_interval = cost.mean, cost.interval
             one.effect, one.effect_interval = effect.mean, effect.interval
         price = float(evaluate(problem.willingness_to_pay or 0.0, evaluator.base_values))
-        if len(fixed.options) > 1 or len(wtp):
+        if problem.constraints and len(wtp):
+            raise ProblemError("--wtp does not apply under 'subject_to'", hint="use --set for each")
+        if (len(fixed.options) > 1 or len(wtp)) and not problem.constraints:
             certain = not np.ndim(worth_at(problem, drawn))
             own = price, evpi if certain else None
             curves = acceptability(evaluator, samples, wtp, own, population)
@@ -236,6 +246,36 @@ def probabilistic(
     )
 
 
+def _within_constraints(
+    evaluator: Evaluator, sampler: JointSampler, drawn: Values, seed: int
+) -> FixedPolicy:
+    """The strategies of `solve`, which meet the constraints on average, where options can."""
+    from bayesdec_cli.analyses.averaged.constrained import pooled
+
+    model = cast("Constrained", evaluator.model)
+    answer = pooled(model, sampler, seed).found.answer
+    folded = evaluator.fold(drawn, lambda _: Chooser(model.policy_of(answer)))
+    names = tuple(name for name in folded.options if name in answer.plans)
+    kept = [*map(folded.options.index, names)]
+    folded = folded._replace(
+        options=names,
+        losses=folded.losses[kept],
+        choice=np.full(len(folded.choice), names.index(answer.best[0])),
+        outcomes={name: x[kept] for name, x in folded.outcomes.items()},
+    )
+    return FixedPolicy(folded, model.policy_of(answer))
+
+
+def _evpi_within_constraints(
+    evaluator: Evaluator, samples: Samples, free: Evaluation
+) -> Estimate | None:
+    """None where a policy that meets the constraints on average may break them in a draw."""
+    if cast("Constrained", evaluator.model).binds_differently(samples.inputs):
+        return None
+    evpi = samples.averager.estimate(samples.outcomes.loss, free.loss)
+    return evpi._replace(value=max(evpi.value, 0.0))
+
+
 def _as_in_solve(
     evaluator: Evaluator,
     sampler: JointSampler,
@@ -247,6 +287,9 @@ def _as_in_solve(
     """The strategies, the best, and those too close to it. The draws' noise does not choose."""
     if len(own.folded.options) == 1:
         return own, 0, []
+    if evaluator.problem.constraints:
+        best = int(own.folded.choice[0])
+        return own, best, samples.rivals(best, CLEAR)
     best = int(first_best(samples.averager.mean(own.folded.losses)[:, None])[0])
     # `solve` is as accurate as PLAIN_DRAWS draws, so it too calls a lead this wide clear.
     errors = (_BEYOND_DOUBT + CLEAR) * max(len(samples) / PLAIN_DRAWS, 1) ** 0.5
@@ -367,6 +410,13 @@ def _remarks(
     for copula in evaluator.problem.parameters.copulas:
         names = listing(copula.names, most=6)
         remarks.append(f"The draws of {names} are correlated, so each tells about the rest.")
+    if evaluator.problem.constraints:
+        remarks.append(
+            "A strategy meets the constraints on average, and one who knows a draw meets them in "
+            "that draw. So the EVPI is given only where the draws do not bear on the constraints; "
+            "single parameters and studies are not priced, and an option that cannot meet them "
+            "has no strategy."
+        )
     if found.left_out:
         remarks.append(
             f"{found.left_out:,} of {found.tried:,} draws were impossible, and left out."

@@ -11,7 +11,7 @@ Many parameters' lines go through these together, in one batch.
 """
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.policy.model import Evaluation, joined, taken
 from bayesdec_cli.policy.solution import Step
 
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.constrained.model import Constrained
+
 # A parameter's changes of later choices beyond this many are not followed up.
 MOST_SWITCHES = 300
 # Each takes about ten fold-backs, so large problems stop sooner: at this many cells, one for each.
@@ -32,6 +35,9 @@ _MOST_CELLS = 8_000_000
 _NOISE, _SAME = 8 * np.finfo(float).eps, 1e-12
 # How often a bracket may be split; and how often a dip in an option's lag is looked into.
 _ROUNDS, _DIP_ROUNDS = 64, 6
+# Under constraints: how often a bracket is halved, the share of the range that it ends within, and
+# the most changes of later choices that are followed up where each case needs a search.
+_HALVINGS, _PLACED, _MOST_SEARCHED = 40, 2e-9, 8
 # A root within this share of the range from where two policies tie is that place.
 _TOUCH = 1e-7
 # The rows of one policy that are compared, those of all together, and the changes that are listed.
@@ -147,6 +153,8 @@ def crossings(lines: SweepLines, marks: LinePoints) -> Crossings:
     """Every change of the reachable policy between neighbouring `marks`, in order."""
     neighbours = np.flatnonzero(marks.line[:-1] == marks.line[1:])
     left, right = marks.at(neighbours), marks.at(neighbours + 1)
+    if lines.evaluator.problem.constraints:
+        return _jumps(lines, left, right)
     found = [(marks.at(neighbours[:0]),) * 3]
     counts = np.zeros(len(lines.spans), dtype=int)
     cut = counts > 0
@@ -179,6 +187,39 @@ def crossings(lines: SweepLines, marks: LinePoints) -> Crossings:
     order = np.lexsort((left.x, left.line))
     order = order[~_touching(middle.x[order], left.at(order), right.at(order))]
     return Crossings(left.at(order), middle.at(order), right.at(order), cut)
+
+
+def _jumps(lines: SweepLines, left: LinePoints, right: LinePoints) -> Crossings:
+    """Under constraints the value jumps where a policy ceases to meet them, so two policies' losses
+    need not cross. Brackets are then bisected, and each half whose ends differ is kept.
+    """
+    model, cut = cast("Constrained", lines.evaluator.model), np.zeros(len(lines.spans), dtype=bool)
+    most = MOST_SWITCHES if model.search.by_batches else _MOST_SEARCHED
+
+    def made(points: LinePoints) -> Array:
+        return model.chosen(lines.evaluator.policy(points.policies))
+
+    for _ in range(_HALVINGS):
+        differ = made(left) != made(right)
+        cut |= np.bincount(left.line, differ, len(cut)) > most
+        differ = (differ & ~cut[left.line]) | (left.folded.choice != right.folded.choice)
+        left, right = left.at(differ), right.at(differ)
+        x = (left.x + right.x) / 2
+        x = np.where(lines.whole[left.line], np.floor(x), x)
+        wide = (x > left.x) & (right.x - left.x > _PLACED * lines.width(left.line))
+        if not wide.any():
+            break
+        middle = _solved(lines, left.line[wide], x[wide])
+        left, right = left.plus(middle), right.at(~wide).plus(middle, right.at(wide))
+        left = left.at(np.argsort(np.append(wide * 1, np.full(wide.sum(), 2)), kind="stable"))
+    order = np.lexsort((left.x, left.line))
+    left, right = left.at(order), right.at(order)
+    # The digits that the bracket leaves open go, and the value is the better of the two sides.
+    digit = 10 ** np.ceil(np.log10(4 * _PLACED * lines.width(left.line)))
+    x = tidy(np.round(right.x / digit) * digit, lines.width(left.line))
+    better = np.arange(len(x)) + len(x) * (right.folded.loss <= left.folded.loss)
+    middle = left.plus(right).at(better)._replace(x=x) if len(x) else left
+    return Crossings(left, middle, right, cut | model.gradual)
 
 
 def _reached(lines: SweepLines, left: LinePoints, right: LinePoints) -> Array:

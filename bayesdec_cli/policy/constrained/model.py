@@ -15,12 +15,12 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size, distinct
-from bayesdec_cli.core.errors import ProblemError, note
+from bayesdec_cli.core.errors import LimitError, ProblemError, note
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.model.measures import EFFECT, TOTAL
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Part, Result
-from bayesdec_cli.policy.choice import Chooser, Policy, first_best, pick
+from bayesdec_cli.policy.choice import TIE, Chooser, Policy, first_best, pick
 from bayesdec_cli.policy.constrained import report
 from bayesdec_cli.policy.constrained.plans import Plan
 from bayesdec_cli.policy.constrained.report import Answer
@@ -34,6 +34,8 @@ from bayesdec_cli.policy.solution import Solution
 FIRST, PLANS = "first choice", "plans"
 # A row takes about as much memory as so many cells of a fold-back.
 _CELLS_A_ROW = 6
+# So many draws show whether the parameters bear on the constraints.
+_TRIED = 64
 
 _KEPT_TO = (
     "The bounds hold for the whole policy from its start, so this goes on with the best such "
@@ -241,6 +243,26 @@ class Constrained(Model[Problem]):
             cells=_CELLS_A_ROW * base.peak + listed,
         )
 
+    @property
+    def gradual(self) -> bool:
+        """Whether plans have thresholds, which move by degrees."""
+        return self.search.base[0].ranged
+
+    def chosen(self, policy: Policy) -> Array:
+        """For each case, a number that changes where the policy does, thresholds aside."""
+        return policy[FIRST] if self.gradual else pick(policy[FIRST], policy[PLANS])
+
+    def binds_differently(self, values: Values) -> bool:
+        """Whether some of the first cases of `values` differ in which policies are feasible."""
+        some = cases(values, slice(_TRIED))
+        try:
+            unfolded = self.search.unfold(some, self.search.base[1][0])
+        except LimitError:
+            return True
+        sides = self.search.sides(unfolded, some)
+        same = np.allclose(sides, sides[..., :1], rtol=TIE, atol=0)
+        return not same or bool((unfolded.barred != unfolded.barred[:, :1]).any())
+
     def one_by_one(self, values: Values) -> bool:
         return bool(self._from_start) or not self.search.by_batches
 
@@ -269,6 +291,9 @@ class Constrained(Model[Problem]):
 
     def minimax(self, *arguments: Any, **options: Any) -> Result:
         return self._unconstrained(self.free.minimax(*arguments, **options), "minimax")
+
+    def minimax_explained(self, result: Result) -> Result:
+        return self.free.minimax_explained(result)
 
     def _unconstrained(self, result: Result, command: str) -> Result:
         note(f"{command} compares all rules; only 'solve' keeps to 'subject_to'")
