@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import fold
 
 from bayesdec_cli import api
 
@@ -116,6 +117,13 @@ def test_a_cohort_is_the_mean_of_its_individuals(model):
         assert exact == pytest.approx(people.mean(), abs=4.5 * people.std() / PEOPLE**0.5 + 1e-4)
 
 
+def test_squaring_gives_what_uniformisation_does(monkeypatch):
+    problem = cohort(0.2, 0.1, 0.3, 1.2, 0.7, 1.0, 5, "half", shared=True)
+    plain = api.solve(api.load(problem)).value
+    monkeypatch.setattr("bayesdec_cli.kinds.cohort.transitions._STIFF", 0.0)
+    assert api.solve(api.load(problem)).value == pytest.approx(plain, rel=1e-12)
+
+
 @settings(max_examples=12, derandomize=True)
 @given(
     st.sampled_from(["stay", "min(stay, 3)", "(stay > 1)", "(cycle - stay + 2)", "later"]),
@@ -123,8 +131,6 @@ def test_a_cohort_is_the_mean_of_its_individuals(model):
     st.integers(1, 6),
 )
 def test_stay_equals_tunnel_states_in_every_case_of_a_batch(form, count, cycles):
-    from support import fold
-
     def states(stay, name):
         x = form.replace("later", "(stay + cycle)" if stay != "stay" else "later")
         x = x.replace("stay", str(stay))

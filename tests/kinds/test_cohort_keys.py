@@ -132,6 +132,11 @@ def test_an_event_by_a_rate_is_paid_each_time_and_enters_nothing():
     assert parts["cost"]["other"] == 5
 
 
+def test_a_rate_that_becomes_infinite_with_the_stay():
+    alive = {"to": {"dead": {"rate": "probability_to_rate(min(stay / 3, 1))"}}}
+    assert value(life(alive)) == pytest.approx(1 + 2 / 3 + 2 / 9)
+
+
 def test_an_event_that_cannot_happen_needs_no_numbers():
     event = {"p": "0.5 * (cycle < 3)", "to": {"dead": "cycle / 2", "alive": "rest"}}
     assert value(life({"to": {"fall": event, "alive": "rest"}})) == pytest.approx(1.75 + 8 * 0.375)

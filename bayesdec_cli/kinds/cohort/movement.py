@@ -29,7 +29,7 @@ from bayesdec_cli.core.probabilities import NOISE, ProbabilityRow
 from bayesdec_cli.kinds.cohort.chances import Chances
 from bayesdec_cli.kinds.cohort.model import CYCLE
 from bayesdec_cli.kinds.cohort.schedule import Failure, Schedule
-from bayesdec_cli.kinds.cohort.transitions import Moves, RateMoves
+from bayesdec_cli.kinds.cohort.transitions import Moves, RateMoves, RateMovesByStay
 
 # Smaller shares are dropped: they would end as subnormal floats, on which arithmetic is slow.
 _DWINDLED = 1e-200
@@ -132,6 +132,7 @@ class MarkovChain(Movement):
         self._clocked = {
             at: move for at, move in enumerate(cohort.moves) if move.source in self.clocks
         }
+        self._clocked_rates = [at for at, move in self._clocked.items() if move.rate is not None]
         self._rates = self._rate_moves() if any(state.rates for state in cohort.states) else None
         # Rates act on those whom the probabilities leave in place.
         same = self._sources[:split] == self._targets[:split]
@@ -234,54 +235,49 @@ class MarkovChain(Movement):
                     after[target] += self.members[cycle, source] * p[0]
         return kept
 
-    def _rate_moves(self) -> RateMoves:
-        """Among the states, and after them a second row for each clocked one.
-
-        That holds those who were there before the cycle, and each stay is solved as one more case.
-        The first row holds arrivals, whose stay is 1.
-        """
-        states = len(self.cohort.states)
-        second = {state: row for row, state in enumerate(self.clocks, states)}
-        pairs = [*zip(self._sources[self._split :], self._targets[self._split :], strict=True)]
-        self._clocked_rates = [at for at, move in self._clocked.items() if move.rate is not None]
-        for source, target, *_ in map(self._clocked.__getitem__, self._clocked_rates):
-            runs_on = self._keeps_clock(source, target)
-            pairs += [(source, target), (second[source], second[target] if runs_on else target)]
-        rows, schedule = states + len(second), self.schedule
-        cases = prod(schedule.moving) * (schedule.depth + 1 if second else 1)
-        CELLS.check(rows**2 * cases, self.cohort.place, "use fewer states")
-        timed = schedule.timed(*[n for one in self.cohort.states if one.rates for n in one.chances])
-        sources, targets = zip(*pairs, strict=True)
-        # While the stays still grow in number, each block has other cases.
-        constant = not timed and schedule.depth <= schedule.block + 1
-        return RateMoves(Moves(rows, sources, targets), constant)
+    def _rate_moves(self) -> RateMoves | RateMovesByStay:
+        schedule, states = self.schedule, self.cohort.states
+        cases = prod(schedule.moving) * (schedule.depth + 1 if self.clocks else 1)
+        CELLS.check(
+            (len(states) + len(self.clocks)) ** 2 * cases, schedule.place, "use fewer states"
+        )
+        if not self.clocks:
+            timed = schedule.timed(*[n for one in states if one.rates for n in one.chances])
+            return RateMoves(self._among(slice(self._split, None)), constant=not timed)
+        own = [self._clocked[at] for at in self._clocked_rates]
+        sources = [*self._sources[self._split :], *[move.source for move in own]]
+        targets = [*self._targets[self._split :], *[move.target for move in own]]
+        runs_on = [self._keeps_clock(move.source, move.target) for move in own]
+        return RateMovesByStay(Moves(len(states), sources, targets), list(self.clocks), runs_on)
 
     def _by_rates(self, cycle: int, standing: Array, kept: _ByStay) -> tuple[Array, _ByStay]:
+        """Move those whom the probabilities left in place, and note the time in each state."""
+        shape, cases = standing.shape, standing[0].size
+        shares = standing.reshape(-1, cases)
+        rates = self.chances.p[self._split :, cycle].reshape(-1, cases)
+        if isinstance(self._rates, RateMoves):
+            after, self._time[cycle] = (
+                x.reshape(shape) for x in self._rates.advance(shares, rates)
+            )
+            return after, {}
         assert self._rates is not None
-        states, rates = len(standing), self.chances.p[self._split :, cycle]
-        if self.clocks:
-            shape = (self.schedule.places, *standing.shape[1:])
-            plain, standing = standing, np.zeros((states + len(self.clocks), *shape))
-            standing[:states, 0] = plain
-            for row, state in enumerate(self.clocks, states):
-                standing[row] = kept.get(state, 0.0)
-            clocked = [self._chance(at, cycle) for at in self._clocked_rates]
-            each = [*rates, *[x for rate in clocked for x in (rate[0], rate)]]
-            rates = np.stack([np.broadcast_to(x, shape) for x in each])
-        found = self._rates.advance(*(x.reshape(len(x), -1) for x in (standing, rates)))
-        after, time = (x.reshape(standing.shape) for x in found)
-        if not self.clocks:
-            self._time[cycle] = time
-            return after.copy(), {}
-        self._time[cycle] = time[:states].sum(axis=1)
-        by_stay = dict(zip(self.clocks, time[states:].copy(), strict=True))
-        for state, spent in by_stay.items():
-            spent[0] = self._time[cycle, state]
-            self._time[cycle, state] = spent.sum(axis=0)
-        self._time_by_stay.append(by_stay)
-        return after[:states].sum(axis=1), dict(
-            zip(self.clocks, after[states:].copy(), strict=True)
+        old = np.zeros((len(self.clocks), self.schedule.places, *shape[1:]))
+        for row, state in enumerate(self.clocks):
+            old[row] = kept.get(state, 0.0)
+        own = [self._chance(at, cycle) for at in self._clocked_rates]
+        own = [np.broadcast_to(x, (len(x), *shape[1:])).reshape(-1, cases) for x in own]
+        rates = np.vstack([rates, *[x[:1] for x in own]])
+        found = self._rates.advance(shares, old.reshape(len(old), -1, cases), rates, own)
+        (after, kept), (time, by_stay) = (
+            (plain.reshape(shape), dict(zip(self.clocks, clocked.reshape(old.shape), strict=True)))
+            for plain, clocked in found
         )
+        for state, spent in by_stay.items():
+            spent[0] = time[state]
+            time[state] = spent.sum(axis=0)
+        self._time[cycle] = time
+        self._time_by_stay.append(by_stay)
+        return after, kept
 
     def _failures(self) -> Iterator[Failure]:
         schedule = self.schedule

@@ -10,7 +10,7 @@ No term is negative, and the sums stop where P(N > k) is below rounding. Where Î
 step is taken instead and squared.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from math import ceil, exp, log2
 from typing import Any
@@ -49,6 +49,14 @@ class Moves:
         flows = shares.take(self.sources, 0) * weights
         return (self._arrivals @ flows.reshape(-1, shares[0].size)).reshape(shares.shape)
 
+    def exits(self, weights: Array) -> Array:
+        """The sum of `weights` [move, ...] out of each state."""
+        return self._loops.carry(np.ones((self.states, *weights.shape[1:])), weights)
+
+    @cached_property
+    def _loops(self) -> "Moves":
+        return Moves(self.states, self.sources.tolist(), self.sources.tolist())
+
     @cached_property
     def _arrivals(self) -> Any:
         """The matrix [state, move] that adds up the moves into each state."""
@@ -65,38 +73,25 @@ class RateMoves:
 
     def __init__(self, moves: Moves, constant: bool) -> None:
         self._constant = constant
-        self._exits = Moves(moves.states, moves.sources.tolist(), moves.sources.tolist())
+        self._moves = moves
         every = range(moves.states)
         self._jumps = Moves(moves.states, [*moves.sources, *every], [*moves.targets, *every])
         self._matrices: Array | None = None
 
     def advance(self, shares: Array, rates: Array) -> tuple[Array, Array]:
         """The shares [state, case] after a cycle at `rates` [move, case], and the time in each."""
-        known = self._matrices is not None and self._matrices.shape[-1] == shares.shape[-1]
-        if not (known and self._constant):
-            exits = self._exits.carry(np.ones(shares.shape), rates)
+        if self._matrices is None or not self._constant:
+            exits = self._moves.exits(rates)
             if exits.max() <= _STIFF and not (self._constant and len(shares) <= _FEW_STATES):
                 return self._uniformised(shares, rates, exits)
             self._matrices = self._squared(rates, exits)
-        assert self._matrices is not None
         after, time = np.einsum("kijc,jc->kic", self._matrices, shares)
         return after, time
 
     def _uniformised(self, shares: Array, rates: Array, exits: Array) -> tuple[Array, Array]:
         fastest = float(exits.max())
-        if not fastest:
-            return shares, shares
-        jump = np.concatenate([rates, fastest - exits]) / fastest
-        chances = [exp(-fastest)]
-        while len(chances) <= fastest + 1 or chances[-1] > _NEGLIGIBLE:
-            chances.append(chances[-1] * fastest / len(chances))
-        beyond = np.cumsum(chances[:0:-1])[::-1] / fastest
-        after, time = chances[0] * shares, np.zeros(shares.shape)
-        for chance, wait in zip(chances[1:], beyond.tolist(), strict=True):
-            time += wait * shares
-            shares = self._jumps.carry(shares, jump)
-            after += chance * shares
-        return after, time
+        jump = np.concatenate([rates, fastest - exits]) / (fastest or 1.0)
+        return _poisson_sums(shares, fastest, lambda x: self._jumps.carry(x, jump))
 
     def _squared(self, rates: Array, exits: Array) -> Array:
         """exp(Q) and its integral, as [2, to, from, case]."""
@@ -114,3 +109,93 @@ class RateMoves:
             after[:, own, own] = 0.0
             after[:, own, own] = np.where(stays < 0.5, stays, 1 - after.sum(axis=1))
         return np.moveaxis(np.stack([after, time]), 1, -1).copy()
+
+
+class RateMovesByStay:
+    """Moves in continuous time, where the members of some states are kept apart by their stay.
+
+    Those who were in such a state before the cycle are `old` [clocked state, stay, case]. Everyone
+    else is in `shares` [state, case], arrivals included, whose rates are those of the first stay.
+
+    Parameters
+    ----------
+    moves
+        Among the states. The last of them are those out of `clocked` states.
+    runs_on
+        For each of those last, whether the stay runs on through it.
+    """
+
+    def __init__(self, moves: Moves, clocked: Sequence[int], runs_on: Sequence[bool]) -> None:
+        self._moves, states, first = moves, moves.states, len(moves.sources) - len(runs_on)
+        # The old are in further rows, below the states.
+        rows = {state: row for row, state in enumerate(clocked, states)}
+        ends = zip(
+            moves.sources[first:].tolist(), moves.targets[first:].tolist(), runs_on, strict=True
+        )
+        self._old = [(rows[source], rows[target] if on else target) for source, target, on in ends]
+        sources, targets = zip(*self._old, strict=True) if self._old else ((), ())
+        whole = Moves(states + len(rows), [*moves.sources, *sources], [*moves.targets, *targets])
+        self._stiff = RateMoves(whole, constant=False)
+
+    def advance(
+        self, shares: Array, old: Array, rates: Array, old_rates: Sequence[Array]
+    ) -> list[tuple[Array, Array]]:
+        """`shares` and `old` after a cycle, and then the time in each.
+
+        `rates` are [move, case], and each of `old_rates` is [stay or 1, case].
+        """
+        states = len(shares)
+        exits, old_exits = self._moves.exits(rates), np.zeros(old.shape)
+        for (row, _), rate in zip(self._old, old_rates, strict=True):
+            old_exits[row - states] += rate
+        fastest = float(max(exits.max(), old_exits.max()))
+        if fastest > _STIFF:
+            return self._stay_by_stay(shares, old, rates, old_rates)
+        step = 1 / (fastest or 1.0)
+        staying, moving = 1 - step * np.vstack([exits, *old_exits]), step * rates
+        old_moving = [step * rate for rate in old_rates]
+
+        def split(flat: Array) -> tuple[Array, Array]:
+            return flat[:states], flat[states:].reshape(old.shape)
+
+        def jump(flat: Array) -> Array:
+            (before, old_before), (after, old_after) = split(flat), split(flat := flat * staying)
+            after += self._moves.carry(before, moving)
+            for (source, target), p in zip(self._old, old_moving, strict=True):
+                if target < states:
+                    after[target] += np.einsum("sc,sc->c", old_before[source - states], p)
+                else:
+                    old_after[target - states] += old_before[source - states] * p
+            return flat
+
+        return [*map(split, _poisson_sums(np.vstack([shares, *old]), fastest, jump))]
+
+    def _stay_by_stay(
+        self, shares: Array, old: Array, rates: Array, old_rates: Sequence[Array]
+    ) -> list[tuple[Array, Array]]:
+        """Squaring needs small matrices. No one changes stay within a cycle, so each is a case."""
+        states, shape = len(shares), old.shape[1:]
+        whole = np.concatenate([np.zeros((states, *shape)), old])
+        whole[:states, 0] = shares
+        each = np.stack([np.broadcast_to(rate, shape) for rate in (*rates, *old_rates)])
+        found = self._stiff.advance(whole.reshape(len(whole), -1), each.reshape(len(each), -1))
+        by_stay = (x.reshape(whole.shape) for x in found)
+        return [(x[:states].sum(axis=1), x[states:]) for x in by_stay]
+
+
+def _poisson_sums(
+    shares: Array, fastest: float, jump: Callable[[Array], Array]
+) -> tuple[Array, Array]:
+    """The two sums of uniformisation, where `jump` multiplies by A."""
+    if not fastest:
+        return shares.copy(), shares.copy()
+    chances = [exp(-fastest)]
+    while len(chances) <= fastest + 1 or chances[-1] > _NEGLIGIBLE:
+        chances.append(chances[-1] * fastest / len(chances))
+    beyond = np.cumsum(chances[:0:-1])[::-1] / fastest
+    after, time = chances[0] * shares, np.zeros(shares.shape)
+    for chance, wait in zip(chances[1:], beyond.tolist(), strict=True):
+        time += wait * shares
+        shares = jump(shares)
+        after += chance * shares
+    return after, time
