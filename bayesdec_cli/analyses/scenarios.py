@@ -7,16 +7,23 @@ is the value of perfect information about the scenario. Later choices adapt to i
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from bayesdec_cli.analyses.averaged.result import Answer, Averaged
-from bayesdec_cli.analyses.averaged.solve import answer_of, numerical_error, solve_averaged
+from bayesdec_cli.analyses.averaged.solve import (
+    answer_of,
+    is_a_mean,
+    numerical_error,
+    solve_averaged,
+)
 from bayesdec_cli.analyses.samples import Averager, shared_attitude
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import Faults, ProblemError, listing
+from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.core.probabilities import ROUNDED
 from bayesdec_cli.core.progress import track
@@ -30,7 +37,11 @@ from bayesdec_cli.policy.model import Model, Request
 
 @dataclass(kw_only=True)
 class ScenarioAnswer:
-    """The answer in one scenario, or for all together. `weight` is a share of the whole."""
+    """The answer in one scenario, or for all together. `weight` is a share of the whole.
+
+    A table without a prior has `criteria`, as in `solve`, and a statistical problem has the
+    `quantities` of its posterior, by their paths there.
+    """
 
     name: str
     weight: float | None = None
@@ -41,6 +52,8 @@ class ScenarioAnswer:
     value_error: float | None
     options: dict[str, float]
     estimate: float | None = field(default=None, metadata=OPTIONAL)
+    criteria: Any = field(default=None, metadata=OPTIONAL)
+    quantities: dict[str, float] | None = field(default=None, metadata=OPTIONAL)
     frontier: list[Strategy] | None = None
     comparator: str | None = field(default=None, metadata=OPTIONAL)
     increments: dict[str, Increment] | None = field(default=None, metadata=OPTIONAL)
@@ -95,14 +108,22 @@ def compare_scenarios(model: Model[Problem], request: Request, base_case: bool) 
     )
 
 
+@contextmanager
+def _faults_in(scenario: str) -> Iterator[None]:
+    try:
+        yield
+    except ProblemError as error:
+        where = f"in scenario '{scenario}', "
+        error.faults = [fault._replace(message=where + fault.message) for fault in error.faults]
+        raise
+
+
 def model_under(model: Model[Problem], name: str) -> Model[Problem]:
     """The model in one scenario, with its numbers checked there."""
-    faults = Faults()
-    with faults:
-        model = model.of(model.problem.under(name)).covering({})
+    problem = model.problem.under(name)
+    with _faults_in(name):
+        model = model.of(problem).covering({})
         model.validate()
-    faults.found = [f._replace(message=f"in scenario '{name}', {f.message}") for f in faults.found]
-    faults.check()
     return model
 
 
@@ -111,7 +132,8 @@ def _solved(
 ) -> ScenarioAnswer:
     model = model_under(whole, name)
     averages = model.problem.parameters.uncertain and not base_case
-    result = solve_averaged(model, request) if averages else model.solve(request)
+    with _faults_in(name):
+        result = solve_averaged(model, request) if averages else model.solve(request)
     answer: Answer = result.answer if isinstance(result, Averaged) else answer_of(result)
     if isinstance(result, Averaged) and result.averaging.reason:
         remarks.append(f"{name} is at its base case, since {result.averaging.reason}.")
@@ -124,8 +146,18 @@ def _solved(
         value_error=result.value_error if isinstance(result, Averaged) else numerical_error(result),
         options=answer.options,
         estimate=answer.estimate,
+        criteria=result.json_items().get("criteria"),
+        quantities=_quantities(model, result) if model.infers else None,
         strategies=answer.strategies,
     )
+
+
+def _quantities(model: Model[Problem], result: Result) -> dict[str, float]:
+    """The posterior's means and probabilities, which are the figures that can be averaged."""
+    at_base = model.at_base_case[0].quantities or {}
+    found = {path: float(x.item()) for path, x in at_base.items() if is_a_mean(path)}
+    moved = result.averaging.quantities if isinstance(result, Averaged) else None
+    return found | {path: one.value for path, one in (moved or {}).items()}
 
 
 def _weights(problem: Problem, remarks: list[str]) -> Array | None:

@@ -108,6 +108,8 @@ def _steps(file: Path, allow: Sequence[Path], read: list[Path]) -> Iterator[Chec
         if problem.comparator:
             base, _ = model.at_base_case
             comparator_of(problem, base.options, base.outcomes, given=False)
+        for name in problem.scenarios:
+            api.load(problem, scenario=name)
         expected = list(expectations(problem))
     except ProblemError as error:
         yield Checked(str(file), "valid", error.faults)

@@ -5,7 +5,7 @@ import pickle
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import answer, printed, refusal
+from support import answer, printed, refusal, run
 
 import bayesdec_cli as api
 
@@ -97,7 +97,7 @@ def test_every_form_shows_them():
         ({"a": {"risk": 1}}, [], "go under 'set'"),
         ({"a": {"weight": -1}}, [], "cannot be negative"),
         ({"a": {"weight": 0}}, [], "not all 0"),
-        ({"a": {"set": {"works": "2 * works"}}}, [], "in scenario 'a', 'works' has a distribution"),
+        ({"a": {"set": {"works": "2 * works"}}}, [], "'works' has a distribution"),
         ({"older": {}}, ["--scenario", "old"], "did you mean 'older'?"),
     ],
 )
@@ -114,4 +114,24 @@ def test_a_scenario_applies_to_a_table_without_a_prior():
         "scenarios": {"harsh": {"set": {"fine": 3}}},
     }
     assert answer("minimax", problem, "--scenario", "harsh")["value"] == pytest.approx(0.75)
-    assert "harsh" in printed("scenarios", problem)
+    assert answer("scenarios", problem)["scenarios"][0]["criteria"]["minimax"]["decision"] == "y"
+    assert "Choice by each criterion" in printed("scenarios", problem)
+
+
+def test_posteriors_stand_side_by_side():
+    problem = {
+        "parameters": {"a": 1},
+        "prior": {"p": "beta(a, 1)"},
+        "likelihood": "bernoulli(p)",
+        "data": [1, 0],
+        "scenarios": {"flat": {}, "hopeful": {"set": {"a": 5}}},
+    }
+    found = [one["quantities"] for one in answer("scenarios", problem)["scenarios"]]
+    assert [one["posterior.p.mean"] for one in found] == pytest.approx([0.5, 0.75])
+    assert "0.75" in printed("scenarios", problem)
+
+
+def test_check_tries_the_numbers_of_each_scenario():
+    tree = {"chance": "c", "outcomes": {"a": {"p": "p"}, "b": {"p": "rest"}}}
+    problem = {"parameters": {"p": 0.5}, "tree": tree, "scenarios": {"odd": {"set": {"p": 2}}}}
+    assert "in scenario 'odd', " in run("check", problem).stderr

@@ -231,12 +231,16 @@ def _batch_error(evaluator: Evaluator, base: Result, samples: Samples) -> float:
     return error if own is None else max(error, samples.mean_of(own).value)
 
 
+def is_a_mean(path: str) -> bool:
+    """Whether that figure of a posterior is a mean or a probability, and so can be averaged."""
+    return path.endswith((".mean", ".p_h0")) or path.startswith("model_probability")
+
+
 def _quantities(evaluator: Evaluator, samples: Samples) -> dict[str, Quantity]:
     """By the law of total expectation: those that are means or probabilities, and that move."""
     quantities = {}
     for path, x in (samples.outcomes.quantities or {}).items():
-        averages = path.endswith((".mean", ".p_h0")) or path.startswith("model_probability")
-        if averages and apart(x.min(), x.max()):
+        if is_a_mean(path) and apart(x.min(), x.max()):
             value, error = samples.mean_of(x)
             at_base = (evaluator.base.quantities or {})[path].item()
             quantities[path] = Quantity(value=value, error=error, base_case=at_base)

@@ -30,6 +30,7 @@ from bayesdec_cli.show.words import (
     measured,
     number,
     percent,
+    quantity,
     rounded,
     with_unit,
 )
@@ -83,8 +84,15 @@ class ScenariosPage(Page[Scenarios, Scenarios]):
 
     def blocks(self) -> Iterator[Block]:
         part = self.part
-        yield Heading(f"{capital(measure(self.problem))} by scenario")
-        yield self._side_by_side()
+        if any(one.value is not None for one in self._all):
+            yield Heading(f"{capital(measure(self.problem))} by scenario")
+            yield self._side_by_side()
+        if keys := list(self._others(part.scenarios[0])):
+            criteria = part.scenarios[0].criteria
+            yield Heading("Choice by each criterion" if criteria else "Beliefs by scenario")
+            header = keys if criteria else [quantity(key, self.problem) for key in keys]
+            others = [[one.name, *map(self._others(one).get, keys)] for one in part.scenarios]
+            yield Table(["scenario", *header], others)
         yield from paragraph([*self._explanation(), *part.remarks])
         if any(one.frontier for one in self._all):
             yield Heading("Cost-effectiveness by scenario")
@@ -98,6 +106,11 @@ class ScenariosPage(Page[Scenarios, Scenarios]):
             for name, one in self.problem.scenarios.items()
         ]
         yield Table(["scenario", "settings", "description"], rows).without_empty()
+
+    def _others(self, one: ScenarioAnswer) -> dict[str, Cell]:
+        """What stands in for a choice: that of each criterion, or the posterior's figures."""
+        choices = {name: own.decision for name, own in (one.criteria or {}).items()}
+        return {**choices, **(one.quantities or {})}
 
     def _side_by_side(self) -> Table:
         shown = self._options if len(self._options) <= _MOST_OPTIONS else []
@@ -140,6 +153,9 @@ class ScenariosPage(Page[Scenarios, Scenarios]):
                 marked += [len(rows)] if s is best else []
                 status = "" if s.status == "frontier" else s.status
                 figures = strategy_cells(s, one.strategies)[:3]
+                if one is self.part.pooled and one.value_error:
+                    # It has no errors of its own, and is no surer than the scenarios.
+                    figures = [x and float(f"{x:.4g}") for x in (s.cost, s.effect, s.icer)]
                 rows.append(["" if at else one.name, s.strategy, *figures, status])
         header = ["scenario", "strategy", "cost", "effect", "ICER", "status"]
         return Table(header, rows, marked).without_empty()
@@ -151,7 +167,10 @@ class ScenariosPage(Page[Scenarios, Scenarios]):
             for one in self._all
         ]
         kept = len(header) - all(one.estimate is None for one in self._all)
-        found = {"scenarios": sheet_of(header[:kept], [row[:kept] for row in rows])}
+        keys = list(self._others(self._all[0]))
+        others = (map(self._others(one).get, keys) for one in self._all)
+        rows = [[*row[:kept], *more] for row, more in zip(rows, others, strict=True)]
+        found = {"scenarios": sheet_of([*header[:kept], *keys], rows)}
         if self._options:
             found["options"] = sheet_of(
                 ["scenario", "option", "value", "best"],
