@@ -138,7 +138,8 @@ class _Argument:
 
     def __call__(self, *values: Value) -> Array:
         arrays = (np.asarray(value, dtype=float) for value in values)
-        return np.array(_solved(self.fit, tuple((x.shape, x.tobytes()) for x in arrays))[self.at])
+        held = tuple((x.shape, x.tobytes()) for x in arrays)
+        return np.array(_solved(self.fit, held)[self.at])  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=4)

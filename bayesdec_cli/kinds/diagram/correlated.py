@@ -22,7 +22,7 @@ from bayesdec_cli.policy.continuous.discretise import Sure
 
 def correlated(problem: Diagram) -> Diagram:
     """The diagram as it was read, with its `correlation` worked into its nodes."""
-    marginals, faults = {}, Faults()
+    marginals, faults = dict[str, Formula](), Faults()
     for pair in problem.correlation:
         for name in {pair.first, pair.second} - marginals.keys():
             with faults:
