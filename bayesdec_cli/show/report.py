@@ -1,8 +1,6 @@
 """The report: documents laid out as one HTML file that needs no network and runs no script."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from textwrap import shorten
 
@@ -26,7 +24,7 @@ from bayesdec_cli.version import __version__
 
 _SOURCE_LINES, _SOURCE_COLUMNS = 500, 500  # how much of the problem file is quoted
 # The most rows of a table, and characters of a finding, with which the summary fits one screen.
-_SUMMARY_ROWS, _SUMMARY_TEXT = 6, 180
+_SUMMARY_ROWS, _SUMMARY_TEXT = 6, 220
 
 
 def to_report(
@@ -79,7 +77,7 @@ def _page(title: str, header: Iterable[str], main: Iterable[str]) -> str:
 def _summary(
     problem: Problem, findings: Sequence[Finding], document_of: Callable[[Result], Document]
 ) -> Iterator[str]:
-    """What to do, the options beside it, and the first sentence of each further finding."""
+    """What to do, the options beside it, and the verdict of each further finding."""
     answer = findings[0].result
     assert isinstance(answer, Result)
     if problem.scenario:
@@ -88,13 +86,13 @@ def _summary(
     yield block_html(Verdict(document.verdict()))
     for part in answer.sections():
         yield from map(block_html, headline(part, problem) if isinstance(part, Frontier) else ())
-    tables = (block for block in islice(document.blocks(), 3) if isinstance(block, Table))
-    if (table := next(tables, None)) and len(table.rows) <= _SUMMARY_ROWS:
+    tables = (block for block in document.blocks() if isinstance(block, Table))
+    if (table := next(tables, None)) and table.marked and len(table.rows) <= _SUMMARY_ROWS:
         yield block_html(table)
     yield "<nav><ul>"
     for at, (heading, result) in enumerate(findings):
         text = "Not worked out." if isinstance(result, str) else document_of(result).verdict()
-        first = shorten(re.split(r"(?<=\.) (?=[A-Z])", text)[0], _SUMMARY_TEXT, placeholder=" ...")
+        first = shorten(text, _SUMMARY_TEXT, placeholder=" ...")
         yield f'<li><a href="#part{at}">{escape(heading)}</a> {escape(first) if at else ""}</li>'
     yield f'<li><a href="#part{len(findings)}">The inputs</a></li></ul></nav>'
 

@@ -14,7 +14,7 @@ from itertools import count, islice
 
 import xlsxwriter
 
-from bayesdec_cli.analyses.sensitivity.result import Probabilistic
+from bayesdec_cli.analyses.sensitivity.probabilistic import Probabilistic
 from bayesdec_cli.analyses.survey import Finding
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.model.problem import Problem

@@ -109,8 +109,11 @@ def test_a_watched_page_follows_the_problem_and_its_data(tmp_path):
             time.sleep(0.05)
         return text in page.read_text()
 
+    def interruptible():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     command = [sys.executable, "-m", "bayesdec_cli", "report", problem, "-o", page, "--watch"]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as watching:
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, preexec_fn=interruptible) as watching:
         try:
             assert shows("d.csv")
             data.write_text("x\n1\n1\n")

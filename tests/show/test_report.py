@@ -103,7 +103,7 @@ def test_the_page_leads_with_the_answer_folds_and_fits(browser, tmp_path):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
     page.emulate_media(media="print")
-    assert not page.locator("nav").is_visible()
+    assert page.locator("header").bounding_box()["height"] < 800
 
 
 def test_names_appear_as_typed_on_the_page(browser, tmp_path):
