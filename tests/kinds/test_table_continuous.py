@@ -128,6 +128,7 @@ def test_the_risk_set_traces_the_curve_and_judges_your_rules():
     upper, both = found["named_rules"]
     assert (upper["admissible"], both["admissible"]) == (True, False)
     assert both["risk"]["H0"] == pytest.approx(20 * PHI(-2))
+    assert "upper" in printed("risk-set", two() | {"rules": rules})
     del rules["both"]["actions"]["above 2"]
     assert "no action for 'above 2'" in refusal("solve", two() | {"rules": rules})
 
@@ -145,7 +146,27 @@ def test_one_threshold_serves_all_values_of_an_uncertain_parameter():
     assert found.value == pytest.approx(bd.solve(two("normal(mu, sqrt(2))")).value, rel=2e-3)
 
 
-def test_two_readings_on_one_path_are_refused_until_one_is_given():
+@pytest.mark.parametrize("readings", [2, 5])
+def test_several_readings_agree_with_induction_on_their_sum(readings):
+    """The sum of normal readings is sufficient, so the induction needs only one axis."""
+    table = two(max_repeats=readings, cost=0.2) | {"max_experiments": readings}
+    total, step = np.arange(-1500, 1501) / 100, np.arange(-700, 701) / 100
+    kernel = np.exp(-(step**2) / 2) / np.exp(-(step**2) / 2).sum()
+    # Losses are weighed by the likelihood, relative to that under H0.
+    later = np.inf
+    for n in range(readings, -1, -1):
+        ratio = np.exp(total - n / 2)
+        going = later if n == readings else np.convolve(later, kernel, "same") + 0.1 * (1 + ratio)
+        later = np.minimum(np.minimum(12.5 * ratio, 5), np.where(abs(total) < 8, going, np.inf))
+    found = answer("solve", table)
+    error = found["discretisation"]["error"]
+    assert -1e-4 < found["value"] - later[1500] < error + 1e-4 < 0.02
+    last = [step for step in found["policy"] if step["choose"] != "x"]
+    assert sum(step["probability"] * step["value"] for step in last) == pytest.approx(found["value"])
+
+
+def test_other_commands_take_one_reading():
     table = two(max_repeats=2) | {"max_experiments": 2}
-    assert "two continuous readings" in refusal("solve", table)
+    assert "2 continuous readings" in refusal("minimax", table)
     assert "x >= -0.416291" in printed("solve", table, "--given", "x=0.5")
+    assert "too many to cut" in refusal("solve", two(max_repeats=30) | {"max_experiments": 30})

@@ -74,6 +74,12 @@ class Allowance(NamedTuple):
     total: int
     required: tuple[int, ...] = ()
 
+    def within_reach(self) -> "Allowance":
+        """Without the repeats that the total rules out, or a total that they cannot make up."""
+        optional = self.total - len(self.required)
+        repeats = tuple(min(n, optional + (at in self.required)) for at, n in enumerate(self.repeats))
+        return Allowance(repeats, min(self.total, sum(repeats)), self.required)
+
 
 def allowance(table: DecisionTable, used: Sequence[int] | None = None) -> Allowance:
     pairs = list(zip(table.experiments, used or [0] * len(table.experiments), strict=True))
@@ -300,21 +306,18 @@ def lattice(
     if table.continuous:
         message = "this analysis needs experiments whose outcomes can be listed"
         raise ProblemError(message, table.place, "list ranges of the observation as outcomes")
-    repeats, total, required = allowed
-    optional = total - len(required)
-    repeats = tuple(min(most, optional + (at in required)) for at, most in enumerate(repeats))
-    allowed = Allowance(repeats, min(total, sum(repeats)), required)
+    allowed = allowed.within_reach()
     outcomes = tuple(len(experiment.outcomes) for experiment in table.experiments)
     if allowed.total:
         limit = narrowed(limit, _USUAL_WIDTH, width or max(len(table.states), len(table.actions)))
         hint = "lower max_experiments or max_repeats"
-        limit.check(_node_count(outcomes, allowed), table.experiments[0].place, hint)
+        limit.check(node_count(outcomes, allowed), table.experiments[0].place, hint)
     if ordered:
         return Histories(table, allowed, limit._replace(most=limit.most // _ORDER_COSTS))
     return _shared(outcomes, allowed)
 
 
-def _node_count(outcomes: Sequence[int], allowed: Allowance) -> int:
+def node_count(outcomes: Sequence[int], allowed: Allowance) -> int:
     repeats, total, required = allowed
     if total > _DEEPEST:
         return (total + 1) * (total + 2) // 2

@@ -223,7 +223,7 @@ class Visit(NamedTuple):
     paths: Paths
 
 
-class _Drawn(NamedTuple):
+class Drawn(NamedTuple):
     """A node of the outline: a decision, or the chance node of one of its moves.
 
     `paid` [state or 1] is what the branches above it have lost.
@@ -239,7 +239,7 @@ class _Drawn(NamedTuple):
 class TablePolicy:
     """The base case folded back, with the `visits` of its policy to each level."""
 
-    root = _Drawn(0, 0)
+    root = Drawn(0, 0)
 
     def __init__(self, graph: TableGraph, chooser: Chooser) -> None:
         self.graph, self.table = graph, graph.table
@@ -319,7 +319,7 @@ class TablePolicy:
         results = {0: self.seen}
         for t, visit in enumerate(self.visits):
             nodes, reach, choice, posterior, moves, _ = visit
-            scores = self.rollback.stages[t].value[SCORE][nodes, 0]
+            scores = self.rollback.stages[t].value[SCORE][nodes, 0] + self.paid(visit)
             values = attitude.amounts(scores, table.sign)
             where = {node: at for at, node in enumerate(nodes.tolist())}
             current, results = results, {}
@@ -332,10 +332,10 @@ class TablePolicy:
                     ranges=known.ranges,
                     choose=self.names[choice[at]],
                     probability=float(reach[at]),
-                    value=values[at] + table.sign * self._paid(visit, at),
+                    value=values[at],
                     posterior=dict(zip(table.states, posterior[:, at, 0].tolist(), strict=True)),
                 )
-                if move := moves.get(choice[at]):
+                if (move := moves.get(choice[at])) and self.listed_after(known, move.experiment):
                     children = move.children[:, move.nodes.searchsorted(node)].tolist()
                     for outcome, child in enumerate(children):
                         if child not in results:
@@ -346,13 +346,20 @@ class TablePolicy:
                     yield step
             yield from joined_ranges(steps, attitude, table.sign)
 
-    def _paid(self, visit: Visit, at: int) -> float:
-        """What the branches to a node have lost, on average over the orders of its results."""
+    def paid(self, visit: Visit) -> Array:
+        """What the branches to each node have lost, on average over the orders of its results."""
         if not self.graph.on_branches:
-            return 0.0
+            return np.zeros(len(visit.nodes))
         places, totals, p, _ = visit.paths
-        own = slice(*places[0].searchsorted(visit.nodes[at] + np.arange(2)))
-        return self.graph.attitude.mean(p[own, None] / visit.reach[at], totals[own, None]).item()
+        starts, attitude = places[0].searchsorted(visit.nodes), self.graph.attitude
+        if attitude.linear:
+            return np.add.reduceat(p * totals, starts) / visit.reach
+        parts = zip(np.split(p, starts[1:]), np.split(totals, starts[1:]), strict=True)
+        return np.array([attitude.mean(w[:, None] / w.sum(), x[:, None]).item() for w, x in parts])
+
+    def listed_after(self, known: Evidence, experiment: int) -> bool:
+        """Whether what follows this use has rows of its own."""
+        return True
 
     @property
     def seen(self) -> Evidence:
@@ -368,7 +375,7 @@ class TablePolicy:
             return known._replace(ranges={one.name: one.ranges.ends_of(outcome)})
         return known.plus(self.table, experiment, one.outcomes[outcome], self.graph.ordered)
 
-    def expand(self, node: _Drawn) -> OutlineNode[_Drawn]:
+    def expand(self, node: Drawn) -> OutlineNode[Drawn]:
         """Below the first decision, only the experiments that are chosen are opened."""
         t, at, move, opened, paid = node
         if move:
@@ -382,7 +389,7 @@ class TablePolicy:
         branches = []
         for option in np.flatnonzero(np.isfinite(scores)).tolist():
             chosen = bool(option == choice[at, 0])
-            after = _Drawn(t, at, moves[option], chosen or not t, paid) if option in moves else None
+            after = Drawn(t, at, moves[option], chosen or not t, paid) if option in moves else None
             branch = Branch(names[option], "end", None, scores[option], chosen=chosen)
             branches.append((branch, after))
         return OutlineNode("decision", None, branches)
@@ -399,7 +406,7 @@ class TablePolicy:
             return np.zeros(1)
         return self.graph.scale(t) * self.graph.bound.amount(experiment, outcome)[:, 0]
 
-    def _outcomes(self, node: _Drawn, move: Move) -> OutlineNode[_Drawn]:
+    def _outcomes(self, node: Drawn, move: Move) -> OutlineNode[Drawn]:
         t, nodes = node.depth, np.array([node.node])
         children = move.of(nodes).children[:, 0].tolist()
         p = self._chances(move, self.posterior(t, nodes))[:, 0]
@@ -410,5 +417,5 @@ class TablePolicy:
             child, paid = children[x], node.paid + self.paying(t, move.experiment, x)
             score = scores[child] + self.mean_at(t + 1, child, paid)
             branch = Branch(names[x], "end", None, score, float(p[x]))
-            branches.append((branch, _Drawn(t + 1, child, paid=paid)))
+            branches.append((branch, Drawn(t + 1, child, paid=paid)))
         return OutlineNode("chance", None, branches, len(possible) - len(branches))

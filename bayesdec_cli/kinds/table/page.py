@@ -12,6 +12,7 @@ from bayesdec_cli.kinds.table.solve import Information
 from bayesdec_cli.kinds.table.stopping import TALLIES, Stopping
 from bayesdec_cli.kinds.table.working_page import WorkingPage
 from bayesdec_cli.model.result import Result
+from bayesdec_cli.policy.continuous.accuracy import Quantised
 from bayesdec_cli.policy.solution import Solution
 from bayesdec_cli.show.chart import COLOURS, FAINT, Chart, Plot
 from bayesdec_cli.show.document import (
@@ -25,7 +26,7 @@ from bayesdec_cli.show.document import (
     sheet_of,
 )
 from bayesdec_cli.show.pages import solution
-from bayesdec_cli.show.words import amount, cut_short, loss_or_payoff, measure, span
+from bayesdec_cli.show.words import amount, cut_short, loss_or_payoff, measure, number, span
 
 
 class InformationPage(Page[Information, Solution]):
@@ -124,4 +125,23 @@ class StoppingPage(Page[Stopping, Result]):
         plot.name_axes("runs so far", self._tally)
 
 
-PAGES = (*solution.PAGES, StoppingPage, InformationPage, UndecidedPage, CriteriaPage, WorkingPage)
+class QuantisedPage(Page[Quantised, Solution]):
+    """How closely ranges stood for several continuous readings."""
+
+    shows = Quantised
+    leads = True
+
+    def error(self) -> float | None:
+        return self.part.discretisation["error"]
+
+    def blocks(self) -> Iterator[Block]:
+        found = self.part.discretisation
+        rough = " That is over 0.2% of it, so it has not settled." * (not found["settled"])
+        yield Paragraph(
+            f"Each reading is told only by its range among {found['points']:,}, which leaves an "
+            f"error of up to about {number(found['error'], 2)} in the value.{rough} Later choices "
+            "turn on the readings together; --given answers for any values of them."
+        )
+
+
+PAGES = (*solution.PAGES, StoppingPage, QuantisedPage, InformationPage, UndecidedPage, CriteriaPage, WorkingPage)

@@ -19,7 +19,6 @@ from bayesdec_cli.show.chart import (
     COLOURS,
     DASHES,
     FAINT,
-    GREEN,
     GREY,
     INK,
     ORANGE,
@@ -32,10 +31,11 @@ from bayesdec_cli.show.words import capital, measure
 
 # How many rules are drawn as points, as lines, and with the numbers of the dominated ones too.
 _MOST_POINTS, _MOST_PROFILES, _MOST_NUMBERED = 3000, 150, 32
-_MOST_SHARING = 3
+_MOST_SHARING = 2
 # The share of its limits within which a search for the admissible rules is worth a picture.
 _EFFORT = 0.01
 _MOST_STATES = 6
+_BOUND = COLOURS[4]
 _STAR = {"marker": "*", "markersize": 13, "color": RED}
 
 
@@ -152,12 +152,12 @@ class RiskSetCharts:
         excess = _excess(self.space, bound, np.array([x, y]))
         if excess.max() > 0:
             levels = [0, 2 * excess.max()]
-            plot.axes.contourf(x, y, excess, levels, colors=[GREEN], alpha=0.1)
+            plot.axes.contourf(x, y, excess, levels, colors=[_BOUND], alpha=0.1)
         if excess.min() < 0 < excess.max():
             plot.axes.contour(
-                x, y, excess, [0], colors=[GREEN], linestyles=[dashes], linewidths=1.3
+                x, y, excess, [0], colors=[_BOUND], linestyles=[dashes], linewidths=1.3
             )
-        plot.line([], [], f"{bound.text} (tinted where it fails)", c=GREEN, ls=dashes, lw=1.3)
+        plot.line([], [], f"{bound.text} (tinted where it fails)", c=_BOUND, ls=dashes, lw=1.3)
 
     def _diagonal(self, plot: Plot) -> None:
         """Equal risks, or regrets, and the corner of all that is no worse than minimax."""
@@ -228,7 +228,7 @@ class RiskSetCharts:
             if len(states := slopes.nonzero()[0]) == 1:
                 marker = "v" if slopes[states[0]] > 0 else "^"
                 plot.dots(
-                    states, -origin / slopes[states], bound.text, marker=marker, c=GREEN, ms=9
+                    states, -origin / slopes[states], bound.text, marker=marker, c=_BOUND, ms=9
                 )
         ticks = places[:: -(-space.states // 25)]
         upright = space.states > _MOST_STATES
@@ -292,18 +292,17 @@ def _excess(space: RuleSpace, bound: Bound, risks: Array) -> Array:
 def _label(plot: Plot, points: Array, numbers: Array, extent: Array, side: int) -> None:
     """Rules that are too close together to read share a label, which names the first of them."""
     ha, va = ("left", "bottom") if side > 0 else ("right", "top")
-    room = extent * [
-        0.03 + 0.015 * max(map(len, map(str, numbers[-100:].tolist())), default=1),
-        0.035,
-    ]
+    # Labels reach out to `side`, over the points that are taken after their own.
+    order = np.argsort(side * points[:, 0], kind="stable")
+    points, numbers = points[order], numbers[order]
     while len(points):
-        near = (np.abs(points - points[0]) <= room).all(axis=1)
-        names = [*map(str, numbers[near][: _MOST_SHARING + 1].tolist())]
-        text = (
-            "; ".join(names)
-            if len(names) <= _MOST_SHARING
-            else f"{names[0]} and {near.sum() - 1:,} more"
-        )
+        text, before = str(numbers[0]), None
+        while text != before:
+            room = extent * [0.02 + 0.019 * len(text), 0.035]
+            near = (np.abs(points - points[0]) <= room).all(axis=1)
+            names = [*map(str, np.sort(numbers[near])[: _MOST_SHARING + 1].tolist())]
+            longer = "; ".join(names) if len(names) <= _MOST_SHARING else f"{names[0]} (+{near.sum() - 1:,})"
+            text, before = longer if len(longer) >= len(text) else longer.rjust(len(text)), text
         offset = (4 * side, 4 * side)
-        plot.axes.annotate(text, points[0], offset, textcoords="offset points", ha=ha, va=va)
+        plot.axes.annotate(text.strip(), points[0], offset, textcoords="offset points", ha=ha, va=va)
         points, numbers = points[~near], numbers[~near]

@@ -126,6 +126,9 @@ class RuleListPage(Page[RuleList, RuleList]):
         space, phraser, judged = lists[0].space, self._phraser, isinstance(self.part, RiskSet)
         rows: list[list[Cell]] = []
         for listed in lists:
+            # With a continuous observation, the user's rules have cuts of their own.
+            if listed.space.table is not phraser.table:
+                phraser = Phraser(listed.space.table)
             numbers = space.amounts(listed.risks)
             if space.prior is not None:
                 numbers = np.column_stack([numbers, space.mean_amounts(listed.risks, space.prior)])

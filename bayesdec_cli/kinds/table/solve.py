@@ -10,8 +10,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values
-from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.errors import ProblemError, note
 from bayesdec_cli.core.probabilities import ProbabilityRow
+from bayesdec_cli.kinds.table.evidence_lattice import position
 from bayesdec_cli.kinds.table.induction import TableGraph, TablePolicy, acting, normalised
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.stopping import stopping
@@ -75,14 +76,9 @@ def graph_of(
 def solve(table: DecisionTable, request: Request) -> Solution:
     if request.evpi:
         raise ProblemError("--evpi names a chance node; a table's EVPI is always given")
-    graph = graph_of(table, {}, request.given, chooser := Chooser(request.follow))
-    if table.continuous and request.follow:
-        from bayesdec_cli.kinds.table.thresholds import coarsened
-
-        graph, chooser = coarsened(graph, chooser)
-    policy = TablePolicy(graph, chooser)
-    report = describe(policy, table, request)
-    parts: list[Part] = []
+    policy, accuracy = _best_policy(table, request)
+    graph, report = policy.graph, describe(policy, table, request)
+    parts: list[Part] = [accuracy] if accuracy else []
     visits = [(visit.nodes, visit.choice) for visit in policy.visits]
     if boundary := stopping(table, graph.levels, visits, graph.position.seen):
         parts.append(boundary)
@@ -92,7 +88,9 @@ def solve(table: DecisionTable, request: Request) -> Solution:
         from bayesdec_cli.kinds.table.criteria import criteria
 
         parts.append(criteria(table, request))
-    if request.explain:
+    if request.explain and accuracy:
+        note("--explain has no working for several continuous readings; state some with --given")
+    elif request.explain:
         from bayesdec_cli.kinds.table.working import Working, arithmetic
 
         parts.append(Working(arithmetic(policy, request.rows)))
@@ -100,6 +98,21 @@ def solve(table: DecisionTable, request: Request) -> Solution:
     return assemble(
         table, request, graph.attitude, **report._asdict(), option_costs=costs, parts=parts
     )
+
+
+def _best_policy(table: DecisionTable, request: Request) -> tuple[TablePolicy, Part | None]:
+    """With its accuracy, where it is approximate."""
+    chooser = Chooser(request.follow)
+    if not table.continuous:
+        return TablePolicy(TableGraph(table, {}, request.given), chooser), None
+    from bayesdec_cli.kinds.table.quantised import approximated
+    from bayesdec_cli.kinds.table.thresholds import coarsened, readings_ahead
+
+    allowed = position(table, table.bind({}), request.given).allowed
+    if readings_ahead(table, allowed) > 1:
+        return approximated(table, request.given, allowed)
+    graph = graph_of(table, {}, request.given, chooser)
+    return TablePolicy(*(coarsened(graph, chooser) if request.follow else (graph, chooser))), None
 
 
 def _information(policy: TablePolicy, written: DecisionTable, best: float) -> Information:

@@ -11,7 +11,7 @@ several thresholds in one bracket. It can miss only a range that lies wholly bet
 first readings, with the same choices on both sides; the value is still that of the policy given.
 
 A path may hold one continuous reading that is not given. With two, the second's thresholds would
-move with the first.
+move with the first, and `quantised` approximates.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -93,18 +93,23 @@ def cut_at(table: DecisionTable, cuts: Mapping[int, Array]) -> DecisionTable:
     return replace(table, experiments=experiments, rules=rules)
 
 
-def check_one_reading(table: DecisionTable, allowed: Allowance) -> None:
-    ahead = {at: e for at, e in enumerate(table.experiments) if e.ranges and allowed.repeats[at]}
-    owed = len(ahead.keys() & allowed.required)
+def readings_ahead(table: DecisionTable, allowed: Allowance) -> int:
+    """The most continuous readings that a path may yet hold."""
+    ahead = {at for at, experiment in enumerate(table.experiments) if experiment.ranges}
+    owed = len(ahead.intersection(allowed.required))
     optional = sum(allowed.repeats[at] for at in ahead) - owed
-    if owed + min(optional, allowed.total - len(allowed.required)) > 1:
-        names = listing(f"'{experiment.name}'" for experiment in ahead.values())
-        raise ProblemError(
-            f"a path could hold two continuous readings, of {names}, and a table takes one",
-            next(iter(ahead.values())).place,
-            "observe a summary, such as normal(mu, sd / sqrt(n)); state the earlier readings with "
-            "--given; or list ranges as outcomes. 'sampling' plans readings one at a time",
-        )
+    return owed + min(optional, allowed.total - len(allowed.required))
+
+
+def several_readings(table: DecisionTable, allowed: Allowance, trouble: str) -> ProblemError:
+    ahead = [e for at, e in enumerate(table.experiments) if e.ranges and allowed.repeats[at]]
+    names, count = listing(f"'{one.name}'" for one in ahead), readings_ahead(table, allowed)
+    return ProblemError(
+        f"a path could hold {count:,} continuous readings, of {names}, {trouble}",
+        ahead[0].place,
+        "observe a summary, such as normal(mu, sd / sqrt(n)), or list ranges as outcomes; "
+        "'sampling' plans readings one at a time",
+    )
 
 
 class Search:
@@ -120,7 +125,8 @@ class Search:
         pooled: bool = False,
     ) -> None:
         self._allowed = allowed or allowance(table)
-        check_one_reading(table, self._allowed)
+        if readings_ahead(table, self._allowed) > 1:
+            raise several_readings(table, self._allowed, "which only 'solve' takes, at the base case")
         self._table, self._at, self._choose = (
             cut_at(replace(table, rules={}), {}),
             experiment,

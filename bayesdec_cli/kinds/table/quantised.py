@@ -1,0 +1,119 @@
+"""Several continuous readings on one path, each told only by its range among many.
+
+The thresholds of a later reading move with the earlier ones, so no cuts are exact. With k ranges
+the table is finite, and its best policy is a real one, whose value is off the best by a multiple
+of 1 / k^2. The cuts are densest as the cube root of the density, which is best for such an error
+(Panter and Dite, 1951). Solving again with every second cut, and every fourth, shows its size.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, distinct, equal_rows
+from bayesdec_cli.distributions.base import special
+from bayesdec_cli.kinds.table.evidence import Evidence
+from bayesdec_cli.kinds.table.evidence_lattice import Allowance, node_count
+from bayesdec_cli.kinds.table.induction import Drawn, TableGraph, TablePolicy
+from bayesdec_cli.kinds.table.likelihoods import Members
+from bayesdec_cli.kinds.table.model import DecisionTable
+from bayesdec_cli.kinds.table.thresholds import cut_at, several_readings
+from bayesdec_cli.model.result import Part
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.continuous.accuracy import Quantised
+from bayesdec_cli.policy.describe import OutlineNode
+from bayesdec_cli.policy.model import Given
+from bayesdec_cli.policy.solution import Step
+from bayesdec_cli.policy.staged import SCORE
+
+# The ranges are a multiple of four, and as many as leave so many numbers in the lattice.
+_FEWEST, _MOST, _NUMBERS = 8, 400, 3_000_000
+# An error above this share of the value is remarked on, as for a tree's continuous nodes.
+_SETTLED = 0.002
+
+
+class Approximation(NamedTuple):
+    policy: TablePolicy
+    accuracy: Quantised
+
+
+def approximated(table: DecisionTable, given: Given, allowed: Allowance) -> Approximation:
+    def fits(count: int) -> bool:
+        outcomes = [count if e.ranges else len(e.outcomes) for e in table.experiments]
+        width = max(len(table.states), len(table.actions))
+        return node_count(outcomes, allowed.within_reach()) * width <= _NUMBERS
+
+    count = next(filter(fits, range(_MOST, _FEWEST - 1, -4)), None)
+    if count is None:
+        raise several_readings(table, allowed, "and they are too many to cut into ranges")
+    cuts = {at: _cuts(table, at, count) for at, e in enumerate(table.experiments) if e.ranges}
+
+    def graph(step: int) -> TableGraph:
+        kept = {at: distinct(x[step - 1 :: step])[:, None] for at, x in cuts.items()}
+        return TableGraph(cut_at(table, kept), {}, given)
+
+    policy = _Summarised(graph(1), Chooser())
+    fine = policy.rollback.losses(policy.rollback.by_option())
+    half, quarter = (graph(step).evaluate(Chooser()).losses for step in (2, 4))
+    error = float(max(np.abs(half - fine).max(), np.abs(quarter - half).max() / 4))
+    settled = bool(error <= _SETTLED * np.abs(fine.min()))
+    return Approximation(policy, Quantised({"points": count, "error": error, "settled": settled}))
+
+
+def _cuts(table: DecisionTable, experiment: int, count: int) -> Array:
+    """Rising, for so many ranges. A normal density's cube root is one that is sqrt(3) as wide."""
+    ranges = table.experiments[experiment].ranges
+    assert ranges is not None
+    members = Members.of(ranges.formula, table.in_states({}))
+    scores = np.sqrt(3) * special().ndtri((np.arange(count) + 0.5) / count)
+    marks = np.sort(members.distribution.quantile(special().ndtr(scores)[:, None]), axis=None)
+    cuts = np.quantile(marks, np.arange(1, count) / count)
+    # Where a state's density ends, the evidence jumps; the nearest cut moves there.
+    ends = distinct(np.concatenate([np.ravel(end) for end in members.distribution.support]))
+    for end in ends[(ends > marks[0]) & (ends < marks[-1])][: count // 4]:
+        cuts[np.abs(cuts - end).argmin()] = end
+    return np.sort(cuts)
+
+
+class _Summarised(TablePolicy):
+    """After a second reading, a row is for all the results that lead to one choice."""
+
+    def rows(self, whole: bool) -> Iterator[Step]:
+        yield from super().rows(whole)
+        table, graph = self.table, self.graph
+        sizes = [len(experiment.outcomes) for experiment in table.experiments]
+        counts = np.eye(len(sizes)).repeat(sizes, axis=0)
+        uses = graph.levels.sums(counts, np.zeros(len(sizes)))
+        continuous = [experiment.ranges is not None for experiment in table.experiments]
+        for t, visit in enumerate(self.visits):
+            used = uses(t)[visit.nodes].astype(int)
+            if not len(late := np.flatnonzero(used[:, continuous].sum(axis=1) > 1)):
+                continue
+            firsts, kinds = equal_rows(np.column_stack([used[late], visit.choice[late]]))
+            scores = self.rollback.stages[t].value[SCORE][visit.nodes] + self.paid(visit)[:, None]
+            for kind, first in enumerate(late[firsts].tolist()):
+                own = late[kinds == kind]
+                weights = visit.reach[own] / visit.reach[own].sum()
+                mean = graph.attitude.mean(weights[:, None], scores[own])
+                beliefs = (visit.posterior[:, own, 0] @ weights).tolist()
+                runs = zip(table.experiments, used[first].tolist(), strict=True)
+                noun = "more result" if graph.given else "result"
+                more = {e.name: f"{n} {noun}{'s' * (n > 1)}" for e, n in runs if n}
+                yield Step(
+                    given=self.seen.given | more,
+                    choose=self.names[visit.choice[first]],
+                    probability=float(visit.reach[own].sum()),
+                    value=graph.attitude.amounts(mean, table.sign)[0],
+                    posterior=dict(zip(table.states, beliefs, strict=True)),
+                    vague=True,
+                )
+
+    def listed_after(self, known: Evidence, experiment: int) -> bool:
+        return not (known.ranges and self.table.experiments[experiment].ranges)
+
+    def expand(self, node: Drawn) -> OutlineNode[Drawn]:
+        """A reading has too many ranges to draw."""
+        closed = node.move and self.table.experiments[node.move.experiment].ranges
+        return super().expand(node._replace(opened=False) if closed else node)
