@@ -162,7 +162,9 @@ def test_several_readings_agree_with_induction_on_their_sum(readings):
     error = found["discretisation"]["error"]
     assert -1e-4 < found["value"] - later[1500] < error + 1e-4 < 0.02
     last = [step for step in found["policy"] if step["choose"] != "x"]
-    assert sum(step["probability"] * step["value"] for step in last) == pytest.approx(found["value"])
+    assert sum(step["probability"] * step["value"] for step in last) == pytest.approx(
+        found["value"]
+    )
 
 
 def test_other_commands_take_one_reading():

@@ -77,7 +77,9 @@ class Allowance(NamedTuple):
     def within_reach(self) -> "Allowance":
         """Without the repeats that the total rules out, or a total that they cannot make up."""
         optional = self.total - len(self.required)
-        repeats = tuple(min(n, optional + (at in self.required)) for at, n in enumerate(self.repeats))
+        repeats = tuple(
+            min(n, optional + (at in self.required)) for at, n in enumerate(self.repeats)
+        )
         return Allowance(repeats, min(self.total, sum(repeats)), self.required)
 
 

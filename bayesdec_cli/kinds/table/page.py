@@ -144,4 +144,12 @@ class QuantisedPage(Page[Quantised, Solution]):
         )
 
 
-PAGES = (*solution.PAGES, StoppingPage, QuantisedPage, InformationPage, UndecidedPage, CriteriaPage, WorkingPage)
+PAGES = (
+    *solution.PAGES,
+    StoppingPage,
+    QuantisedPage,
+    InformationPage,
+    UndecidedPage,
+    CriteriaPage,
+    WorkingPage,
+)

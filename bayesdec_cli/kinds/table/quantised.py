@@ -7,7 +7,6 @@ of 1 / k^2. The cuts are densest as the cube root of the density, which is best 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,6 @@ from bayesdec_cli.kinds.table.induction import Drawn, TableGraph, TablePolicy
 from bayesdec_cli.kinds.table.likelihoods import Members
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.thresholds import cut_at, several_readings
-from bayesdec_cli.model.result import Part
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.continuous.accuracy import Quantised
 from bayesdec_cli.policy.describe import OutlineNode
@@ -29,7 +27,7 @@ from bayesdec_cli.policy.solution import Step
 from bayesdec_cli.policy.staged import SCORE
 
 # The ranges are a multiple of four, and as many as leave so many numbers in the lattice.
-_FEWEST, _MOST, _NUMBERS = 8, 400, 3_000_000
+_FEWEST, _MOST, _NUMBERS = 8, 400, 1_500_000
 # An error above this share of the value is remarked on, as for a tree's continuous nodes.
 _SETTLED = 0.002
 
@@ -70,6 +68,9 @@ def _cuts(table: DecisionTable, experiment: int, count: int) -> Array:
     scores = np.sqrt(3) * special().ndtri((np.arange(count) + 0.5) / count)
     marks = np.sort(members.distribution.quantile(special().ndtr(scores)[:, None]), axis=None)
     cuts = np.quantile(marks, np.arange(1, count) / count)
+    # A threshold is known only to the width of a range, and is shown with no more digits.
+    scale = 10.0 ** -np.floor(np.log10(np.maximum(np.gradient(cuts), 1e-290) / 3))
+    cuts = np.round(cuts * scale) / scale + 0.0
     # Where a state's density ends, the evidence jumps; the nearest cut moves there.
     ends = distinct(np.concatenate([np.ravel(end) for end in members.distribution.support]))
     for end in ends[(ends > marks[0]) & (ends < marks[-1])][: count // 4]:

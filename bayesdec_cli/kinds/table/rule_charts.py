@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -31,7 +31,7 @@ from bayesdec_cli.show.words import capital, measure
 
 # How many rules are drawn as points, as lines, and with the numbers of the dominated ones too.
 _MOST_POINTS, _MOST_PROFILES, _MOST_NUMBERED = 3000, 150, 32
-_MOST_SHARING = 2
+_MOST_SHARING = 5
 # The share of its limits within which a search for the admissible rules is worth a picture.
 _EFFORT = 0.01
 _MOST_STATES = 6
@@ -140,7 +140,7 @@ class RiskSetCharts:
         self._number(plot, np.ptp(corners, axis=0))
         what = "expected utility" if space.table.utility else self.what
         plot.name_axes(*(f"{what} in state {state}" for state in self.states))
-        axes.margins(0.1)
+        axes.margins(0.12)
         axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
         self._diagonal(plot)
         for at, bound in enumerate(risk_bounds(space)):
@@ -195,7 +195,7 @@ class RiskSetCharts:
                 self.minimax.numbers,
                 np.ones(len(self.minimax.rules), dtype=bool),
             )
-        _label(plot, self._linear(risks[good]), numbers[good], extent, self._outward)
+        _label(plot, self._linear(risks[good]), numbers[good], extent, self._outward, True)
         if len(risks) <= _MOST_NUMBERED:
             _label(plot, self._linear(risks[~good]), numbers[~good], extent, -self._outward)
 
@@ -289,20 +289,33 @@ def _excess(space: RuleSpace, bound: Bound, risks: Array) -> Array:
     return np.asarray(bound.side * (bound.left(values) - bound.right(values)))
 
 
-def _label(plot: Plot, points: Array, numbers: Array, extent: Array, side: int) -> None:
-    """Rules that are too close together to read share a label, which names the first of them."""
-    ha, va = ("left", "bottom") if side > 0 else ("right", "top")
-    # Labels reach out to `side`, over the points that are taken after their own.
-    order = np.argsort(side * points[:, 0], kind="stable")
-    points, numbers = points[order], numbers[order]
-    while len(points):
-        text, before = str(numbers[0]), None
-        while text != before:
-            room = extent * [0.02 + 0.019 * len(text), 0.035]
-            near = (np.abs(points - points[0]) <= room).all(axis=1)
-            names = [*map(str, np.sort(numbers[near])[: _MOST_SHARING + 1].tolist())]
-            longer = "; ".join(names) if len(names) <= _MOST_SHARING else f"{names[0]} (+{near.sum() - 1:,})"
-            text, before = longer if len(longer) >= len(text) else longer.rjust(len(text)), text
+def _label(
+    plot: Plot, points: Array, numbers: Array, extent: Array, side: int, turn: bool = False
+) -> None:
+    """Rules that are too close together to read share a label.
+
+    Along a crowded boundary the labels `turn` to point away from it, where they have room.
+    """
+    room = extent * [0.02 + 0.019 * max(map(len, map(str, numbers[-100:])), default=1), 0.035]
+    groups = _groups(points, room)
+    style: dict[str, Any] = (
+        {"ha": "left", "va": "bottom"} if side > 0 else {"ha": "right", "va": "top"}
+    )
+    if turn and len(groups) < len(points):
+        groups = _groups(points, extent * 0.045)
+        style |= {"va": "center", "rotation": 45, "rotation_mode": "anchor", "size": 8}
+    for group in groups:
+        text = "; ".join(map(str, numbers[group[:_MOST_SHARING]].tolist()))
+        text += f" (+{len(group) - _MOST_SHARING:,})" * (len(group) > _MOST_SHARING)
         offset = (4 * side, 4 * side)
-        plot.axes.annotate(text.strip(), points[0], offset, textcoords="offset points", ha=ha, va=va)
-        points, numbers = points[~near], numbers[~near]
+        plot.axes.annotate(text, points[group[0]], offset, textcoords="offset points", **style)
+
+
+def _groups(points: Array, room: Array) -> list[Array]:
+    """The indices of the points, gathered around the first of those that are left."""
+    left, groups = np.arange(len(points)), []
+    while len(left):
+        near = (np.abs(points[left] - points[left[0]]) <= room).all(axis=1)
+        groups.append(left[near])
+        left = left[~near]
+    return groups

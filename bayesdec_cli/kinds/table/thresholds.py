@@ -126,7 +126,9 @@ class Search:
     ) -> None:
         self._allowed = allowed or allowance(table)
         if readings_ahead(table, self._allowed) > 1:
-            raise several_readings(table, self._allowed, "which only 'solve' takes, at the base case")
+            raise several_readings(
+                table, self._allowed, "which only 'solve' takes, at the base case"
+            )
         self._table, self._at, self._choose = (
             cut_at(replace(table, rules={}), {}),
             experiment,

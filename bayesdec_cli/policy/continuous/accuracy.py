@@ -28,3 +28,10 @@ class Accuracy(Part):
     discretisation: Discretisation
     mesh: "Mesh" = field(metadata=HIDDEN)
     unmet: list[str] = field(metadata=HIDDEN)
+
+
+@dataclass
+class Quantised(Part):
+    """The same for a table whose continuous readings are each cut into `points` ranges."""
+
+    discretisation: Discretisation
