@@ -1,0 +1,1 @@
+"""Influence diagrams that repeat for a number of periods, or without end."""

@@ -1,0 +1,433 @@
+"""A policy for a hidden state, between two proven bounds on the least loss.
+
+The lower bound keeps a set of beliefs, at first the corners. Any other belief is written as a
+mixture of those, which is to be told which one of them holds; the least loss is concave, so that
+can only help (Lovejoy, 1991; Hauskrecht, 2000). What results is an ordinary decision process on the
+kept beliefs, and is solved exactly. The least helpful mixture is a linear program, and every step
+of the simplex method towards it is a valid one.
+
+The upper bound is the exact loss of a policy graph, made by backups at the beliefs that the
+optimistic policy comes to most (Pineau, Gordon and Thrun, 2003). Beliefs are then kept where visits
+times the error of the mixture is greatest, until the bounds meet or a fixed amount of work is done.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.progress import watcher
+from bayesdec_cli.kinds.diagram.repeated.beliefs import BeliefProcess, Blocks, Link
+from bayesdec_cli.kinds.diagram.repeated.exact import SAME, successors
+from bayesdec_cli.kinds.diagram.repeated.plans import (
+    Plans,
+    PolicyGraph,
+    backup,
+    first_beliefs,
+    idle,
+    opened,
+    values,
+)
+from bayesdec_cli.numerics.markov_chains import Chain, policy_iteration
+
+# Work is counted in numbers that are handled. All of it takes about half a minute. Within the
+# small amount, the bounds are narrowed even beyond the tolerance, since they may meet.
+MOST_WORK, SMALL_WORK = 1e10, 1e7
+# What a call of numpy costs, in numbers.
+_CALL = 3_000
+# The most numbers in the beliefs that are held, and in the bases that are inverted at once.
+_MOST_HELD, _INVERTED = 30_000_000, 2**19
+# Each round keeps this share more beliefs, and at least so many more.
+_GROWTH, _FEWEST_NEW = 0.4, 8
+# Beliefs that hold this share of the visits or errors are passed over.
+_RARE = 2e-3
+# The policy graph is improved so often in a round, and valued within this share of the tolerance.
+_IMPROVEMENTS, _VALUED = 2, 0.01
+# A smaller pivot is taken for none; a mixture that misses its belief by more than that is dropped.
+_PIVOT, _MISSED = 1e-7, 1e-10
+# A value that is near zero is measured against this share of the values at the corners.
+_LEAST_SCALE = 1e-3
+
+
+class _Space:
+    """The beliefs that have been met at a decision, each a mixture of those that are `kept`.
+
+    `basis` [belief, place] has positions in `kept`, and `weights` their shares.
+    """
+
+    def __init__(self, blocks: Blocks) -> None:
+        count, self.size = blocks.members.shape
+        self.block = self.kept = np.zeros(0, dtype=np.intp)
+        self.beliefs = self.weights = np.zeros((0, self.size))
+        self.basis = np.zeros((0, self.size), dtype=np.intp)
+        self._known: dict[bytes, int] = {}
+        self.kept = self.met(np.arange(count).repeat(self.size), np.tile(np.eye(self.size), (count, 1)))
+
+    def met(self, block: Array, beliefs: Array) -> Array:
+        """The number of each belief. A new one is a mixture of the corners."""
+        rows = np.column_stack([block, beliefs.round(13)]) + 0.0
+        keys, known = rows.view(f"V{rows.itemsize * rows.shape[1]}").ravel().tolist(), self._known
+        found = np.array([known.setdefault(key, len(known)) for key in keys], dtype=np.intp)
+        new = np.empty(len(known) - len(self.block), dtype=np.intp)
+        fresh = np.flatnonzero(found >= len(self.block))
+        new[found[fresh] - len(self.block)] = fresh
+        self.block = np.append(self.block, block[new])
+        self.beliefs = np.vstack([self.beliefs, beliefs[new]])
+        self.weights = np.vstack([self.weights, beliefs[new]])
+        self.basis = np.vstack([self.basis, self._corners(block[new])])
+        return found
+
+    def _corners(self, block: Array) -> Array:
+        return np.asarray(block[:, None] * self.size + np.arange(self.size))
+
+    @property
+    def loose(self) -> Array:
+        found = np.ones(len(self.block), dtype=bool)
+        found[self.kept] = False
+        return found
+
+    def keep(self, which: Array) -> None:
+        which = np.array(sorted(set(which[self.loose[which]].tolist())), dtype=np.intp)
+        self.basis[which] = len(self.kept) + np.arange(len(which))[:, None]
+        self.weights[which] = np.eye(1, self.size)
+        self.kept = np.append(self.kept, which)
+
+    def mixed(self, known: Array) -> Array:
+        """What the mixtures make of values that are `known` at the kept beliefs."""
+        return np.asarray(np.einsum("ij,ij->i", self.weights, known[self.basis]))
+
+    def improve(self, which: Array, known: Array) -> float:
+        """Move the mixtures of some beliefs towards the greatest value; gives the work."""
+        work, owners = 0.0, self.block[self.kept[: len(known)]]
+        step = max(_INVERTED // self.size**2, 1)
+        for own in set(self.block[which].tolist()):
+            points, rows = np.flatnonzero(owners == own), which[self.block[which] == own]
+            for part in (rows[at : at + step] for at in range(0, len(rows), step)):
+                target, kept = self.beliefs[part], self.beliefs[self.kept[points]]
+                basis = points.searchsorted(self.basis[part])
+                weights, done = _simplex(target, kept, known[points], basis, self.weights[part])
+                missed = np.abs(np.einsum("ij,ijk->ik", weights, kept[basis]) - target).sum(axis=1)
+                sound = (missed < _MISSED)[:, None]
+                self.basis[part] = np.where(sound, points[basis], self._corners(self.block[part]))
+                self.weights[part] = np.where(sound, weights, target)
+                work += done
+        return work
+
+
+def _simplex(
+    targets: Array, points: Array, worths: Array, basis: Array, weights: Array
+) -> tuple[Array, float]:
+    """For each target, maximise weights . worths subject to weights . points = target.
+
+    It is the revised simplex method, from a `basis` that is changed in place.
+    """
+    size, active = targets.shape[1], np.arange(len(targets))
+    try:
+        inverse = np.linalg.inv(points[basis])
+    except np.linalg.LinAlgError:
+        return 0 * weights, 0.0
+    # A point that has a state which the target rules out can have no weight.
+    offered = np.where((targets == 0) * 1.0 @ (points.T > 0) > 0, -np.inf, worths)
+    least, work = SAME * np.abs(worths).max(), len(targets) * size**3 / 4
+    for _ in range(2 * size):
+        prices = np.einsum("ijk,ik->ij", inverse, worths[basis[active]])
+        gains = offered - prices @ points.T
+        entering = gains.argmax(axis=1)
+        work += gains.size * 2 + inverse.size * 2 + 20 * _CALL
+        if not (going := gains[np.arange(len(active)), entering] > least).any():
+            break
+        if not going.all():
+            active, inverse, offered, entering = (x[going] for x in (active, inverse, offered, entering))
+        each = np.arange(len(active))
+        direction, own = (points[entering][:, None] @ inverse)[:, 0], weights[active]
+        ratios = np.where(direction > _PIVOT, (own + 1e-15) / direction.clip(min=_PIVOT), np.inf)
+        leaving = ratios.argmin(axis=1)
+        pivot = direction[each, leaving]
+        share = own[each, leaving] / pivot
+        own = np.maximum(own - share[:, None] * direction, 0)
+        own[each, leaving], basis[active, leaving] = share, entering
+        weights[active] = own
+        direction[each, leaving] -= 1
+        inverse -= (inverse[each, :, leaving] / pivot[:, None])[:, :, None] * direction[:, None]
+    return weights, work
+
+
+class _Moves:
+    """A link at the kept beliefs: `loss` [belief, option], and the `mass` and `next` of each sign."""
+
+    def __init__(self, link: Link, before: _Space, after: _Space) -> None:
+        self._link, self.before, self.after = link, before, after
+        self.loss = np.zeros((0, link.p.shape[1]))
+        self.mass = np.zeros((0, *link.p.shape[1:3]))
+        self.next = np.zeros(self.mass.shape, dtype=np.intp)
+
+    def extend(self) -> None:
+        link, new = self._link, self.before.kept[len(self.loss) :]
+        if not len(new):
+            return
+        block, beliefs = self.before.block[new], self.before.beliefs[new]
+        joint = successors(link, block, beliefs)
+        mass = joint.sum(axis=-1) * ~link.barred[block][..., None]
+        found, possible = np.zeros(mass.shape, dtype=np.intp), mass > 0
+        ahead = joint[possible] / mass[possible][:, None]
+        found[possible] = self.after.met(link.into[block][possible], ahead)
+        loss = np.where(link.barred[block], np.inf, (link.loss[block] @ beliefs[..., None])[..., 0])
+        self.loss, self.next = np.vstack([self.loss, loss]), np.vstack([self.next, found])
+        self.mass = np.vstack([self.mass, link.factor * mass])
+
+    def scores(self, later: Array) -> Array:
+        """[kept belief, option], from the values at the beliefs that are kept after it."""
+        ahead = self.after.mixed(later)[self.next]
+        return np.asarray(self.loss + np.einsum("ijk,ijk->ij", self.mass, ahead))
+
+    def arrivals(self, visits: Array) -> Array:
+        """At each next belief, from the `visits` [kept belief, option]."""
+        flow = (visits[..., None] * self.mass).ravel()
+        return np.bincount(self.next.ravel(), flow, len(self.after.block))
+
+
+class _Relaxed(NamedTuple):
+    """The optimistic process solved: each link's `scores` [kept belief, option]."""
+
+    scores: list[Array]
+
+    def value(self, at: int | None) -> Array:
+        return np.zeros(1) if at is None else np.asarray(self.scores[at].min(axis=1))
+
+
+def between_bounds(process: BeliefProcess, tolerance: float, spare: float = SMALL_WORK) -> PolicyGraph:
+    """A policy whose loss, after each first option, is within the `tolerance` if work allows."""
+    return _Search(process, tolerance, spare).run()
+
+
+class _Search:
+    def __init__(self, process: BeliefProcess, tolerance: float, spare: float) -> None:
+        self._process, self._tolerance, self._spare = process, tolerance, spare
+        links = process.links
+        blocks = {id(one): one for link in links for one in (link.before, link.after)}
+        spaces = {key: _Space(one) for key, one in blocks.items()}
+        moves = {one: _Moves(one, spaces[id(one.before)], spaces[id(one.after)]) for one in set(links)}
+        self._spaces, self._moves = list(spaces.values()), [moves[link] for link in links]
+        _, block, beliefs = first_beliefs(process)
+        first = self._moves[1].before
+        met = first.met(block, beliefs)
+        first.keep(met)
+        self._first = int(np.flatnonzero(first.kept == met[0])[0])
+        self._plans = [idle(link.before) for link in links]
+        self._choice = np.zeros(0, dtype=np.intp)
+        self._work = 0.0
+
+    def run(self) -> PolicyGraph:
+        process, best, lower = self._process, None, np.array([-np.inf])
+        wanted, first_gap, watch = np.ones(1, dtype=bool), 0.0, watcher.get()
+        while True:
+            for moves in dict.fromkeys(self._moves):
+                moves.extend()
+            relaxed = self._relaxed()
+            for _ in range(2):
+                arrivals = self._arrivals(relaxed, wanted)
+                self._improve_mixtures(relaxed, arrivals)
+                relaxed = self._relaxed()
+            arrivals = self._arrivals(relaxed, wanted)
+            graph = self._policy(arrivals)
+            lower = np.maximum(lower, self._lower(relaxed))
+            scale = self._scale(lower, relaxed)
+            if best is None or ((graph.losses - best.losses) / scale).sum() < 0:
+                best = graph
+            gaps = (best.losses - lower) / scale
+            target = self._tolerance if self._work > self._spare else SAME
+            wanted = gaps > target
+            if watch and gaps.max() > self._tolerance:
+                first_gap = max(first_gap, distance := np.log(gaps.max() / self._tolerance))
+                done = max(1 - distance / first_gap, min(self._work / MOST_WORK, 1))
+                watch(f"Narrowing the gap, now {gaps.max():.2%}", done)
+            held = sum(3 * space.beliefs.size for space in self._spaces)
+            if not wanted.any() or self._work > MOST_WORK or held > _MOST_HELD:
+                break
+            if not self._keep_more(relaxed, arrivals) and gaps.max() <= self._tolerance:
+                break
+        plans = best.plans
+        if process.loop is not None:
+            alphas = values(process, plans)
+            plans = [one._replace(alpha=x[:, 0]) for one, x in zip(plans, alphas, strict=True)]
+        lower = np.minimum(lower, losses := plans[0].alpha[:, 0])
+        return PolicyGraph(plans, lower, float(((losses - lower) / scale).max()))
+
+    def _lower(self, relaxed: _Relaxed) -> Array:
+        if not self._process.decides:
+            return relaxed.value(0)
+        start, scores = self._process.links[0], relaxed.scores[1][self._first]
+        return np.asarray(start.loss[0, 0] + start.factor * scores[np.isfinite(scores)])
+
+    def _scale(self, lower: Array, relaxed: _Relaxed) -> Array:
+        """What a gap is a share of: the whole loss or the part that is to come, if that is less."""
+        start = self._process.links[0]
+        least = _LEAST_SCALE * start.factor * np.abs(relaxed.value(1)).max()
+        own = np.minimum(np.abs(lower), np.abs(lower - start.loss[0, 0]))
+        # The share must hold of the policy's loss too, which may be the nearer to zero.
+        return np.asarray(np.maximum(own / (1 + self._tolerance), least or 1.0))
+
+    def _relaxed(self) -> _Relaxed:
+        process, count = self._process, len(self._moves)
+        relaxed, loop = _Relaxed([np.empty(0)] * count), process.loop
+        if loop is not None:
+            relaxed.scores[loop:] = self._loop_scores(self._moves[loop:])
+        for at in reversed(range(count if loop is None else loop)):
+            moves = self._moves[at]
+            relaxed.scores[at] = moves.scores(relaxed.value(process.following(at)))
+            self._work += 2 * (moves.after.basis.size + moves.mass.size) + 10 * _CALL
+        return relaxed
+
+    def _loop_scores(self, loop: Sequence[_Moves]) -> list[Array]:
+        starts = np.cumsum([0, *(len(moves.loss) for moves in loop)])
+        losses = np.full((max(moves.loss.shape[1] for moves in loop), starts[-1], 1), np.inf)
+        for moves, start in zip(loop, starts, strict=False):
+            losses[: moves.loss.shape[1], start : start + len(moves.loss), 0] = moves.loss.T
+        found: list[Array] = []
+
+        def scores_under(choice: Array) -> Array:
+            rewards = np.take_along_axis(losses, choice[None], axis=0)[0]
+            parts = np.split(self._chain(loop, choice[:, 0]).values(rewards)[:, 0], starts[1:-1])
+            found[:] = map(_Moves.scores, loop, [*parts[1:], parts[0]])
+            scores = losses.copy()
+            for own, start in zip(found, starts, strict=False):
+                scores[: own.shape[1], start : start + len(own), 0] = own.T
+            return scores
+
+        choice = losses.argmin(axis=0)
+        if len(loop) == 1:
+            choice[: len(self._choice), 0] = self._choice
+        token = watcher.set(None)
+        try:
+            self._choice = policy_iteration(choice, scores_under)[0][:, 0]
+        finally:
+            watcher.reset(token)
+        return found
+
+    def _chain(self, loop: Sequence[_Moves], choice: Array) -> Chain:
+        starts, edges = np.cumsum([0, *(len(moves.loss) for moves in loop)]), []
+        for moves, start, end in zip(loop, starts, [*starts[1:-1], 0], strict=False):
+            each = np.arange(len(moves.loss))
+            mass, ahead = (x[each, choice[start + each]] for x in (moves.mass, moves.next))
+            source, sign = np.nonzero(mass)
+            weights = mass[source, sign][:, None] * moves.after.weights[ahead[source, sign]]
+            row, place = np.nonzero(weights)
+            targets = moves.after.basis[ahead[source, sign][row], place]
+            edges.append((start + source[row], end + targets, weights[row, place][:, None]))
+        chain = Chain(starts[-1], *map(np.concatenate, zip(*edges, strict=True)))
+        self._work += 30 * len(chain.sources) + min(chain.size, 600) * chain.size**2 / 30 + 30 * _CALL
+        return chain
+
+    def _arrivals(self, relaxed: _Relaxed, wanted: Array) -> list[Array]:
+        """How often the optimistic policy meets each belief of each link, discounted.
+
+        It begins with each first option that is `wanted`.
+        """
+        process, loop = self._process, self._process.loop
+
+        def taken(at: int, visits: Array) -> Array:
+            scores = relaxed.scores[at]
+            return np.asarray(visits[:, None] * (scores.argmin(axis=1)[:, None] == range(scores.shape[1])))
+
+        def at_kept(at: int, arrivals: Array) -> Array:
+            space = self._moves[at].before
+            rows = np.flatnonzero(arrivals)
+            flow = arrivals[rows, None] * space.weights[rows]
+            return np.bincount(space.basis[rows].ravel(), flow.ravel(), len(space.kept))
+
+        found = [np.ones(1)]
+        for at in range(len(self._moves) - 1 if loop is None else loop):
+            flow = taken(at, at_kept(at, found[at]))
+            if at == 1 and process.decides:
+                options = np.isfinite(relaxed.scores[1][self._first])
+                flow[self._first, options] = flow[self._first].sum() * wanted
+            found.append(self._moves[at].arrivals(flow))
+        if loop is not None:
+            own = self._moves[loop:]
+            start = np.zeros((sum(len(moves.loss) for moves in own), 1))
+            start[: len(own[0].loss), 0] = at_kept(loop, found[loop])
+            choice = np.concatenate([scores.argmin(axis=1) for scores in relaxed.scores[loop:]])
+            visits = self._chain(own, choice).visits(start)[:, 0].clip(min=0)
+            parts = np.split(visits, np.cumsum([len(moves.loss) for moves in own])[:-1])
+            ahead = [one.arrivals(taken(at, x)) for at, (one, x) in enumerate(zip(own, parts, strict=True), loop)]
+            found[loop] = found[loop] + ahead[-1]
+            found += ahead[:-1]
+        return found
+
+    def _by_space(self) -> dict[_Space, list[int]]:
+        found: dict[_Space, list[int]] = {}
+        for at, moves in enumerate(self._moves[2:], 2):
+            found.setdefault(moves.before, []).append(at)
+        return found
+
+    def _improve_mixtures(self, relaxed: _Relaxed, arrivals: Sequence[Array]) -> None:
+        """Periods that share their beliefs share the mixtures too, made for their mean values."""
+        for space, links in self._by_space().items():
+            shares = [arrivals[at].sum() for at in links]
+            if space.size > 1 and sum(shares):
+                mean = np.average([relaxed.value(at) for at in links], axis=0, weights=shares)
+                which = _greatest(sum(arrivals[at] for at in links) * space.loose)
+                self._work += space.improve(which, mean)
+
+    def _policy(self, arrivals: Sequence[Array]) -> PolicyGraph:
+        process, plans, loop = self._process, self._plans, self._process.loop
+        count, points = len(plans), {}
+        for at in range(2, count):
+            space, spare = self._moves[at].before, idle(process.links[at].before)
+            which = _greatest(arrivals[at])
+            block = np.append(space.block[which], spare.block)
+            points[at] = block, np.vstack([space.beliefs[which], spare.belief])
+
+        def improve(at: int) -> None:
+            link, following = process.links[at], process.following(at)
+            later = idle(link.after) if following is None else plans[following]
+            plans[at] = backup(link, *points[at], later).distinct()
+            signs = np.count_nonzero(link.signs >= 0) / len(link.signs)
+            cells = len(points[at][0]) * signs * len(later.block) / len(link.after.members)
+            self._work += cells * (1 + link.p.shape[3] / 10) + 40 * _CALL * len(link.signs)
+
+        for _ in range(0 if loop is None else _IMPROVEMENTS):
+            assert loop is not None
+            for at in reversed(range(loop, count)):
+                improve(at)
+            # The last plans go on with the first ones as those now are, which closes the graph.
+            last = plans[-1]
+            plans[-1] = backup(process.links[-1], last.block, last.belief, plans[loop], last.option)
+            alphas = values(process, plans, first=loop, tolerance=_VALUED * self._tolerance)
+            plans[loop:] = [one._replace(alpha=x[:, 0]) for one, x in zip(plans[loop:], alphas, strict=True)]
+            self._work += 100 * sum(x.size * process.links[-1].p.shape[2] + 5 * _CALL for x in alphas)
+        for at in reversed(range(2, count if loop is None else loop)):
+            improve(at)
+        return PolicyGraph(opened(process, plans[2:]))
+
+    def _keep_more(self, relaxed: _Relaxed, arrivals: Sequence[Array]) -> bool:
+        """The error of a mixture is how far the policy's own loss lies above it at the belief."""
+        errors = {}
+        for space, links in self._by_space().items():
+            total = np.zeros(len(space.block))
+            for at in links:
+                rows, plans = np.flatnonzero(arrivals[at] * space.loose), self._plans[at]
+                upper = plans.least(space.block[space.kept], space.beliefs[space.kept])
+                own = plans.least(space.block[rows], space.beliefs[rows])
+                local = own - space.mixed(upper)[rows]
+                whole = own - space.mixed(relaxed.value(at))[rows]
+                total[rows] += arrivals[at][rows] * np.maximum(local + _RARE * whole, 0)
+                self._work += (len(rows) + len(upper)) * len(plans.block) + 20 * _CALL
+            errors[space] = total
+        if not errors:
+            return False
+        every = np.concatenate([*errors.values()])
+        kept = sum(len(space.kept) - len(set(space.block)) * space.size for space in errors)
+        which = _greatest(every)[: int(_GROWTH * kept) + _FEWEST_NEW * len(errors)]
+        for space, own in errors.items():
+            space.keep(which[(which >= 0) & (which < len(own))])
+            which = which - len(own)
+        return bool(len(which))
+
+
+def _greatest(weights: Array) -> Array:
+    """The places of the weights, from the greatest, that leave out only a small share of them."""
+    order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights > 0)]
+    running = weights[order].cumsum()
+    return order[: running.searchsorted((1 - _RARE) * running[-1]) + 1] if len(order) else order

@@ -1,0 +1,153 @@
+"""The best policy for a hidden state over a finite horizon, exactly, while that is small.
+
+Where few beliefs can arise at all, a backup at each of them is enough. Otherwise the alpha vectors
+may be few (Smallwood and Sondik, 1973). They are then found by linear support (Cheng, 1988): a set
+of them is whole if no backup improves on it at any vertex of the regions in which each is best.
+Those regions are the polyhedra of priors by which rules are found to be admissible.
+"""
+
+from collections.abc import Callable
+from math import comb
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, equal_rows
+from bayesdec_cli.core.progress import track
+from bayesdec_cli.kinds.diagram.repeated.beliefs import BeliefProcess, Link
+from bayesdec_cli.kinds.diagram.repeated.plans import (
+    Plans,
+    PolicyGraph,
+    backup,
+    first_beliefs,
+    idle,
+    opened,
+)
+
+# The numbers in all the beliefs that are listed: for a short horizon, and for any.
+MANY_BELIEFS, FEW_BELIEFS = 40_000_000, 100_000
+# Alpha vectors are few up to so many in a block, and so many vertices by McMullen's upper bound.
+_FEW_VECTORS, _FEW_VERTICES = 200, 20_000
+# Linear support gives up after cutting regions about so often, which takes a second or two.
+_MOST_CUTS = 15_000
+# A gain of this share of the amounts is rounding.
+SAME = 1e-11
+
+
+class TooManyError(Exception):
+    pass
+
+
+def by_beliefs(process: BeliefProcess, most: int) -> PolicyGraph:
+    """By listing every belief that can arise, if they hold no more than `most` numbers."""
+    _, block, beliefs = first_beliefs(process)
+    points = []
+    for link in process.links[1:-1]:
+        most -= len(block) * link.p[0, :, :, 0].size
+        if most < 0:
+            raise TooManyError
+        joint = successors(link, block, beliefs)
+        mass = joint.sum(axis=-1)
+        possible = (mass > 0) & ~link.barred[block][..., None]
+        spare = idle(link.after)
+        block = np.append(link.into[block][possible], spare.block)
+        beliefs = np.concatenate([joint[possible] / mass[possible][:, None], spare.belief])
+        firsts = equal_rows(np.column_stack([block, beliefs.round(14)]))[0]
+        block, beliefs = block[firsts], beliefs[firsts]
+        points.append((block, beliefs))
+    plans = [idle(process.links[-1].after)]
+    for link, (block, beliefs) in zip(process.links[:1:-1], points[::-1], strict=True):
+        plans.append(backup(link, block, beliefs, plans[-1]).distinct())
+    return PolicyGraph(opened(process, plans[:0:-1]))
+
+
+def successors(link: Link, block: Array, beliefs: Array) -> Array:
+    """The probability of each sign and next state, as [belief, option, sign, next place]."""
+    found = np.empty((len(block), *link.p.shape[1:3], link.p.shape[4]))
+    for own in set(block.tolist()):
+        found[block == own] = (beliefs[block == own] @ link.p[own]).transpose(2, 0, 1, 3)
+    return found
+
+
+def by_vectors(process: BeliefProcess) -> PolicyGraph:
+    """By finding every alpha vector that is best at some belief."""
+    plans, cuts = [idle(process.links[-1].after)], 0
+    for link in track(process.links[:1:-1], "Finding the alpha vectors"):
+        sizes = (link.before.members >= 0).sum(axis=1)
+        block, place = np.nonzero(link.before.members >= 0)
+        beliefs = np.eye(sizes.max())[place]
+        # Where periods are alike, the beliefs that served the next one are a good start.
+        if link.before is link.after:
+            block, beliefs = np.append(block, plans[-1].block), np.vstack([beliefs, plans[-1].belief])
+
+        def best(block: Array, beliefs: Array, link: Link = link) -> Plans:
+            return backup(link, block, beliefs, plans[-1])
+
+        found, work = supported(best, best(block, beliefs), sizes)
+        plans.append(found)
+        if (cuts := cuts + work) > _MOST_CUTS + 10 * len(plans):
+            raise TooManyError
+    return PolicyGraph(opened(process, plans[:0:-1]))
+
+
+def supported(
+    best: Callable[[Array, Array], Plans], plans: Plans, sizes: Array, same: float = SAME
+) -> tuple[Plans, int]:
+    """Add to `plans` the `best` for some beliefs, until none gains by more than the share `same`.
+
+    Each that is kept has a `belief` at which it is best. The count of cuts comes with them.
+    """
+    cuts = 0
+    while True:
+        scale = np.abs(plans.alpha).max() or 1.0
+        alike = np.column_stack([plans.block, np.rint(plans.alpha / (SAME * scale)) + 0.0])
+        plans = plans.take(np.sort(equal_rows(alike)[0]))
+        kept, centres, vertices, owners = [], [], [], []
+        for own, size in enumerate(sizes.tolist()):
+            rows = np.flatnonzero(plans.block == own)
+            regions = _regions(plans.alpha[rows, :size])
+            cuts += len(rows) if size > 2 else 1
+            kept.append(rows[regions[0]])
+            centres.append(_widened(regions[1], sizes.max()))
+            vertices.append(_widened(regions[2], sizes.max()))
+            owners.append(np.full(len(regions[2]), own))
+        plans = plans.take(np.concatenate(kept))._replace(belief=np.concatenate(centres))
+        block, corners = np.concatenate(owners), np.concatenate(vertices)
+        found = best(block, corners)
+        gains = plans.least(block, corners) - (found.alpha * corners).sum(axis=1)
+        if not (better := gains > 4 * same * scale).any():
+            return plans, cuts
+        plans = plans.plus(found.take(better))
+
+
+def _widened(beliefs: Array, size: int) -> Array:
+    found = np.zeros((len(beliefs), size))
+    found[:, : beliefs.shape[1]] = beliefs
+    return found
+
+
+def _regions(alphas: Array) -> tuple[Array, Array, Array]:
+    """Which of `alphas` are best somewhere, a belief inside each one's region, and all vertices."""
+    count, size = alphas.shape
+    if count > _FEW_VECTORS or comb(count + size // 2, size // 2) > _FEW_VERTICES:
+        raise TooManyError
+    if count == 1 or size == 1:
+        return alphas[:, 0].argmin(keepdims=True), np.full((1, size), 1 / size), np.eye(size)
+    if size == 2:
+        return _intervals(alphas)
+    from bayesdec_cli.analyses.admissibility.polyhedra import VertexRegions
+
+    regions, _, kept = VertexRegions.whole(size).split(alphas - alphas.min(axis=0), np.ones(size))
+    return kept, regions.centres(), regions.vertices[equal_rows(regions.vertices.round(12))[0]]
+
+
+def _intervals(alphas: Array) -> tuple[Array, Array, Array]:
+    """The same for two states, where regions are intervals of the second one's probability."""
+    levels, slopes = alphas[:, 0], alphas[:, 1] - alphas[:, 0]
+    above, steeper = levels[:, None] - levels, slopes[:, None] - slopes
+    with np.errstate(all="ignore"):
+        meet = -above / steeper
+    low = np.where(steeper < 0, meet, 0.0).max(axis=1)
+    high = np.where(steeper > 0, meet, 1.0).min(axis=1)
+    kept = np.flatnonzero((low < high) & ~((steeper == 0) & (above > 0)).any(axis=1))
+    centres, ends = (low + high)[kept] / 2, np.append(low[kept], 1.0)
+    return kept, np.column_stack([1 - centres, centres]), np.column_stack([1 - ends, ends])

@@ -1,0 +1,144 @@
+"""The model of a diagram that repeats, which sends each problem to the solver that suits it."""
+
+from collections.abc import Mapping
+from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Values, batch_size
+from bayesdec_cli.core.errors import LimitError, ProblemError
+from bayesdec_cli.core.expression import evaluate, names_of
+from bayesdec_cli.kinds.diagram.model import Diagram
+from bayesdec_cli.kinds.diagram.repeated.evaluation import Solver
+from bayesdec_cli.kinds.diagram.repeated.model import NeedsHistoriesError, RepeatedDiagram
+from bayesdec_cli.kinds.diagram.repeated.solve import solve
+from bayesdec_cli.model.result import Result
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import Evaluation, Given, Model, Request, cases, joined, taken
+from bayesdec_cli.policy.multilinear import CONSTANT, Degrees, LossForm, sum_of
+
+PlainModel: TypeAlias = Callable[[Diagram, Given], Model[Diagram]]
+
+
+class RepeatedModel(Model[RepeatedDiagram]):
+    def __init__(self, problem: RepeatedDiagram, given: Given = ()) -> None:
+        super().__init__(problem, given)
+        self._solver = Solver(problem, given)
+        self._from: tuple[RepeatedModel, Mapping[str, float]] | None = None
+
+    def at(self, values: Mapping[str, float]) -> Self:
+        moved = super().at(values)
+        moved._solver.origin, moved._from = self._solver.origin, (self, values)
+        return moved
+
+    def itemised(self) -> Self:
+        model = self.of(replace(self.problem, itemised=True))
+        model._solver.origin = self._solver.origin
+        return model
+
+    @cached_property
+    def _why_written_out(self) -> str | None:
+        """What states and beliefs cannot do for this problem, if anything."""
+        try:
+            if not self._solver.origin.base.seen and self.problem.conditions:
+                from bayesdec_cli.kinds.diagram.repeated.beliefs import Layout
+
+                Layout(self._solver.origin.base).case(0)
+        except NeedsHistoriesError as error:
+            return error.faults[0].message
+        return None
+
+    def _written_out(self, fixed: Values) -> Model[Diagram]:
+        from bayesdec_cli.kinds.diagram.repeated.unrolled import given_by_period, unrolled
+
+        assert self._why_written_out is not None
+        values = self.problem.parameters.resolve(fixed)
+        problem = self.problem.at({name: float(x) for name, x in fixed.items()})
+        plain = unrolled(problem, values, self._why_written_out)
+        from bayesdec_cli.kinds.diagram.plain import DiagramModel
+
+        return DiagramModel(plain, given_by_period(problem, self.given, values))
+
+    @cached_property
+    def _plain(self) -> Model[Diagram] | None:
+        if self._why_written_out is None:
+            return None
+        if self._from and names_of(self.problem.periods).isdisjoint(self._from[1]):
+            origin = self._from[0]._plain
+            return origin and origin.at(self._from[1])
+        return self._written_out({})
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except LimitError as error:
+            hint = f"its periods are written out, since {self._why_written_out}; take fewer"
+            raise LimitError(error.faults[0].message, self.problem.places["periods"], hint) from None
+
+    def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
+        if self._plain is None:
+            return self._solver.evaluate(fixed, chooser)
+        with self._explained():
+            parameters = self.problem.parameters
+            counts = np.broadcast_to(evaluate(self.problem.periods or 0.0, parameters.resolve(fixed)), batch_size(fixed))
+            if (counts == self.problem.horizon(parameters.resolve())).all():
+                return self._plain.evaluate(fixed, chooser)
+            if chooser.pooled:
+                raise ProblemError("no one policy serves several numbers of periods", self.problem.places["periods"])
+            # Policies for different numbers of periods cannot be compared, so each is the best.
+            chooser.made.update(self.at_base_case[1])
+            groups = [np.flatnonzero(counts == count) for count in set(counts.tolist())]
+            found = []
+            for group in groups:
+                first = {name: np.ravel(x)[0] for name, x in cases(fixed, group).items()}
+                found.append(self._written_out(first).evaluate(cases(fixed, group), Chooser()))
+            return taken(joined(found), np.argsort(np.concatenate(groups)))
+
+    def solve(self, request: Request) -> Result:
+        if self._plain is None:
+            return solve(self._solver, request)
+        with self._explained():
+            result = self._plain.solve(request._replace(given=self._plain.given))
+        return replace(result, problem=self.problem, request=request)  # type: ignore[call-arg]
+
+    @property
+    def outcome_inputs(self) -> frozenset[str]:
+        return self.problem.shaped_by
+
+    def covering(self, values: Values) -> Self:
+        return self.of(self.problem.relisted(values))
+
+    def check(self) -> None:
+        if self._plain:
+            self._plain.validate()
+            self._plain.check()
+
+    @property
+    def limited_recall(self) -> bool:
+        """One policy for many cases must be found whole, as it must where decisions forget."""
+        return self._plain.limited_recall if self._plain else True
+
+    def one_by_one(self, values: Values) -> bool:
+        if self._plain:
+            return False
+        varied = not self.problem.shaped_by.isdisjoint(values)
+        return varied or not self._solver.origin.base.seen
+
+    def loss_form(self, degrees: Degrees) -> LossForm:
+        problem = self.problem
+        if self._plain:
+            shaping = names_of(problem.periods)
+            return self._plain.loss_form(degrees) if degrees.function_of(shaping) == CONSTANT else LossForm()
+        # A probability or a discount is met once in every period, and so is never linear.
+        others = [node.names for node in problem.tabled if node.kind != "value"]
+        if degrees.function_of(problem.shaped_by.union(names_of(problem.discount), *others)) != CONSTANT:
+            return LossForm()
+        tables = [(key, table) for node in problem.tabled if node.kind == "value" for key, table in node.entries.items()]
+        amounts = sum_of(degrees.amount(key, [one.cell for one in table]) for key, table in tables)
+        exact = self._solver.origin.base.seen and not problem.approximated
+        return LossForm(amounts, amounts, at_corners=exact)

@@ -1,0 +1,106 @@
+"""The paths of a policy, followed forwards: all of them while they are few, or a sample.
+
+A path's state is that of the process, with what the policy remembers: nothing if the state is
+seen, and otherwise its place in the policy graph.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.kinds.diagram.repeated.branching import Step
+from bayesdec_cli.kinds.diagram.repeated.process import Process
+from bayesdec_cli.policy.profile import Profile, Totals, compact, profile_of
+
+if TYPE_CHECKING:
+    from bayesdec_cli.kinds.diagram.repeated.beliefs import BeliefProcess
+    from bayesdec_cli.kinds.diagram.repeated.plans import Plans
+
+# The risk profile is left out beyond so many branches of paths in all, or so many steps.
+_MOST_BRANCHES, _MOST_STEPS = 400_000, 600
+# Totals are binned beyond so many for one state, which is never fewer than the second number.
+_FEWEST_BINS = 48
+
+
+class Follower(ABC):
+    """A policy on the first case of a process."""
+
+    def __init__(self, process: Process) -> None:
+        self.process = process
+
+    @abstractmethod
+    def choose(self, at: int, before: int | None, states: Array, memory: Array) -> tuple[Array, Array]:
+        """The options at the epoch `at`, which follows that `before`, and what is remembered."""
+
+    def steps(self) -> Iterator[tuple[Step, int | None, int | None]]:
+        """Each step in time, perhaps without end; for a decision, its epoch and the one before."""
+        yield from ((step, None, None) for step in self.process.opening.steps)
+        before, at = None, 0 if self.process.epochs else None
+        while at is not None:
+            epoch = self.process.epochs[at]
+            yield epoch.decision, at, before
+            yield from ((step, None, None) for step in epoch.chance.steps)
+            before, at = at, self.process.following(at)
+
+
+class SeenFollower(Follower):
+    def __init__(self, process: Process, choices: Sequence[Array]) -> None:
+        super().__init__(process)
+        self._choices = choices
+
+    def choose(self, at: int, before: int | None, states: Array, memory: Array) -> tuple[Array, Array]:
+        return self._choices[at][states, 0], memory
+
+
+class GraphFollower(Follower):
+    def __init__(
+        self, process: Process, beliefs: "BeliefProcess", plans: Sequence["Plans"], start: int
+    ) -> None:
+        super().__init__(process)
+        self._links, self._plans, self._start = beliefs.links, plans, start
+
+    def choose(self, at: int, before: int | None, states: Array, memory: Array) -> tuple[Array, Array]:
+        last = 0 if before is None else before + 1
+        link, plans = self._links[last], self._plans[last]
+        memory = memory + self._start * (before is None)
+        offered = link.signs[plans.block[memory], plans.option[memory]]
+        slots = (offered == link.after.signs[states][:, None]).argmax(axis=1)
+        memory = plans.next[memory, slots]
+        return self._plans[at + 1].option[memory], memory
+
+
+def at_branches(table: Array, branches: Array, states: Array) -> Array:
+    """The first case of a step's table, which may have one row or column for all."""
+    return np.asarray(table[branches * (len(table) > 1), states * (table.shape[1] > 1), ..., 0])
+
+
+def profile_of_policy(follower: Follower, room: int = _MOST_BRANCHES) -> Profile | None:
+    """The distribution of the total, unless it takes more than `room` or has no end."""
+    process = follower.process
+    count = len(process.opening.steps) + sum(1 + len(one.chance.steps) for one in process.epochs)
+    if process.loop is not None or count * _MOST_BRANCHES > _MOST_STEPS * room:
+        return None
+    states, memory = np.zeros((2, 1), dtype=np.intp)
+    losses, p, exact, scale, share = np.zeros(1), np.ones(1), True, 1.0, room // count
+    for step, at, before in follower.steps():
+        if at is not None:
+            branches, memory = follower.choose(at, before, states, memory)
+        else:
+            assert step.p is not None
+            if (room := room - len(step.p) * len(p)) < 0:
+                return None
+            each = at_branches(step.p, np.arange(len(step.p))[:, None], states) * p
+            branches, rows = np.nonzero(each)
+            states, memory, losses, p = states[rows], memory[rows], losses[rows], each[branches, rows]
+        scale *= 1.0 if step.factor is None else float(step.factor[0])
+        losses = losses + scale * at_branches(step.loss, branches, states)
+        states = step.targets[branches, states]
+        if len(step.targets) > 1 and at is None:
+            rows = memory * step.size + states
+            most = max(share // (len(step.targets) * np.count_nonzero(np.bincount(rows))), _FEWEST_BINS)
+            rows, losses, p, exact = compact(Totals(rows, losses, p, exact), most)
+            memory, states = np.divmod(rows, step.size)
+    return profile_of(losses, p, exact)
