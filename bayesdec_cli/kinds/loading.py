@@ -112,6 +112,8 @@ def _with_measures(problem: Problem, root: YamlMapping, context: ReadContext) ->
     """`measures` and `subject_to` name parts of the problem, so they are read after it."""
     if not (keys := [key for key in root.keys if key.text.lower() in ("measures", "subject_to")]):
         return problem
+    if problem.reads_measures:
+        return problem
     if (process := process_of(problem)) is None:
         message = (
             f"'{keys[0].text}' does not apply: a {problem.kind} problem has no paths to follow"

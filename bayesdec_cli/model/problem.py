@@ -57,6 +57,8 @@ class Problem:
     """
 
     kind: ClassVar[str]
+    # Whether its own reader and solver see to `measures` and `subject_to`.
+    reads_measures: ClassVar[bool] = False
 
     place: Place
     # The files that were read to make it, which no output may replace.

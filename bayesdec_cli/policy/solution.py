@@ -69,7 +69,10 @@ class Mass(TypedDict):
 
 @dataclass(kw_only=True, eq=False)
 class Solution(Result):
-    """`remarks` are sentences on how the answer was reached, which its reader should see."""
+    """`remarks` are sentences on how the answer was reached, which its reader should see.
+
+    Where the distribution of the total is not found, `profile` is empty and `spread` is None.
+    """
 
     analysis = "solve"
 
@@ -84,7 +87,7 @@ class Solution(Result):
     policy_complete: bool
     profile: list[Mass] = field(repr=False)
     profile_exact: bool
-    spread: Spread
+    spread: Spread | None
     evpi_of: dict[str, float | None] | None = field(metadata=OPTIONAL)
     remarks: list[str]
     criterion: str = field(metadata=HIDDEN)

@@ -1,97 +1,61 @@
-"""The influence diagram as a kind of problem: its reader, its solver and its pages."""
+"""The influence diagram as a kind of problem: its reader, its solver and its pages.
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+One with `periods` has a reader and a model of its own, under `repeated`. Each of the two sorts is
+imported only when a problem needs it, to start quickly.
+"""
 
-from bayesdec_cli.core.arrays import Values
-from bayesdec_cli.kinds.diagram.elimination import check_blank_rows
-from bayesdec_cli.kinds.diagram.evaluation import Batches
-from bayesdec_cli.kinds.diagram.export import drawing, network
-from bayesdec_cli.kinds.diagram.factors import network_of
-from bayesdec_cli.kinds.diagram.listed import relisted
+from collections.abc import Iterable
+from typing import Any, cast
+
+from bayesdec_cli.formats.header import ReadContext
+from bayesdec_cli.formats.yaml_nodes import YamlMapping
 from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.kinds.diagram.reader import PROBLEM, read
-from bayesdec_cli.kinds.diagram.solve import solve
 from bayesdec_cli.kinds.kind import Kind, PageList
-from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import Evaluation, Given, Model, Request
-from bayesdec_cli.policy.multilinear import CONSTANT, Degrees, LossForm, product_of, sum_of
-from bayesdec_cli.policy.solution import Solution
-
-if TYPE_CHECKING:
-    from bayesdec_cli.policy.chance_nodes import ChanceNode
+from bayesdec_cli.model.graphs import Drawing, Spell, Variable
+from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.policy.model import Given, Model
 
 
-class DiagramModel(Model[Diagram]):
-    def __init__(self, problem: Diagram, given: Given = ()) -> None:
-        if problem.correlation and given:
-            from bayesdec_cli.kinds.diagram.correlated import chained
+def _read(root: YamlMapping, context: ReadContext) -> Problem:
+    if not any(key.text.lower() == "periods" for key in root.keys):
+        return read(root, context)
+    from bayesdec_cli.kinds.diagram.repeated import reader
 
-            problem = chained(problem, [name for name, _ in given])
-        super().__init__(problem, given)
-        # The second made the policies that `solve` may be asked to follow.
-        self._batches = self._origin = Batches(problem, given)
+    return reader.read(root, context)
 
-    def at(self, values: Mapping[str, float]) -> Self:
-        moved = super().at(values)
-        moved._origin = self._origin
-        return moved
 
-    def itemised(self) -> Self:
-        return self.of(replace(self.problem, itemised=True))
+def _model(problem: Problem, given: Given) -> Model[Any]:
+    if isinstance(problem, Diagram):
+        from bayesdec_cli.kinds.diagram.plain import DiagramModel
 
-    def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
-        return self._batches.evaluate(fixed, chooser)
+        return DiagramModel(problem, given)
+    from bayesdec_cli.kinds.diagram.repeated.kind import RepeatedModel
 
-    def solve(self, request: Request) -> Solution:
-        return solve(self.problem, request, self._origin)
-
-    @property
-    def outcome_inputs(self) -> frozenset[str]:
-        return self.problem.shaped_by
-
-    def covering(self, values: Values) -> Self:
-        return self.of(relisted(self.problem, values)) if self.problem.shaped_by else self
-
-    def chance_nodes(self) -> Iterable["ChanceNode"]:
-        from bayesdec_cli.kinds.diagram.marginals import chance_nodes
-
-        return chance_nodes(self.uncorrelated().problem)
-
-    def uncorrelated(self) -> Self:
-        from bayesdec_cli.kinds.diagram.marginals import uncorrelated
-
-        return self.of(uncorrelated(self.problem)) if self.problem.correlation else self
-
-    def check(self) -> None:
-        if any(node.blank_rows for node in self.problem.nodes):
-            check_blank_rows(network_of(self.problem.bind({})))
-
-    @property
-    def limited_recall(self) -> bool:
-        return self.problem.limited
-
-    def loss_form(self, degrees: Degrees) -> LossForm:
-        factors, terms, nodes = [], [], self.problem.nodes
-        for node in nodes:
-            if node.distributed or node.determined or node.ends:
-                factors.append(degrees.function_of(node.names))
-            elif node.kind == "value":
-                for key, entries in node.entries.items():
-                    terms.append(degrees.amount(key, [entry.cell for entry in entries]))
-            elif node.names:
-                factors.append(degrees.chances(entry.cell for entry in node.entries["p"]))
-        chances, amounts = product_of(*factors), sum_of(terms)
-        ratio = bool(self.given) and chances != CONSTANT
-        exact = not (self.limited_recall or self.problem.continuous)
-        return LossForm(product_of(chances, amounts), amounts, ratio, exact and not ratio)
+    return RepeatedModel(cast(Any, problem), given)
 
 
 def _pages() -> PageList:
-    from bayesdec_cli.kinds.diagram.page import PAGES
+    from bayesdec_cli.kinds.diagram import page
+    from bayesdec_cli.kinds.diagram.repeated.page import PAGES
 
-    return PAGES
+    return (*page.PAGES, *PAGES)
 
 
-DIAGRAM = Kind(PROBLEM, read, DiagramModel, _pages, drawing=drawing, network=network)
+def _drawing(problem: Problem, spell: Spell) -> Drawing:
+    from bayesdec_cli.kinds.diagram import export
+    from bayesdec_cli.kinds.diagram.repeated.export import drawing
+
+    if isinstance(problem, Diagram):
+        return export.drawing(problem, spell)
+    return drawing(cast(Any, problem))
+
+
+def _network(problem: Problem) -> Iterable[Variable]:
+    from bayesdec_cli.kinds.diagram import export
+    from bayesdec_cli.kinds.diagram.repeated.export import network
+
+    return export.network(problem) if isinstance(problem, Diagram) else network(cast(Any, problem))
+
+
+DIAGRAM = Kind(PROBLEM, _read, _model, _pages, drawing=_drawing, network=_network)

@@ -89,6 +89,8 @@ class DiagramNode:
     description: str = ""
     ends: tuple[Number, Number] | None = None
     determined: bool = False
+    # The amount of which it is one period's share, where periods are written out.
+    part: str | None = None
     # Its tables, once bound, if they can never change.
     constants: dict[str, Array] = field(default_factory=dict, init=False)
 
@@ -105,13 +107,13 @@ class DiagramNode:
     @cached_property
     def names(self) -> frozenset[str]:
         """The parameters and nodes that its tables name."""
-        if self.distributed:
+        if "chance" in self.entries:
             return frozenset().union(*[formula.names for formula in self.cells])
         return names_of(*self.cells, *self.ends or ())
 
     def channel(self, key: str) -> str:
         """The outcome channel of one of a value node's tables. The node is a part of the whole."""
-        return key if is_part(key) else f"{key}.{self.name}"
+        return key if is_part(key) else f"{key}.{self.part or self.name}"
 
     @cached_property
     def blank_rows(self) -> list[Entry]:

@@ -72,6 +72,8 @@ NODE = KeySet(
         **amount_keys(ANY),
         TALLY: Key(ANY, "a count that does not enter the decision, or several by name"),
         "points": Key(NUMBER, "how many values stand for the distribution"),
+        "start": Key(ANY, "with 'periods': its outcome, or its probabilities, in period 1"),
+        "at": Key(words("start", "end"), "with 'periods': it occurs once, before or after them"),
         "description": DESCRIPTION,
     },
 )
@@ -81,6 +83,9 @@ PROBLEM = KeySet(
         **HEADER_KEYS,
         "diagram": Key(map_of(NODE.schema), "the nodes by name, in any order", required=True),
         "recall": Key(words("full", "limited"), "limited: a decision sees only its own 'given'"),
+        "periods": Key(NUMBER, "how often the nodes repeat, or endless"),
+        "discount": Key(NUMBER, "with 'periods': the rate for one period"),
+        "tolerance": Key(NUMBER, "with 'periods': how near the best a policy is proven; 0.1%"),
         "utility": UTILITY_KEY,
         "willingness_to_pay": WILLINGNESS_KEY,
     },
@@ -90,6 +95,7 @@ PROBLEM = KeySet(
 def read(root: YamlMapping, context: ReadContext) -> Diagram:
     faults = context.faults
     top = PROBLEM.read(root, faults)
+    _check_unrepeated(top, faults)
     block = top["diagram"].as_mapping("nodes by name")
     names = declare("node", block.keys, block)
     fields: dict[int, Fields] = {}
@@ -97,6 +103,7 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
     for at, (key, body) in enumerate(block.pairs()):
         with faults:
             fields[at] = NODE.read(body)
+            _check_unrepeated(fields[at], faults)
             nodes[at] = outline(key, fields[at], names)
     for at, node in list(nodes.items()):
         for parent in node.parents:
@@ -147,6 +154,12 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
     from bayesdec_cli.kinds.diagram.correlated import correlated
 
     return correlated(diagram)
+
+
+def _check_unrepeated(fields: Fields, faults: Faults) -> None:
+    for key in fields.keys() & {"discount", "tolerance", "start", "at"}:
+        hint = "add 'periods: N' or 'periods: endless' at the top, and the nodes repeat"
+        faults.add(f"'{key}' goes with 'periods'", fields[key], hint)
 
 
 def outline(key: Scalar, fields: Fields, names: Names) -> DiagramNode:

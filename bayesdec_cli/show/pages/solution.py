@@ -230,7 +230,7 @@ class SolutionPage(Page[Solution, Result]):
 
     def risk(self) -> Iterator[Block]:
         solution, spread = self.part, self.part.spread
-        if not self._risky:
+        if spread is None or not self._risky:
             return
         yield Heading("Risk profile")
         if len(solution.profile) <= _PROFILE_ROWS:
@@ -293,10 +293,13 @@ class SolutionPage(Page[Solution, Result]):
             title = f"Folded-back tree: {measure(self.problem)} of the whole path"
             # The report has a tree that folds, so it needs no picture of one.
             yield Chart("tree", title, tree.draw, tree.height, in_report=False)
-        yield Chart("profile", "Risk profile of the best policy", self._profile, 3.2, self._risky)
+        if self.part.profile:
+            title = "Risk profile of the best policy"
+            yield Chart("profile", title, self._profile, 3.2, self._risky)
 
     def _profile(self, plot: Plot) -> None:
         axes, spread = plot.axes, self.part.spread
+        assert spread is not None
         values, chances = np.array(list(self._masses())).T
         total = with_unit(f"total {loss_or_payoff(self.problem)}", self.problem)
         if len(values) <= _PROFILE_BARS:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import Limit, ProblemError
+from bayesdec_cli.core.errors import Limit
 from bayesdec_cli.kinds.diagram.repeated.branching import Step
 from bayesdec_cli.kinds.diagram.repeated.model import NeedsHistoriesError
 from bayesdec_cli.kinds.diagram.repeated.process import Chance, Epoch, Process
@@ -168,7 +168,7 @@ class Layout:
         return _Edges(source[owners], option[owners], rows, chance.moves.targets[rows])
 
     def _blocks(self) -> dict[Step, Blocks]:
-        """Each kind of state takes the least label of those it can be taken for, until none moves."""
+        """A kind of state takes the least label of those it can be taken for, until none moves."""
         labels = {step: np.arange(len(firsts)) for step, (firsts, _) in self._kinds.items()}
         moved = True
         while moved:
@@ -189,7 +189,9 @@ class Layout:
 
     def _groups(self, before: Epoch | None, after: Epoch, labels: dict[Step, Array]) -> Array:
         source, option, _, target = self._edges[before]
-        known = labels[before.decision][self._kinds[before.decision][1][source]] if before else source
+        known = (
+            labels[before.decision][self._kinds[before.decision][1][source]] if before else source
+        )
         return kinds_of([known, option, self._signs[after.decision][target]], len(source))[1]
 
     def _blocks_at(self, epoch: Epoch | None, states: int = 1) -> Blocks:
@@ -209,7 +211,9 @@ class Layout:
         into, signs = np.zeros(shape, dtype=np.intp), np.full(shape, -1)
         into[block, option, slot], signs[block, option, slot] = there.block[target], sign
         whole = (*shape, here.members.shape[1], there.members.shape[1])
-        TRANSITIONS.check(np.prod(whole, dtype=float), hint="let the hidden nodes take fewer values")
+        TRANSITIONS.check(
+            np.prod(whole, dtype=float), hint="let the hidden nodes take fewer values"
+        )
         places = (block, option, slot, here.place[source], there.place[target])
         return whole, np.ravel_multi_index(places, whole), into, signs, there
 

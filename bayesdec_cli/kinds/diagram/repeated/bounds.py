@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.progress import watcher
 from bayesdec_cli.kinds.diagram.repeated.beliefs import BeliefProcess, Blocks, Link
 from bayesdec_cli.kinds.diagram.repeated.exact import SAME, successors
@@ -30,6 +30,7 @@ from bayesdec_cli.kinds.diagram.repeated.plans import (
     values,
 )
 from bayesdec_cli.numerics.markov_chains import Chain, policy_iteration
+from bayesdec_cli.numerics.packing import pack
 
 # Work is counted in numbers that are handled. All of it takes about half a minute. Within the
 # small amount, the bounds are narrowed even beyond the tolerance, since they may meet.
@@ -42,10 +43,8 @@ _MOST_HELD, _INVERTED = 30_000_000, 2**19
 _GROWTH, _FEWEST_NEW = 0.4, 8
 # Beliefs that hold this share of the visits or errors are passed over.
 _RARE = 2e-3
-# The policy graph is improved so often in a round, and valued within this share of the tolerance.
-_IMPROVEMENTS, _VALUED = 2, 0.01
-# A smaller pivot is taken for none; a mixture that misses its belief by more than that is dropped.
-_PIVOT, _MISSED = 1e-7, 1e-10
+# A round has so many backups, and values its policy within this share of the tolerance.
+_BACKUPS, _VALUED = 5, 0.01
 # A value that is near zero is measured against this share of the values at the corners.
 _LEAST_SCALE = 1e-3
 
@@ -53,16 +52,19 @@ _LEAST_SCALE = 1e-3
 class _Space:
     """The beliefs that have been met at a decision, each a mixture of those that are `kept`.
 
-    `basis` [belief, place] has positions in `kept`, and `weights` their shares.
+    `parts` [belief, 2 * place] has positions in `kept`, and `weights` their shares. The first half
+    is a basis of the belief's linear program, and the second the corners, which take what is left.
     """
 
     def __init__(self, blocks: Blocks) -> None:
         count, self.size = blocks.members.shape
         self.block = self.kept = np.zeros(0, dtype=np.intp)
-        self.beliefs = self.weights = np.zeros((0, self.size))
-        self.basis = np.zeros((0, self.size), dtype=np.intp)
+        self.beliefs = np.zeros((0, self.size))
+        self.weights = np.zeros((0, 2 * self.size))
+        self.parts = np.zeros(self.weights.shape, dtype=np.intp)
         self._known: dict[bytes, int] = {}
-        self.kept = self.met(np.arange(count).repeat(self.size), np.tile(np.eye(self.size), (count, 1)))
+        corners = np.tile(np.eye(self.size), (count, 1))
+        self.kept = self.met(np.arange(count).repeat(self.size), corners)
 
     def met(self, block: Array, beliefs: Array) -> Array:
         """The number of each belief. A new one is a mixture of the corners."""
@@ -72,14 +74,12 @@ class _Space:
         new = np.empty(len(known) - len(self.block), dtype=np.intp)
         fresh = np.flatnonzero(found >= len(self.block))
         new[found[fresh] - len(self.block)] = fresh
+        corners = block[new, None] * self.size + np.arange(self.size)
         self.block = np.append(self.block, block[new])
         self.beliefs = np.vstack([self.beliefs, beliefs[new]])
-        self.weights = np.vstack([self.weights, beliefs[new]])
-        self.basis = np.vstack([self.basis, self._corners(block[new])])
+        self.weights = np.vstack([self.weights, np.hstack([0 * corners, beliefs[new]])])
+        self.parts = np.vstack([self.parts, np.hstack([corners, corners])])
         return found
-
-    def _corners(self, block: Array) -> Array:
-        return np.asarray(block[:, None] * self.size + np.arange(self.size))
 
     @property
     def loose(self) -> Array:
@@ -88,73 +88,38 @@ class _Space:
         return found
 
     def keep(self, which: Array) -> None:
-        which = np.array(sorted(set(which[self.loose[which]].tolist())), dtype=np.intp)
-        self.basis[which] = len(self.kept) + np.arange(len(which))[:, None]
-        self.weights[which] = np.eye(1, self.size)
+        which = distinct(which[self.loose[which]])
+        self.parts[which] = len(self.kept) + np.arange(len(which))[:, None]
+        self.weights[which] = np.eye(1, 2 * self.size)
         self.kept = np.append(self.kept, which)
 
-    def mixed(self, known: Array) -> Array:
+    def mixed(self, known: Array, which: Array | slice = slice(None)) -> Array:
         """What the mixtures make of values that are `known` at the kept beliefs."""
-        return np.asarray(np.einsum("ij,ij->i", self.weights, known[self.basis]))
+        return np.asarray(np.einsum("ij,ij->i", self.weights[which], known[self.parts[which]]))
 
     def improve(self, which: Array, known: Array) -> float:
         """Move the mixtures of some beliefs towards the greatest value; gives the work."""
-        work, owners = 0.0, self.block[self.kept[: len(known)]]
-        step = max(_INVERTED // self.size**2, 1)
+        work, owners, size = 0.0, self.block[self.kept], self.size
         for own in set(self.block[which].tolist()):
             points, rows = np.flatnonzero(owners == own), which[self.block[which] == own]
+            kept, worths = self.beliefs[self.kept[points]], known[points]
+            gains = worths - kept @ worths[:size]
+            step = max(_INVERTED // (size * max(size, len(points) // 8)), 1)
             for part in (rows[at : at + step] for at in range(0, len(rows), step)):
-                target, kept = self.beliefs[part], self.beliefs[self.kept[points]]
-                basis = points.searchsorted(self.basis[part])
-                weights, done = _simplex(target, kept, known[points], basis, self.weights[part])
-                missed = np.abs(np.einsum("ij,ijk->ik", weights, kept[basis]) - target).sum(axis=1)
-                sound = (missed < _MISSED)[:, None]
-                self.basis[part] = np.where(sound, points[basis], self._corners(self.block[part]))
-                self.weights[part] = np.where(sound, weights, target)
+                basis = points.searchsorted(self.parts[part, :size])
+                basis, shares, done = pack(self.beliefs[part], kept, gains, basis)
+                left = self.beliefs[part] - (shares[:, None] @ kept[basis])[:, 0]
+                weights = np.hstack([shares, np.maximum(left, 0)])
+                value = (shares * worths[basis]).sum(axis=1) + weights[:, size:] @ worths[:size]
+                better = value > self.mixed(known, part)
+                self.parts[part[better], :size] = points[basis[better]]
+                self.weights[part[better]] = weights[better]
                 work += done
         return work
 
 
-def _simplex(
-    targets: Array, points: Array, worths: Array, basis: Array, weights: Array
-) -> tuple[Array, float]:
-    """For each target, maximise weights . worths subject to weights . points = target.
-
-    It is the revised simplex method, from a `basis` that is changed in place.
-    """
-    size, active = targets.shape[1], np.arange(len(targets))
-    try:
-        inverse = np.linalg.inv(points[basis])
-    except np.linalg.LinAlgError:
-        return 0 * weights, 0.0
-    # A point that has a state which the target rules out can have no weight.
-    offered = np.where((targets == 0) * 1.0 @ (points.T > 0) > 0, -np.inf, worths)
-    least, work = SAME * np.abs(worths).max(), len(targets) * size**3 / 4
-    for _ in range(2 * size):
-        prices = np.einsum("ijk,ik->ij", inverse, worths[basis[active]])
-        gains = offered - prices @ points.T
-        entering = gains.argmax(axis=1)
-        work += gains.size * 2 + inverse.size * 2 + 20 * _CALL
-        if not (going := gains[np.arange(len(active)), entering] > least).any():
-            break
-        if not going.all():
-            active, inverse, offered, entering = (x[going] for x in (active, inverse, offered, entering))
-        each = np.arange(len(active))
-        direction, own = (points[entering][:, None] @ inverse)[:, 0], weights[active]
-        ratios = np.where(direction > _PIVOT, (own + 1e-15) / direction.clip(min=_PIVOT), np.inf)
-        leaving = ratios.argmin(axis=1)
-        pivot = direction[each, leaving]
-        share = own[each, leaving] / pivot
-        own = np.maximum(own - share[:, None] * direction, 0)
-        own[each, leaving], basis[active, leaving] = share, entering
-        weights[active] = own
-        direction[each, leaving] -= 1
-        inverse -= (inverse[each, :, leaving] / pivot[:, None])[:, :, None] * direction[:, None]
-    return weights, work
-
-
 class _Moves:
-    """A link at the kept beliefs: `loss` [belief, option], and the `mass` and `next` of each sign."""
+    """A link at the kept beliefs: `loss` [belief, option], and each sign's `mass` and `next`."""
 
     def __init__(self, link: Link, before: _Space, after: _Space) -> None:
         self._link, self.before, self.after = link, before, after
@@ -196,7 +161,9 @@ class _Relaxed(NamedTuple):
         return np.zeros(1) if at is None else np.asarray(self.scores[at].min(axis=1))
 
 
-def between_bounds(process: BeliefProcess, tolerance: float, spare: float = SMALL_WORK) -> PolicyGraph:
+def between_bounds(
+    process: BeliefProcess, tolerance: float, spare: float = SMALL_WORK
+) -> PolicyGraph:
     """A policy whose loss, after each first option, is within the `tolerance` if work allows."""
     return _Search(process, tolerance, spare).run()
 
@@ -207,7 +174,9 @@ class _Search:
         links = process.links
         blocks = {id(one): one for link in links for one in (link.before, link.after)}
         spaces = {key: _Space(one) for key, one in blocks.items()}
-        moves = {one: _Moves(one, spaces[id(one.before)], spaces[id(one.after)]) for one in set(links)}
+        moves = {
+            one: _Moves(one, spaces[id(one.before)], spaces[id(one.after)]) for one in set(links)
+        }
         self._spaces, self._moves = list(spaces.values()), [moves[link] for link in links]
         _, block, beliefs = first_beliefs(process)
         first = self._moves[1].before
@@ -216,7 +185,7 @@ class _Search:
         self._first = int(np.flatnonzero(first.kept == met[0])[0])
         self._plans = [idle(link.before) for link in links]
         self._choice = np.zeros(0, dtype=np.intp)
-        self._work = 0.0
+        self._work, self._begun = 0.0, False
 
     def run(self) -> PolicyGraph:
         process, best, lower = self._process, None, np.array([-np.inf])
@@ -276,7 +245,7 @@ class _Search:
         for at in reversed(range(count if loop is None else loop)):
             moves = self._moves[at]
             relaxed.scores[at] = moves.scores(relaxed.value(process.following(at)))
-            self._work += 2 * (moves.after.basis.size + moves.mass.size) + 10 * _CALL
+            self._work += 2 * (moves.after.parts.size + moves.mass.size) + 10 * _CALL
         return relaxed
 
     def _loop_scores(self, loop: Sequence[_Moves]) -> list[Array]:
@@ -313,10 +282,12 @@ class _Search:
             source, sign = np.nonzero(mass)
             weights = mass[source, sign][:, None] * moves.after.weights[ahead[source, sign]]
             row, place = np.nonzero(weights)
-            targets = moves.after.basis[ahead[source, sign][row], place]
+            targets = moves.after.parts[ahead[source, sign][row], place]
             edges.append((start + source[row], end + targets, weights[row, place][:, None]))
         chain = Chain(starts[-1], *map(np.concatenate, zip(*edges, strict=True)))
-        self._work += 30 * len(chain.sources) + min(chain.size, 600) * chain.size**2 / 30 + 30 * _CALL
+        self._work += (
+            30 * len(chain.sources) + min(chain.size, 600) * chain.size**2 / 30 + 30 * _CALL
+        )
         return chain
 
     def _arrivals(self, relaxed: _Relaxed, wanted: Array) -> list[Array]:
@@ -328,13 +299,15 @@ class _Search:
 
         def taken(at: int, visits: Array) -> Array:
             scores = relaxed.scores[at]
-            return np.asarray(visits[:, None] * (scores.argmin(axis=1)[:, None] == range(scores.shape[1])))
+            return np.asarray(
+                visits[:, None] * (scores.argmin(axis=1)[:, None] == range(scores.shape[1]))
+            )
 
         def at_kept(at: int, arrivals: Array) -> Array:
             space = self._moves[at].before
             rows = np.flatnonzero(arrivals)
             flow = arrivals[rows, None] * space.weights[rows]
-            return np.bincount(space.basis[rows].ravel(), flow.ravel(), len(space.kept))
+            return np.bincount(space.parts[rows].ravel(), flow.ravel(), len(space.kept))
 
         found = [np.ones(1)]
         for at in range(len(self._moves) - 1 if loop is None else loop):
@@ -350,7 +323,10 @@ class _Search:
             choice = np.concatenate([scores.argmin(axis=1) for scores in relaxed.scores[loop:]])
             visits = self._chain(own, choice).visits(start)[:, 0].clip(min=0)
             parts = np.split(visits, np.cumsum([len(moves.loss) for moves in own])[:-1])
-            ahead = [one.arrivals(taken(at, x)) for at, (one, x) in enumerate(zip(own, parts, strict=True), loop)]
+            ahead = [
+                one.arrivals(taken(at, x))
+                for at, (one, x) in enumerate(zip(own, parts, strict=True), loop)
+            ]
             found[loop] = found[loop] + ahead[-1]
             found += ahead[:-1]
         return found
@@ -371,35 +347,49 @@ class _Search:
                 self._work += space.improve(which, mean)
 
     def _policy(self, arrivals: Sequence[Array]) -> PolicyGraph:
-        process, plans, loop = self._process, self._plans, self._process.loop
-        count, points = len(plans), {}
+        process, loop, count = self._process, self._process.loop, len(self._plans)
+        points = {}
         for at in range(2, count):
             space, spare = self._moves[at].before, idle(process.links[at].before)
-            which = _greatest(arrivals[at])
+            which = np.append(_greatest(arrivals[at]), space.kept[: spare.belief.size])
             block = np.append(space.block[which], spare.block)
             points[at] = block, np.vstack([space.beliefs[which], spare.belief])
-
-        def improve(at: int) -> None:
-            link, following = process.links[at], process.following(at)
-            later = idle(link.after) if following is None else plans[following]
-            plans[at] = backup(link, *points[at], later).distinct()
-            signs = np.count_nonzero(link.signs >= 0) / len(link.signs)
-            cells = len(points[at][0]) * signs * len(later.block) / len(link.after.members)
-            self._work += cells * (1 + link.p.shape[3] / 10) + 40 * _CALL * len(link.signs)
-
-        for _ in range(0 if loop is None else _IMPROVEMENTS):
-            assert loop is not None
-            for at in reversed(range(loop, count)):
-                improve(at)
-            # The last plans go on with the first ones as those now are, which closes the graph.
-            last = plans[-1]
-            plans[-1] = backup(process.links[-1], last.block, last.belief, plans[loop], last.option)
-            alphas = values(process, plans, first=loop, tolerance=_VALUED * self._tolerance)
-            plans[loop:] = [one._replace(alpha=x[:, 0]) for one, x in zip(plans[loop:], alphas, strict=True)]
-            self._work += 100 * sum(x.size * process.links[-1].p.shape[2] + 5 * _CALL for x in alphas)
+        plans = [*self._plans]
+        if loop is not None:
+            plans[loop:] = self._looped(points, loop)
         for at in reversed(range(2, count if loop is None else loop)):
-            improve(at)
+            later = plans[at + 1] if at + 1 < count else idle(process.links[at].after)
+            self._plans[at] = plans[at] = self._backup(at, points[at], later)
         return PolicyGraph(opened(process, plans[2:]))
+
+    def _backup(self, at: int, points: tuple[Array, Array], later: Plans) -> Plans:
+        link = self._process.links[at]
+        signs = np.count_nonzero(link.signs >= 0) / len(link.signs)
+        cells = len(points[0]) * signs * len(later.block) / len(link.after.members)
+        self._work += cells * (1 + link.p.shape[3] / 10) + 40 * _CALL * len(link.signs)
+        return backup(link, *points, later).distinct()
+
+    def _looped(self, points: dict[int, tuple[Array, Array]], loop: int) -> list[Plans]:
+        """Plans for the loop that lead only to each other, with their true alpha vectors.
+
+        To close a graph may lose what the backups had gained. So they go on from the best of both,
+        and the values at the `points` never get worse.
+        """
+        process, pool, plans = self._process, self._plans, [*self._plans]
+        for _ in range(_BACKUPS if self._begun else 1):
+            later = pool[loop]
+            for at in reversed(range(loop, len(plans))):
+                later = plans[at] = self._backup(at, points[at], later)
+            if self._begun:
+                pool[loop] = plans[loop].plus(pool[loop]).best_at(*points[loop])
+        pool[loop + 1 :], last = plans[loop + 1 :], plans[-1]
+        plans[-1] = backup(process.links[-1], last.block, last.belief, plans[loop], last.option)
+        alphas = values(process, plans, first=loop, tolerance=_VALUED * self._tolerance)
+        self._work += 100 * sum(x.size * process.links[-1].p.shape[2] + 5 * _CALL for x in alphas)
+        closed = [one._replace(alpha=x[:, 0]) for one, x in zip(plans[loop:], alphas, strict=True)]
+        pool[loop] = closed[0].plus(pool[loop]).best_at(*points[loop]) if self._begun else closed[0]
+        self._begun = True
+        return closed
 
     def _keep_more(self, relaxed: _Relaxed, arrivals: Sequence[Array]) -> bool:
         """The error of a mixture is how far the policy's own loss lies above it at the belief."""
@@ -410,8 +400,8 @@ class _Search:
                 rows, plans = np.flatnonzero(arrivals[at] * space.loose), self._plans[at]
                 upper = plans.least(space.block[space.kept], space.beliefs[space.kept])
                 own = plans.least(space.block[rows], space.beliefs[rows])
-                local = own - space.mixed(upper)[rows]
-                whole = own - space.mixed(relaxed.value(at))[rows]
+                local = own - space.mixed(upper, rows)
+                whole = own - space.mixed(relaxed.value(at), rows)
                 total[rows] += arrivals[at][rows] * np.maximum(local + _RARE * whole, 0)
                 self._work += (len(rows) + len(upper)) * len(plans.block) + 20 * _CALL
             errors[space] = total

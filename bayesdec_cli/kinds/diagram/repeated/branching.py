@@ -114,7 +114,10 @@ class Brancher:
             p = p * left.reshape(*shape, 1)
         amounts = None
         if paid and (channels := self._problem.channels):
-            tables = [spread([*_counted_in(channel.removeprefix(UNDISCOUNTED), paid)]) for channel in channels]
+            tables = [
+                spread([*_counted_in(channel.removeprefix(UNDISCOUNTED), paid)])
+                for channel in channels
+            ]
             amounts = np.stack(np.broadcast_arrays(*tables), axis=2)
         factor = self._factor if stage.shifts else None
         step = Step(stage, states, targets.reshape(shape), len(firsts), p, loss, amounts, factor)
@@ -182,7 +185,12 @@ class Brancher:
             return outcomes, None, within
         CELLS.check(len(outcomes) * states.size, node.place, _FEWER)
         pieces = [
-            (which, self._row(opens, cell, known) if opens.key == "p" else self._each(opens, cell, known, outcomes, within))
+            (
+                which,
+                self._row(opens, cell, known)
+                if opens.key == "p"
+                else self._each(opens, cell, known, outcomes, within),
+            )
             for cell, which, known in self._cells(opens, states)
         ]
         p = _gathered(pieces, states.size)
@@ -202,13 +210,19 @@ class Brancher:
             raise ProblemError(f"'{node.name}' cannot end at {high:g}{case}", node.place, hint)
         return within
 
-    def _cells(self, table: Operation, states: States) -> Iterator[tuple[Any, Array | None, Values]]:
+    def _cells(
+        self, table: Operation, states: States
+    ) -> Iterator[tuple[Any, Array | None, Values]]:
         """Each cell that some state needs, those states (None for all), and their values."""
 
         def values(cell: Any, which: Array | None) -> Values:
             names = cell_names(cell) & table.inputs
             own = states.only(names) if which is None else states.only(names).take(which)
-            return self._values | {n: x[:, None] for n, x in own.columns.items()} if names else self._values
+            return (
+                self._values | {n: x[:, None] for n, x in own.columns.items()}
+                if names
+                else self._values
+            )
 
         if not table.nests:
             yield table.entries[0].cell, None, values(table.entries[0].cell, None)
@@ -280,7 +294,9 @@ class Brancher:
     ) -> Array:
         """The probabilities of `low..high`, from a formula that may name the outcome."""
         held = outcomes.clip(outcomes[within].min(), outcomes[within].max())[..., None]
-        each = 1 / within.sum() if formula is None else evaluate(formula, {**known, table.name: held})
+        each = (
+            1 / within.sum() if formula is None else evaluate(formula, {**known, table.name: held})
+        )
         p = np.where(within[..., None], each, 0.0)
         total = p.sum(axis=0)
         if (failed := (np.abs(total - 1) > ROUNDED) | (p < 0).any(axis=0)).any():
@@ -294,7 +310,7 @@ class Brancher:
     def _distributed(
         self, table: Operation, node: DiagramNode, states: States
     ) -> tuple[Array, Array]:
-        """The values [branch, state or 1] of a node with a distribution, and their probabilities."""
+        """The values [branch, state or 1] of a distribution, and their probabilities."""
         if (found := self._constants.get(id(table))) is not None:
             return found  # type: ignore[no-any-return]
         # A distribution is dear to tabulate, and many states share each.
@@ -313,7 +329,10 @@ class Brancher:
         most = max(len(p) for _, p in grids)
         CELLS.check(most * states.size, node.place, _FEWER)
         outcomes, p = (
-            _gathered([(cell[1], _padded(x, most)) for cell, x in zip(cells, part, strict=True)], len(firsts))
+            _gathered(
+                [(cell[1], _padded(x, most)) for cell, x in zip(cells, part, strict=True)],
+                len(firsts),
+            )
             for part in zip(*grids, strict=True)
         )
         if table.inputs:

@@ -6,7 +6,6 @@ the parameter values for which it is the best, since its graph differs from case
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -44,7 +43,9 @@ class Points(NamedTuple):
 
 
 class Solver:
-    def __init__(self, problem: RepeatedDiagram, given: Given, origin: "Solver | None" = None) -> None:
+    def __init__(
+        self, problem: RepeatedDiagram, given: Given, origin: "Solver | None" = None
+    ) -> None:
         """The policies that it follows are laid out as those of `origin`."""
         self.problem, self.given, self.origin = problem, given, origin or self
 
@@ -57,7 +58,9 @@ class Solver:
         if problem.limited and not all(set(e.bearing) <= set(e.sees) for e in process.epochs):
             raise NeedsHistoriesError("with limited recall, a decision does not see all its state")
         if not (attitude.linear or process.seen):
-            raise NeedsHistoriesError("under a utility, beliefs about a hidden state are not enough")
+            raise NeedsHistoriesError(
+                "under a utility, beliefs about a hidden state are not enough"
+            )
         return induction.with_neutral_tail(process, attitude)
 
     @cached_property
@@ -112,7 +115,9 @@ class Solver:
         values = self.problem.parameters.resolve(fixed)
         hidden = not self.origin.base.seen
         made_for = chooser.follows.get(MADE_FOR) if hidden else None
-        shaping = sorted(name for name in self.problem.shaped_by if np.size(values.get(name, 0)) > 1)
+        shaping = sorted(
+            name for name in self.problem.shaped_by if np.size(values.get(name, 0)) > 1
+        )
         rows = [values[name] for name in shaping]
         if chooser.pooled and (varied := [n for n in shaping if np.ptp(values[n])]):
             message = f"the states depend on {listing(varied)}, so no one policy serves all values"
@@ -149,9 +154,13 @@ class Solver:
         folded = self.folded(process, values, chooser)
         places = dict(zip(_keys(process), range(len(process.epochs)), strict=True))
         reach = induction.visits(folded, discounted=True) if chooser.pooled else None
-        chooser.forgot |= chooser.pooled and any(e.chance.moves.p.shape[1] > 1 for e in process.epochs)
+        chooser.forgot |= chooser.pooled and any(
+            e.chance.moves.p.shape[1] > 1 for e in process.epochs
+        )
         base, matches = self.origin.base, _Matches()
-        for key, epoch, choice in zip(_keys(base), base.epochs, self._defaults(process), strict=True):
+        for key, epoch, choice in zip(
+            _keys(base), base.epochs, self._defaults(process), strict=True
+        ):
             if epoch.name == WAIT:
                 continue
             chooser.made[key] = chooser.follows.get(key, choice)
@@ -193,7 +202,9 @@ class Solver:
     def evaluation(self, folded: Folded, count: int) -> Evaluation:
         process, (names, discounted) = folded.process, self.channels()
         nothing = np.zeros((1, len(names), 1))
-        means = induction.outcomes(folded, discounted) if names and process.epochs else nothing[None]
+        means = (
+            induction.outcomes(folded, discounted) if names and process.epochs else nothing[None]
+        )
         if process.decides:
             losses = np.stack([*map(folded.total, folded.scores(0))])
             state = process.opening.pushed(np.ones((1, 1))).max(axis=1).argmax()
@@ -201,7 +212,9 @@ class Solver:
         else:
             losses = folded.total(folded.values[0] if process.epochs else np.zeros((1, 1)))[None]
             choice = np.zeros(1, dtype=np.intp)
-            means = pick(folded.choices[0][:, None], means)[None] if names and process.epochs else means
+            means = (
+                pick(folded.choices[0][:, None], means)[None] if names and process.epochs else means
+            )
         if names:
             means = np.stack([process.opening.means(one, discounted)[0] for one in means])
         return self._evaluation(process, losses, choice, means, count)
@@ -275,12 +288,19 @@ class Solver:
         return found
 
     def _hidden(
-        self, process: Process, values: Values, count: int, made_for: bytes | None, chooser: Chooser | None
+        self,
+        process: Process,
+        values: Values,
+        count: int,
+        made_for: bytes | None,
+        chooser: Chooser | None,
     ) -> Evaluation:
         """With `made_for`, every case follows the policy of one more, which is the last."""
         own = [row.tobytes() for row in self.made_for(values, count).T]
         options, discounted = len(self.options(process)), self.channels()[1]
-        losses, means, gap = self.origin.planner.evaluate(process, own, made_for, options, discounted)
+        losses, means, gap = self.origin.planner.evaluate(
+            process, own, made_for, options, discounted
+        )
         if gap > self.problem.tolerance and count > 1:
             note("some cases were not solved to the tolerance; 'solve --set' gives one's gap")
         choice = first_best(losses) if chooser is None else chooser.choose(FIRST, losses)

@@ -77,7 +77,10 @@ def by_vectors(process: BeliefProcess) -> PolicyGraph:
         beliefs = np.eye(sizes.max())[place]
         # Where periods are alike, the beliefs that served the next one are a good start.
         if link.before is link.after:
-            block, beliefs = np.append(block, plans[-1].block), np.vstack([beliefs, plans[-1].belief])
+            block, beliefs = (
+                np.append(block, plans[-1].block),
+                np.vstack([beliefs, plans[-1].belief]),
+            )
 
         def best(block: Array, beliefs: Array, link: Link = link) -> Plans:
             return backup(link, block, beliefs, plans[-1])

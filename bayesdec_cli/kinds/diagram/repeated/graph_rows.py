@@ -6,8 +6,8 @@ Later, rules that are the same in neighbouring periods make one row.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypedDict
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,49 +24,11 @@ from bayesdec_cli.kinds.diagram.repeated.rows import (
     outcomes_of,
 )
 from bayesdec_cli.kinds.diagram.repeated.schedule import START, WAIT, recalled_name
-from bayesdec_cli.model.result import HIDDEN, Part
+from bayesdec_cli.kinds.diagram.repeated.sections import GraphRule, Response, Responses, Sequel
 from bayesdec_cli.policy.rules import Actions, RuleSet, StatePolicy
-from bayesdec_cli.policy.solution import Step
 
 # Histories are spelt out for so many decisions, while they are no more than so many in all.
 _SPELT_DECISIONS, _SPELT_ROWS = 3, 16
-
-
-class Sequel(TypedDict):
-    seen: dict[str, str]
-    rule: int
-
-
-@dataclass(kw_only=True)
-class GraphRule(Step):
-    """The rule with a number, in some periods. A number in `next` is of the next decision's period.
-
-    `belief` is the mean one of those who come to it, and `value` the worth of the rest from there.
-    `probability` is that of coming to it in one of its periods, or the share in the long run.
-    """
-
-    rule: int
-    belief: dict[str, float]
-    next: list[Sequel]
-    spelt_out: bool = field(default=False, metadata=HIDDEN)
-
-
-class Response(TypedDict):
-    """What the decision `node` takes `after` the option before it, and what it has `seen` since."""
-
-    node: str
-    after: dict[str, str]
-    seen: dict[str, str]
-    shares: dict[str, float]
-
-
-@dataclass
-class Responses(Part):
-    """A digest of a policy graph. Its page states the whole policy."""
-
-    shows_policy = True
-
-    responses: list[Response]
 
 
 class _Level(NamedTuple):
@@ -123,7 +85,9 @@ class HiddenPolicy:
             worth = problem.sign * (belief * alphas[at][:, 0]).sum(axis=1) + 0.0
             flows = link.forwards(own.block, own.option)(mass).sum(axis=2)
             signs = link.signs[own.block, own.option]
-            self._levels.append(_Level(epoch, period, link.before, own, mass, belief, worth, signs, flows))
+            self._levels.append(
+                _Level(epoch, period, link.before, own, mass, belief, worth, signs, flows)
+            )
         self._words: dict[tuple[object, ...], object] = {}
 
     def _following(self, at: int) -> int | None:
@@ -139,7 +103,9 @@ class HiddenPolicy:
     def _seen(self, level: _Level, sign: int) -> dict[str, str]:
         if (key := (level.epoch.decision, "seen", sign)) not in self._words:
             state = int(np.argmax(level.blocks.signs == sign))
-            self._words[key] = outcomes_of(self._problem, level.epoch.states.only(level.epoch.sees), state)
+            self._words[key] = outcomes_of(
+                self._problem, level.epoch.states.only(level.epoch.sees), state
+            )
         return dict(self._words[key])  # type: ignore[call-overload,no-any-return]
 
     def _hidden(self, level: _Level) -> list[str]:
@@ -155,7 +121,10 @@ class HiddenPolicy:
             members = [at for at in level.blocks.members[block].tolist() if at >= 0]
             known = states.only(name for name in level.epoch.bearing if name not in hidden)
             each = [outcomes_of(self._problem, states.only(hidden), at) for at in members]
-            names = [", ".join(f"{n} = {x}" if len(one) > 1 else x for n, x in one.items()) for one in each]
+            names = [
+                ", ".join(f"{n} = {x}" if len(one) > 1 else x for n, x in one.items())
+                for one in each
+            ]
             self._words[key] = outcomes_of(self._problem, known, members[0]), names * bool(hidden)
         return self._words[key]  # type: ignore[return-value]
 
@@ -199,7 +168,9 @@ class HiddenPolicy:
         known, names = self._states(level, int(level.plans.block[plan]))
         sequels: list[Sequel] = []
         if following is not None and self._levels[following].epoch.name != WAIT:
-            for sign, sequel in zip(level.signs[plan].tolist(), level.plans.next[plan].tolist(), strict=True):
+            for sign, sequel in zip(
+                level.signs[plan].tolist(), level.plans.next[plan].tolist(), strict=True
+            ):
                 if sequel >= 0:
                     seen = self._seen(self._levels[following], sign)
                     sequels.append({"seen": seen, "rule": int(numbers[following][sequel])})
@@ -207,7 +178,9 @@ class HiddenPolicy:
         return GraphRule(
             node=level.epoch.name,
             given={**known},
-            ranges={self._clock: [period, None if self._looped(at) else period]} if period else None,
+            ranges={self._clock: [period, None if self._looped(at) else period]}
+            if period
+            else None,
             choose=self._option(level, plan),
             probability=min(float(level.mass[plan].sum()), 1.0),
             value=float(level.values[plan]),
@@ -229,7 +202,10 @@ class HiddenPolicy:
                 known = pasts[origin] | {self._timed(n, level.period): x for n, x in seen.items()}
                 found[int(numbers[at][plan])] = known
                 if level.epoch.name != WAIT:
-                    now.append(known | {self._timed(level.epoch.name, level.period): self._option(level, plan)})
+                    now.append(
+                        known
+                        | {self._timed(level.epoch.name, level.period): self._option(level, plan)}
+                    )
             pasts = now or [{}] * len(level.plans.block)
         return found
 
@@ -252,14 +228,25 @@ class HiddenPolicy:
             if (following := self._following(at)) is None:
                 continue
             later = self._levels[following]
-            for plan, slot in np.argwhere((level.plans.next >= 0) & (level.flows > 0)).tolist() if later.epoch.name != WAIT else ():
+            for plan, slot in (
+                np.argwhere((level.plans.next >= 0) & (level.flows > 0)).tolist()
+                if later.epoch.name != WAIT
+                else ()
+            ):
                 seen = tuple(self._seen(later, level.signs[plan, slot]).items())
                 key = later.epoch.name, level.epoch.name, int(level.plans.option[plan]), seen
-                own, action = times.setdefault(key, {}), self._option(later, level.plans.next[plan, slot])
+                own, action = (
+                    times.setdefault(key, {}),
+                    self._option(later, level.plans.next[plan, slot]),
+                )
                 own[action] = own.get(action, 0.0) + float(level.flows[plan, slot])
         found: list[Response] = []
-        for (node, before, option, seen), own in sorted(times.items(), key=lambda item: item[0][:3]):
-            shares = {a: x / sum(own.values()) for a, x in sorted(own.items(), key=lambda item: -item[1])}
+        for (node, before, option, seen), own in sorted(
+            times.items(), key=lambda item: item[0][:3]
+        ):
+            shares = {
+                a: x / sum(own.values()) for a, x in sorted(own.items(), key=lambda item: -item[1])
+            }
             after = {before: (self._problem.by_name[before].states or ())[option]}
             found.append({"node": node, "after": after, "seen": dict(seen), "shares": shares})
         return Responses(found)
@@ -271,7 +258,7 @@ class HiddenPolicy:
             by_name.setdefault(level.epoch.name, []).append(level)
         frequencies, maps = {}, []
         for name, levels in by_name.items():
-            options = [*self._problem.by_name[name].states or ()]
+            options = list(self._problem.by_name[name].states or ())
             choice = np.concatenate([level.plans.option for level in levels])
             mass = np.concatenate([level.mass.sum(axis=1) for level in levels])
             endless = self.process.loop is not None and levels[0].period != START
@@ -282,7 +269,13 @@ class HiddenPolicy:
                 figure, heights = self._figure(hidden[0], levels)
                 periods = np.concatenate([np.full(len(x.values), x.period + 0.0) for x in levels])
                 state = {self._clock: periods, figure: heights}
-                maps.append(RuleSet(StatePolicy(name, options, state, choice, mass, 0 * mass, {}, self._clock, endless)))
+                maps.append(
+                    RuleSet(
+                        StatePolicy(
+                            name, options, state, choice, mass, 0 * mass, {}, self._clock, endless
+                        )
+                    )
+                )
         return Actions(frequencies, maps)
 
     def _figure(self, name: str, levels: Sequence[_Level]) -> tuple[str, Array]:
@@ -291,7 +284,10 @@ class HiddenPolicy:
         for level in levels:
             x = level.epoch.states.columns[name][level.blocks.members[level.plans.block]]
             heights.append((level.beliefs * (x == 0 if labels else x)).sum(axis=1))
-        return f"probability that {name} = {labels[0]}" if labels else f"mean of {name}", np.concatenate(heights)
+        return (
+            f"probability that {name} = {labels[0]}" if labels else f"mean of {name}",
+            np.concatenate(heights),
+        )
 
 
 def _unfolded(plans: list[Plans], depth: int) -> list[Plans]:
@@ -299,7 +295,9 @@ def _unfolded(plans: list[Plans], depth: int) -> list[Plans]:
     for at in range(depth):
         used = plans[at].next >= 0
         plans[at + 1] = plans[at + 1].take(plans[at].next[used])
-        plans[at] = plans[at]._replace(next=np.where(used, used.cumsum().reshape(used.shape) - 1, -1))
+        plans[at] = plans[at]._replace(
+            next=np.where(used, used.cumsum().reshape(used.shape) - 1, -1)
+        )
     return plans
 
 
@@ -307,7 +305,12 @@ def _merged(old: GraphRule, periods: int, new: GraphRule, clock: str) -> GraphRu
     """The row for one more period, if the rule is the same there."""
     if not (old.ranges and new.ranges) or (old.ranges[clock][1] or 0) + 1 != new.ranges[clock][0]:
         return None
-    if (old.given, old.choose, old.next, [*old.belief]) != (new.given, new.choose, new.next, [*new.belief]):
+    if (old.given, old.choose, old.next, [*old.belief]) != (
+        new.given,
+        new.choose,
+        new.next,
+        [*new.belief],
+    ):
         return None
     total = old.probability * periods + new.probability
     share = new.probability / total if total else 1 / (periods + 1)

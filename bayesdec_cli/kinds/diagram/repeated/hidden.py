@@ -79,7 +79,9 @@ class Planner:
             losses[rows, case], gap = own, max(gap, graph.gap)
             if len(discounted):
                 amounts = layout.amounts(case, discounted)
-                means[rows, :, case] = values(layout.case(case), graph.plans, amounts, discounted)[0][..., 0]
+                means[rows, :, case] = values(layout.case(case), graph.plans, amounts, discounted)[
+                    0
+                ][..., 0]
         if process.loop is not None:
             means[:, ~discounted] = np.nan
         return losses, means, gap

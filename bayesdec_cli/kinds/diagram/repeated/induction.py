@@ -137,10 +137,12 @@ class _Loop:
         return self._split(choice), self._split(pick(choice, scores) + dead)
 
     def chain(self, choices: Sequence[Array], alive: Array, factor: float | None = None) -> Chain:
-        """The moves of a policy from the states that are `alive`, at any other discount `factor`."""
+        """A policy's moves from the states that are `alive`, at any other discount `factor`."""
         sources, targets, weights = [], [], []
         ends = [*self._starts[1:-1], 0]
-        for epoch, choice, start, end in zip(self._epochs, choices, self._starts, ends, strict=False):
+        for epoch, choice, start, end in zip(
+            self._epochs, choices, self._starts, ends, strict=False
+        ):
             taken = np.zeros((len(epoch.decision.targets), len(choice)), dtype=bool)
             taken[choice, np.arange(len(choice))[:, None]] = True
             options, states = np.nonzero(taken & alive[start : start + len(choice)])
@@ -155,7 +157,9 @@ class _Loop:
         weights = [np.broadcast_to(weight, (len(weight), batch)) for weight in weights]
         return Chain(self._starts[-1], *map(np.concatenate, (sources, targets, weights)))
 
-    def solved(self, folded: Folded, known: Array, way: str, factor: float | None = None) -> list[Array]:
+    def solved(
+        self, folded: Folded, known: Array, way: str, factor: float | None = None
+    ) -> list[Array]:
         """The `values` of rewards, or the `visits` from a start, under the policy."""
         own = slice(folded.process.loop, None)
         alive = np.concatenate([np.isfinite(values).all(axis=1) for values in folded.values[own]])
@@ -176,7 +180,9 @@ def visits(folded: Folded, discounted: bool) -> list[Array]:
         after = np.take_along_axis(epoch.decision.targets.T, choice, axis=1)
         cells = (after * mass.shape[1] + np.arange(mass.shape[1])).ravel()
         size = epoch.chance.size
-        mass = epoch.chance.pushed(summed_by(cells, mass.reshape(-1, 1), size * mass.shape[1]).reshape(size, -1))
+        mass = epoch.chance.pushed(
+            summed_by(cells, mass.reshape(-1, 1), size * mass.shape[1]).reshape(size, -1)
+        )
     if process.loop is None:
         return found
     own = process.epochs[process.loop :]

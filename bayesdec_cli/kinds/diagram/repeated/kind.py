@@ -1,8 +1,7 @@
 """The model of a diagram that repeats, which sends each problem to the solver that suits it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Self, TypeAlias
@@ -78,18 +77,25 @@ class RepeatedModel(Model[RepeatedDiagram]):
             yield
         except LimitError as error:
             hint = f"its periods are written out, since {self._why_written_out}; take fewer"
-            raise LimitError(error.faults[0].message, self.problem.places["periods"], hint) from None
+            raise LimitError(
+                error.faults[0].message, self.problem.places["periods"], hint
+            ) from None
 
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
         if self._plain is None:
             return self._solver.evaluate(fixed, chooser)
         with self._explained():
             parameters = self.problem.parameters
-            counts = np.broadcast_to(evaluate(self.problem.periods or 0.0, parameters.resolve(fixed)), batch_size(fixed))
+            counts = np.broadcast_to(
+                evaluate(self.problem.periods or 0.0, parameters.resolve(fixed)), batch_size(fixed)
+            )
             if (counts == self.problem.horizon(parameters.resolve())).all():
                 return self._plain.evaluate(fixed, chooser)
             if chooser.pooled:
-                raise ProblemError("no one policy serves several numbers of periods", self.problem.places["periods"])
+                raise ProblemError(
+                    "no one policy serves several numbers of periods",
+                    self.problem.places["periods"],
+                )
             # Policies for different numbers of periods cannot be compared, so each is the best.
             chooser.made.update(self.at_base_case[1])
             groups = [np.flatnonzero(counts == count) for count in set(counts.tolist())]
@@ -133,12 +139,24 @@ class RepeatedModel(Model[RepeatedDiagram]):
         problem = self.problem
         if self._plain:
             shaping = names_of(problem.periods)
-            return self._plain.loss_form(degrees) if degrees.function_of(shaping) == CONSTANT else LossForm()
+            return (
+                self._plain.loss_form(degrees)
+                if degrees.function_of(shaping) == CONSTANT
+                else LossForm()
+            )
         # A probability or a discount is met once in every period, and so is never linear.
         others = [node.names for node in problem.tabled if node.kind != "value"]
-        if degrees.function_of(problem.shaped_by.union(names_of(problem.discount), *others)) != CONSTANT:
+        if (
+            degrees.function_of(problem.shaped_by.union(names_of(problem.discount), *others))
+            != CONSTANT
+        ):
             return LossForm()
-        tables = [(key, table) for node in problem.tabled if node.kind == "value" for key, table in node.entries.items()]
+        tables = [
+            (key, table)
+            for node in problem.tabled
+            if node.kind == "value"
+            for key, table in node.entries.items()
+        ]
         amounts = sum_of(degrees.amount(key, [one.cell for one in table]) for key, table in tables)
         exact = self._solver.origin.base.seen and not problem.approximated
         return LossForm(amounts, amounts, at_corners=exact)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from bayesdec_cli.kinds.diagram.listed import whole_numbers, with_numbers
 from bayesdec_cli.kinds.diagram.model import DiagramNode
 from bayesdec_cli.model.parts import UNDISCOUNTED, is_part
 from bayesdec_cli.model.problem import Problem
+
+if TYPE_CHECKING:
+    from bayesdec_cli.model.measures import Measure
 
 PERIODS = Limit("periods of a diagram", 100_000)
 
@@ -51,11 +54,14 @@ class RepeatedDiagram(Problem):
         None if they are endless.
     conditions
         The constraints that hold in every period.
+    asked
+        The file's `measures`.
     spell
         Gives the text of a term.
     """
 
     kind = "diagram"
+    reads_measures = True
 
     nodes: Sequence[DiagramNode]
     order: Sequence[int]
@@ -67,6 +73,7 @@ class RepeatedDiagram(Problem):
     places: Mapping[str, Place] = field(default_factory=dict)
     tolerance: float = TOLERANCE
     conditions: Sequence[Expression] = ()
+    asked: "Mapping[str, Measure]" = field(default_factory=dict)
     open_order: bool = False
     limited: bool = False
     # Whether outcomes have a channel for each amount.
@@ -126,7 +133,9 @@ class RepeatedDiagram(Problem):
         if abs(count - round(count)) > 1e-9 or round(count) < 1:
             message = f"periods must be a whole number, 1 or more, not {count:g}"
             raise ProblemError(message, self.places.get("periods"))
-        PERIODS.check(count, self.places.get("periods"), "write 'periods: endless', with a discount")
+        PERIODS.check(
+            count, self.places.get("periods"), "write 'periods: endless', with a discount"
+        )
         return round(count)
 
     def factor(self, values: Values) -> Array:

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import cast
 
-from bayesdec_cli.kinds.diagram.repeated.graph_rows import GraphRule, Response, Responses
-from bayesdec_cli.kinds.diagram.repeated.solve import Horizon
+from bayesdec_cli.kinds.diagram.repeated.sections import GraphRule, Horizon, Response, Responses
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.solution import Solution
 from bayesdec_cli.show.document import Block, Heading, Page, Paragraph, Sheet, Table, sheet_of
-from bayesdec_cli.show.words import Cell, amount, evidence, measure, number, percent, span
+from bayesdec_cli.show.words import Cell, amount, evidence, number, percent, span
 
 # A belief is shown by its likeliest states. The digest and the later rules stop at so many rows.
 _LIKELIEST, _RESPONSES, _LATER_RULES = 2, 30, 30
@@ -19,7 +18,7 @@ class HorizonPage(Page[Horizon, Result]):
     shows = Horizon
 
     def blocks(self) -> Iterator[Block]:
-        part, tolerance = self.part, self.part.diagram.tolerance
+        part, tolerance = self.part, self.part.tolerance
         if part.state == "seen":
             method = "policy iteration" if part.periods == "endless" else "backward induction"
             yield Paragraph(f"Each decision sees its state, so {method} gives the best policy.")
@@ -28,7 +27,8 @@ class HorizonPage(Page[Horizon, Result]):
         if part.bound is None:
             yield Paragraph(text + "No other policy is better.")
             return
-        text += f"The value is that of the policy given, and no policy can do better than {amount(part.bound, self.problem)}."
+        bound = amount(part.bound, self.problem)
+        text += f"The value is that of the policy given, and no policy can do better than {bound}."
         if part.gap is not None:
             each = ", after every first option," if part.option_bounds else ""
             text += f" The gap{each} is within {number(100 * part.gap * 1.05, 2)}%."
@@ -43,14 +43,18 @@ class GraphPage(Page[Responses, Result]):
 
     @property
     def _rules(self) -> list[GraphRule]:
-        return [row for row in cast(Solution, self.result).policy or () if isinstance(row, GraphRule)]
+        return [
+            row for row in cast(Solution, self.result).policy or () if isinstance(row, GraphRule)
+        ]
 
     def blocks(self) -> Iterator[Block]:
         if rows := list(_digest(self.part.responses)):
             yield Heading("Policy in brief")
             yield Table(["after", "on seeing", "choose"], rows[:_RESPONSES]).without_empty()
             if any("%" in str(row[2]) for row in rows):
-                yield Paragraph("Where shares are given, the choice also turns on what came before.")
+                yield Paragraph(
+                    "Where shares are given, the choice also turns on what came before."
+                )
             if len(rows) > _RESPONSES:
                 yield Paragraph(f"--table responses gives all {len(self.part.responses):,} rows.")
         rules, solution = self._rules, cast(Solution, self.result)
@@ -79,7 +83,9 @@ class GraphPage(Page[Responses, Result]):
                 row.node,
                 evidence(row.given, row.ranges),
                 row.choose,
-                "; ".join(f"{evidence(one['seen'])}: {one['rule']}".lstrip(": ") for one in row.next),
+                "; ".join(
+                    f"{evidence(one['seen'])}: {one['rule']}".lstrip(": ") for one in row.next
+                ),
                 row.probability,
                 row.value,
                 *(row.belief.get(state) for state in states),
@@ -125,19 +131,32 @@ def _cells(row: GraphRule, several: bool) -> list[Cell]:
     ways: dict[int, list[Mapping[str, str]]] = {}
     for one in row.next:
         ways.setdefault(one["rule"], []).append(one["seen"])
-    then = "; ".join(f"{_either(seen, False)}: {rule}" if len(ways) > 1 else f"{rule}" for rule, seen in ways.items())
+    then = "; ".join(
+        f"{_either(seen, False)}: {rule}" if len(ways) > 1 else f"{rule}"
+        for rule, seen in ways.items()
+    )
     ends = next(iter((row.ranges or {}).values()), None)
     periods = "" if ends is None else span(*ends) if ends[1] else f"{number(ends[0])} on"
-    # Later rules are reached from these, which so need only say what the first ones see.
-    when = "" if row.spelt_out and row.probability < 1 and False else evidence(row.given)
-    return [row.rule, periods, when, _belief(row.belief), f"{row.node} = " * several + row.choose, then]
+    when = evidence(row.given)
+    return [
+        row.rule,
+        periods,
+        when,
+        _belief(row.belief),
+        f"{row.node} = " * several + row.choose,
+        then,
+    ]
 
 
 def _belief(belief: Mapping[str, float]) -> str:
-    if len(belief) > _LIKELIEST and all(state.lstrip("-").replace(".", "", 1).isdecimal() for state in belief):
+    if len(belief) > _LIKELIEST and all(
+        state.lstrip("-").replace(".", "", 1).isdecimal() for state in belief
+    ):
         return f"mean {number(sum(float(state) * p for state, p in belief.items()), 3)}"
     likeliest = sorted(belief, key=belief.__getitem__, reverse=True)[:_LIKELIEST]
-    shown = [*belief][:1] if len(belief) == 2 else [s for s in belief if s in likeliest and belief[s]]
+    shown = (
+        [*belief][:1] if len(belief) == 2 else [s for s in belief if s in likeliest and belief[s]]
+    )
     return ", ".join(f"{state} {number(belief[state], 3)}" for state in shown)
 
 

@@ -32,7 +32,9 @@ class Follower(ABC):
         self.process = process
 
     @abstractmethod
-    def choose(self, at: int, before: int | None, states: Array, memory: Array) -> tuple[Array, Array]:
+    def choose(
+        self, at: int, before: int | None, states: Array, memory: Array
+    ) -> tuple[Array, Array]:
         """The options at the epoch `at`, which follows that `before`, and what is remembered."""
 
     def steps(self) -> Iterator[tuple[Step, int | None, int | None]]:
@@ -51,7 +53,9 @@ class SeenFollower(Follower):
         super().__init__(process)
         self._choices = choices
 
-    def choose(self, at: int, before: int | None, states: Array, memory: Array) -> tuple[Array, Array]:
+    def choose(
+        self, at: int, before: int | None, states: Array, memory: Array
+    ) -> tuple[Array, Array]:
         return self._choices[at][states, 0], memory
 
 
@@ -62,7 +66,9 @@ class GraphFollower(Follower):
         super().__init__(process)
         self._links, self._plans, self._start = beliefs.links, plans, start
 
-    def choose(self, at: int, before: int | None, states: Array, memory: Array) -> tuple[Array, Array]:
+    def choose(
+        self, at: int, before: int | None, states: Array, memory: Array
+    ) -> tuple[Array, Array]:
         last = 0 if before is None else before + 1
         link, plans = self._links[last], self._plans[last]
         memory = memory + self._start * (before is None)
@@ -94,13 +100,20 @@ def profile_of_policy(follower: Follower, room: int = _MOST_BRANCHES) -> Profile
                 return None
             each = at_branches(step.p, np.arange(len(step.p))[:, None], states) * p
             branches, rows = np.nonzero(each)
-            states, memory, losses, p = states[rows], memory[rows], losses[rows], each[branches, rows]
+            states, memory, losses, p = (
+                states[rows],
+                memory[rows],
+                losses[rows],
+                each[branches, rows],
+            )
         scale *= 1.0 if step.factor is None else float(step.factor[0])
         losses = losses + scale * at_branches(step.loss, branches, states)
         states = step.targets[branches, states]
         if len(step.targets) > 1 and at is None:
             rows = memory * step.size + states
-            most = max(share // (len(step.targets) * np.count_nonzero(np.bincount(rows))), _FEWEST_BINS)
+            most = max(
+                share // (len(step.targets) * np.count_nonzero(np.bincount(rows))), _FEWEST_BINS
+            )
             rows, losses, p, exact = compact(Totals(rows, losses, p, exact), most)
             memory, states = np.divmod(rows, step.size)
     return profile_of(losses, p, exact)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, equal_rows
+from bayesdec_cli.core.arrays import Array, distinct, equal_rows
 from bayesdec_cli.kinds.diagram.repeated.beliefs import BeliefProcess, Blocks, Link
 from bayesdec_cli.kinds.diagram.repeated.states import summed_by
 from bayesdec_cli.numerics.markov_chains import fixed_point
@@ -54,16 +54,26 @@ class Plans(NamedTuple):
     def by_block(self, count: int) -> Array:
         """The plans of each of so many blocks, as [block, plan], where short rows repeat one."""
         sizes = np.bincount(self.block, minlength=count)
-        places = (sizes.cumsum() - sizes)[:, None] + np.arange(sizes.max()).clip(max=sizes[:, None] - 1)
+        places = (sizes.cumsum() - sizes)[:, None] + np.arange(sizes.max()).clip(
+            max=sizes[:, None] - 1
+        )
         return np.asarray(np.argsort(self.block, kind="stable")[places.clip(min=0)])
 
-    def least(self, block: Array, beliefs: Array) -> Array:
-        """The loss of the best of them at each of some beliefs."""
-        found = np.full(len(block), np.inf)
+    def best(self, block: Array, beliefs: Array) -> Array:
+        """Which of them is the best at each of some beliefs."""
+        found = np.zeros(len(block), dtype=np.intp)
         for own in set(block.tolist()):
-            rows = block == own
-            found[rows] = (beliefs[rows] @ self.alpha[self.block == own].T).min(axis=1)
+            rows, plans = block == own, np.flatnonzero(self.block == own)
+            found[rows] = plans[(beliefs[rows] @ self.alpha[plans].T).argmin(axis=1)]
         return found
+
+    def least(self, block: Array, beliefs: Array) -> Array:
+        """The loss of that one."""
+        return np.asarray((self.alpha[self.best(block, beliefs)] * beliefs).sum(axis=1))
+
+    def best_at(self, block: Array, beliefs: Array) -> "Plans":
+        """Those that are the best at any of the beliefs."""
+        return self.take(distinct(self.best(block, beliefs)))
 
 
 def idle(blocks: Blocks) -> Plans:
@@ -200,7 +210,7 @@ def _loop_factor(process: BeliefProcess) -> float:
 
 
 def visits(process: BeliefProcess, plans: Sequence[Plans]) -> list[Array]:
-    """The probability [plan, place] of being in each plan and state; in the loop, in the long run."""
+    """The probability [plan, place] of each plan and state; in the loop, that of the long run."""
     links, loop = process.links, process.loop
 
     def step(at: int) -> Callable[[Array], Array]:
@@ -233,8 +243,10 @@ def reduced(process: BeliefProcess, plans: Sequence[Plans], start: int) -> list[
         ahead = links[at].forwards(own.block, own.option)(reached[at] * 1.0) > _UNREACHED
         possible[at] = ahead.any(axis=2) & (following is not None)
         if following is not None:
-            sequels, size = own.next.ravel(), len(reached[following])
-            now = reached[following] | (summed_by(sequels, ahead.reshape(len(sequels), -1), size) > 0)
+            sequels, size = own.next.ravel().clip(min=0), len(reached[following])
+            now = reached[following] | (
+                summed_by(sequels, ahead.reshape(len(sequels), -1), size) > 0
+            )
             if following <= at and (now == reached[following]).all():
                 break
             reached[following] = now
@@ -246,11 +258,13 @@ def reduced(process: BeliefProcess, plans: Sequence[Plans], start: int) -> list[
     def split(at: int) -> bool:
         own, following, before = plans[at].take(kept[at]), process.following(at), kinds[at].max()
         sequels = np.where(possible[at][kept[at]], kinds[following or 0][own.next], -1)
-        firsts, kinds[at][kept[at]] = equal_rows(np.column_stack([kinds[at][kept[at]], own.option, own.block, sequels]))
+        firsts, kinds[at][kept[at]] = equal_rows(
+            np.column_stack([kinds[at][kept[at]], own.option, own.block, sequels])
+        )
         found[at] = own._replace(next=sequels).take(firsts)
         return bool(kinds[at].max() > before)
 
-    while loop is not None and any([split(at) for at in reversed(range(loop, count))]):
+    while loop is not None and sum(map(split, reversed(range(loop, count)))):
         pass
     for at in reversed(range(count if loop is None else loop)):
         split(at)

@@ -40,7 +40,7 @@ SEARCHED = Limit("periods of an endless diagram that bring new states", 5_000)
 BRANCHES = Limit("branches in all the periods of a diagram that are not alike", 60_000_000)
 CHOICES = Limit("states of a diagram that repeats, over all its periods", 50_000_000)
 
-# Points that move with the state either come back to the same ones within so many periods, or never.
+# Points that move with the state come back to the same ones within so many periods, or never.
 _MOST_REGRIDDED = 10
 
 
@@ -169,7 +169,9 @@ class Epoch:
     def scores(self, after: Array, attitude: Attitude = NEUTRAL, scale: Value = 1.0) -> Array:
         """The loss [option, state, batch] from here on, given that at the next epoch."""
         later = self.chance.scores(after, attitude, scale)
-        return np.asarray(self.decision.loss + later.take(self.decision.targets, axis=0, mode="clip"))
+        return np.asarray(
+            self.decision.loss + later.take(self.decision.targets, axis=0, mode="clip")
+        )
 
     def means(self, after: Array, discounted: Array) -> Array:
         """The same for outcome channels, as [option, state, channel, batch]."""
@@ -321,14 +323,17 @@ class _Builder:
         closed = None if problem.names_period or moving else self._closed([*body, *head])
         if closed:
             self._retarget(closed)
-        for period in track(range(period, horizon), "Finding states") if horizon else count(period):
+        later = track(range(period, horizon), "Finding states") if horizon else count(period)
+        for period in later:
             begun, loop = self._states, len(self._timeline)
             steps = self._lay(body, period), self._lay(head, period + 1)
             if closed or (not problem.names_period and (begun.find(self._states) >= 0).all()):
                 self._retarget(begun)
                 if horizon is None:
                     return loop
-                self._reuse(steps[0], [step for step, _ in self._timeline[-len(head) :]], period + 1)
+                self._reuse(
+                    steps[0], [step for step, _ in self._timeline[-len(head) :]], period + 1
+                )
                 return None
             if horizon is None and period > self._alike + _MOST_REGRIDDED:
                 hint = "round it to a few values in an 'is' node, or give a number of periods"
@@ -383,7 +388,7 @@ class _Builder:
 
     def _growth(self, states: States) -> str:
         """A hint that names the variable with the most values."""
-        if not states.columns or self._branches <= BRANCHES.most and states is self._states:
+        if not states.columns or (self._branches <= BRANCHES.most and states is self._states):
             return ""
         name = max(states.columns, key=lambda name: len(states.only([name]).kinds()[0]))
         column = states.columns[name]

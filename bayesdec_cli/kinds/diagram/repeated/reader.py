@@ -11,12 +11,13 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
+from bayesdec_cli.core.algebra import call, substitute
 from bayesdec_cli.core.arrays import Array, distinct, to_digits
 from bayesdec_cli.core.errors import Faults, ProblemError, listing
-from bayesdec_cli.core.expression import Expression, Number
+from bayesdec_cli.core.expression import Expression, Number, Term
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.numbers import parse_number
-from bayesdec_cli.formats.expressions import Scope, constant, require_condition
+from bayesdec_cli.formats.expressions import Scope, constant
 from bayesdec_cli.formats.grammar import term_text
 from bayesdec_cli.formats.header import AMOUNTS, Ledger, ReadContext, read_header, read_utility
 from bayesdec_cli.formats.parameters import parameter_names
@@ -83,8 +84,9 @@ def read(root: YamlMapping, context: ReadContext) -> RepeatedDiagram:
         common["utility"] = read_utility(top.get("utility"), scope)
     with faults:
         common |= _read_horizon(top, plain)
-    with faults:
-        common["conditions"] = _read_conditions(top, scope)
+    for pair in (pair for pair in common.get("correlation", ()) if pair.first in numeric):
+        hint = "make one node's distribution a formula in the other"
+        faults.add("the nodes of a diagram with 'periods' cannot be correlated", pair.place, hint)
     if not ledger.seen:
         hint = "add a node with 'payoff', 'loss' or 'cost', and with 'given' for what it depends on"
         faults.add("the diagram has no amounts", block, hint)
@@ -92,6 +94,8 @@ def read(root: YamlMapping, context: ReadContext) -> RepeatedDiagram:
     problem = RepeatedDiagram(
         **common, **_ordered(nodes, starts, once, fields), starts=starts, once=once, spell=term_text
     )
+    if "measures" in top or "subject_to" in top:
+        problem = _with_measures(problem, root, faults)
     _check_end(problem, fields)
     return problem
 
@@ -196,7 +200,7 @@ class _Nodes:
         if isinstance(table, YamlMapping):
             numbers = [parse_number(key.text, key) for key in table.keys]
             if None in numbers:
-                hint = f"tables nest in the order of 'given'; leave {name} out if only a formula needs it"
+                hint = f"tables nest in the order of 'given', where formulas need no {name}"
                 raise table.keys[numbers.index(None)].expected(f"a value of '{name}'", hint)
             return distinct(to_digits(np.array(numbers)))
         with suppress(ProblemError):
@@ -206,7 +210,7 @@ class _Nodes:
         raise ProblemError(f"cannot tell for which values of '{name}' this list is", table, hint)
 
     def _values_of(self, at: int, most: int, parameters: Parameters) -> Array | None:
-        """What an `is` node reaches from all states of its parents, if that is at `most` so many."""
+        """What an `is` node reaches from all states of its parents, if about `most` values."""
         count, nodes, values = len(self._fields), dict(self._nodes), parameters.resolve()
         forms: list[tuple[int, DiagramNode]] = []
         waiting = [at]
@@ -291,9 +295,59 @@ def _read_horizon(top: Fields, plain: Scope) -> dict[str, Any]:
     return found
 
 
-def _read_conditions(top: Fields, scope: Scope) -> list[Expression]:
-    hint = "compare two things, as in stock + order <= capacity"
-    return [require_condition(scope.expression(one), hint) for one in listed(top.get("subject_to"))]
+def _with_measures(problem: RepeatedDiagram, root: YamlMapping, faults: Faults) -> RepeatedDiagram:
+    """With `measures` of its totals, and the constraints that hold in every period."""
+    from bayesdec_cli.formats.measures import with_measures
+    from bayesdec_cli.model.measures import MARK, Vocabulary, event_name
+
+    nodes = {node.name: node for node in problem.nodes if node.kind != "value"}
+    amounts = [
+        (node, key) for node in problem.written if node.kind == "value" for key in node.entries
+    ]
+    sums = [
+        name for node, key in amounts for name in (node.name, node.channel(key).partition(".")[2])
+    ]
+    sums += [key for _, key in amounts if key in ("cost", "effect")]
+    numeric = [name for name, node in nodes.items() if node.numbers or node.states is None]
+    clock = [PERIOD] * (PERIOD not in problem.parameters.names and PERIOD not in problem.names)
+    outcomes = {name: node.states.all for name, node in nodes.items() if node.states}
+    vocabulary = Vocabulary([*dict.fromkeys(sums)], [*numeric, *clock], outcomes, paths=True)
+    found = with_measures(problem, root, vocabulary, faults)
+    for one in (one for measure in found.measures.values() for one in measure.statistics.values()):
+        if one.variables.nodes or one.variables.events:
+            hint = "count it with a node such as {tally: 'stock == 0'}, and measure that tally"
+            faults.add(
+                f"'{one.argument.text}' differs from period to period", one.argument.place, hint
+            )
+    conditions = []
+    for bound in found.constraints.bounds if found.constraints else ():
+        hint = "a policy by state cannot weigh it; give it a price in an amount, and vary that"
+        faults.add(
+            f"'{bound.text}' bounds a statistic, which 'periods' do not allow",
+            bound.left.place,
+            hint,
+        )
+    for condition, (totals, named, events), _ in (
+        found.constraints.on_paths if found.constraints else ()
+    ):
+        if totals:
+            hint = "keep a running total in a node, as in {is: previous.spent + bill, start: bill}"
+            faults.add(
+                f"'{condition.text}' must hold in every period, so it cannot name a total",
+                condition.place,
+                hint,
+            )
+        terms: dict[str, Term] = {name: name.removeprefix(MARK) for name in named}
+        for name, outcome in events:
+            at = outcomes[name].index(outcome)
+            terms[event_name(name, outcome)] = call(
+                "=", name, (nodes[name].numbers or range(at + 1))[at] + 0.0
+            )
+        conditions.append(
+            Expression(substitute(condition.term, terms), condition.text, condition.place)
+        )
+    faults.check()
+    return replace(problem, asked=found.measures, conditions=conditions)
 
 
 def _ordered(
@@ -311,7 +365,9 @@ def _ordered(
     # A decision at the start comes before the others, whatever the arrows say.
     times = [[at for at in order if once.get(at) == time] for time in ("start", None, "end")]
     left_open = any(
-        node_order([n if at in own else replace(n, kind="chance") for at, n in enumerate(within)], fields)[1]
+        node_order(
+            [n if at in own else replace(n, kind="chance") for at, n in enumerate(within)], fields
+        )[1]
         for own in map(set, times)
     )
     order = [at for own in times for at in own]
@@ -321,7 +377,7 @@ def _ordered(
 def _check_end(problem: RepeatedDiagram, fields: dict[int, Fields]) -> None:
     count = len(fields)
     if problem.periods is None and problem.names_period:
-        hint = f"count up to some limit with a node: is: min(previous.age + 1, 20)"
+        hint = "count up to some limit with a node: is: min(previous.age + 1, 20)"
         message = f"'{PERIOD}' cannot be named where periods are endless"
         raise ProblemError(message, problem.places["periods"], hint)
     for at in (at for at, time in problem.once.items() if time == "end"):
@@ -331,8 +387,12 @@ def _check_end(problem: RepeatedDiagram, fields: dict[int, Fields]) -> None:
         for own in above:
             node = problem.nodes[own]
             if node.kind == "decision":
-                hint = f"it sees the nodes of the period after the last; write {PREVIOUS}{node.name}"
-                message = f"'{problem.nodes[at].name}' comes when '{node.name}' is no longer decided"
+                hint = (
+                    f"it sees the nodes of the period after the last; write {PREVIOUS}{node.name}"
+                )
+                message = (
+                    f"'{problem.nodes[at].name}' comes when '{node.name}' is no longer decided"
+                )
                 raise ProblemError(message, fields[at]["at"], hint)
             fresh = {p for p in node.parents if p < count and problem.once.get(p) != "start"}
             above += fresh - {*above}

@@ -63,9 +63,13 @@ class SeenPolicy:
         problem, folded, process = self._problem, self._folded, self._folded.process
         first, periods = process.epochs[members[0]], [process.periods[at] for at in members]
         rows = [self._arising[at] for at in members]
-        states = joined([process.epochs[at].states.take(r) for at, r in zip(members, rows, strict=True)])
+        states = joined(
+            [process.epochs[at].states.take(r) for at, r in zip(members, rows, strict=True)]
+        )
         # What the decision is given is the plainest way to tell its state, where that is enough.
-        plain = all(_tells(process.epochs[at]) for at in {process.epochs[i]: i for i in members}.values())
+        plain = all(
+            _tells(process.epochs[at]) for at in {process.epochs[i]: i for i in members}.values()
+        )
         columns = states.only(first.sees).columns if plain else states.columns
         if periods[0] != START:
             columns = {self._clock: np.repeat(periods, [*map(len, rows)]) + 0.0, **columns}
@@ -154,4 +158,7 @@ def _arising(folded: Folded) -> list[Array]:
             break
         found[following][known[key]] = True
         at = following
-    return [np.flatnonzero(own & np.isfinite(v[:, 0])) for own, v in zip(found, folded.values, strict=True)]
+    return [
+        np.flatnonzero(own & np.isfinite(v[:, 0]))
+        for own, v in zip(found, folded.values, strict=True)
+    ]

@@ -92,7 +92,9 @@ def rewritten(cell: Any, change: Callable[[Term], Term]) -> Any:
     formula = copy(cell)
     vars(formula).pop("names", None)
     formula.arguments = {key: rewritten(one, change) for key, one in cell.arguments.items()}
-    formula.stated = tuple(one._replace(number=rewritten(one.number, change)) for one in cell.stated)
+    formula.stated = tuple(
+        one._replace(number=rewritten(one.number, change)) for one in cell.stated
+    )
     formula.components = tuple(rewritten(one, change) for one in cell.components)
     return formula
 
@@ -120,9 +122,10 @@ def nodes_at(problem: RepeatedDiagram, time: Time) -> dict[int, DiagramNode]:
         node, when = problem.nodes[at], problem.once.get(at)
         if time == 1:
             node = problem.starts.get(at, node)
-        if when != {START: "start", END: "end"}.get(time):
-            if time != END or when or node.kind != "chance":
-                continue
+        # The end may need the chance nodes of one more period.
+        extra = time == END and not when and node.kind == "chance"
+        if when != {START: "start", END: "end"}.get(time) and not extra:
+            continue
         if time != 1 or node.kind != "value" or all(p < count for p in node.parents):
             found[at] = node
     return found
@@ -328,7 +331,9 @@ class _Period:
             name += "'" * level
         if name not in self._levels:
             entries = [Entry((), Expression(term, text))]
-            self._then[level].append(Operation("part", name, self._inputs(entries), entries=entries))
+            self._then[level].append(
+                Operation("part", name, self._inputs(entries), entries=entries)
+            )
             self._levels[name] = level
             self._variables.add(name)
         return name
@@ -398,4 +403,6 @@ def trimmed(stages: Sequence[Stage], needed: frozenset[str]) -> tuple[list[Stage
 def bearing(stage: Stage) -> frozenset[str]:
     """The variables of a decision's state on which anything depends, apart from being seen."""
     assert stage.opens is not None
-    return trimmed([stage._replace(opens=stage.opens._replace(inputs=frozenset()))], frozenset(stage.kept))[1]
+    return trimmed(
+        [stage._replace(opens=stage.opens._replace(inputs=frozenset()))], frozenset(stage.kept)
+    )[1]

@@ -1,23 +1,28 @@
 """`solve` for a diagram that repeats: the best policy of the base case, and what is said of it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.kinds.diagram.repeated import induction
-from bayesdec_cli.kinds.diagram.repeated.evaluation import FIRST, MADE_FOR, Solver
+from bayesdec_cli.kinds.diagram.repeated.evaluation import MADE_FOR, Solver
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
-from bayesdec_cli.kinds.diagram.repeated.paths import Follower, GraphFollower, SeenFollower, profile_of_policy
+from bayesdec_cli.kinds.diagram.repeated.paths import (
+    Follower,
+    GraphFollower,
+    SeenFollower,
+    profile_of_policy,
+)
 from bayesdec_cli.kinds.diagram.repeated.process import Process
 from bayesdec_cli.kinds.diagram.repeated.rows import SeenPolicy
-from bayesdec_cli.model.parts import TALLY, is_part, kind_of
-from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
+from bayesdec_cli.kinds.diagram.repeated.sections import Horizon
+from bayesdec_cli.model.parts import TALLY, kind_of
+from bayesdec_cli.model.result import Part
 from bayesdec_cli.policy.attitude import NEUTRAL, attitude_of
 from bayesdec_cli.policy.breakdown import breakdown_of
 from bayesdec_cli.policy.choice import Chooser, pick, tied_best
@@ -30,23 +35,6 @@ from bayesdec_cli.policy.solution import Solution, Step, assemble
 _SETTLED = 2e-3
 # For the search of a frontier, one solution costs as much as so many cells of a plain diagram.
 _FRONTIER_CELLS = 10**9
-
-
-@dataclass(kw_only=True)
-class Horizon(Part):
-    """How the diagram repeats, and what is proven of its policy.
-
-    Where the `optimum` is `bounded`, no policy beats `bound`, nor any of `option_bounds` after that
-    first option. `gap` is the widest of the differences, as a share.
-    """
-
-    periods: int | Literal["endless"] | None = field(metadata=OPTIONAL)
-    state: Literal["seen", "hidden"]
-    optimum: Literal["global", "bounded"] = "global"
-    bound: float | None = field(default=None, metadata=OPTIONAL)
-    option_bounds: dict[str, float] | None = field(default=None, metadata=OPTIONAL)
-    gap: float | None = field(default=None, metadata=OPTIONAL)
-    diagram: RepeatedDiagram = field(metadata=HIDDEN, repr=False)
 
 
 class _Described(NamedTuple):
@@ -76,16 +64,16 @@ def solve(solver: Solver, request: Request) -> Solution:
         parts.append(breakdown_of([names[at] for at in offered], means))
     if problem.willingness_to_pay is not None and request.follow is None:
         frontier = _frontier(solver, folded, request.rows)
-        parts.append(frontier.with_increments(problem, [names[at] for at in offered] or [""], means, bool(request.given)))
+        parts.append(
+            frontier.with_increments(
+                problem, [names[at] for at in offered] or [""], means, bool(request.given)
+            )
+        )
     if (points := solver.origin.points).error is not None:
         parts.append(_accuracy(points.count, points.error, losses[choice]))
     profile = None if brief else profile_of_policy(follower)
     if profile and points.error is not None:
         profile = profile._replace(exact=False)
-    remarks = []
-    if problem.open_order:
-        order = [problem.nodes[at].name for at in problem.order if problem.nodes[at].kind == "decision"]
-        remarks.append(f"The arrows leave the order of decisions open, so it is as declared: {listing(order, 'then')}.")
     solution = assemble(
         problem,
         request,
@@ -96,7 +84,7 @@ def solve(solver: Solver, request: Request) -> Solution:
         steps=steps,
         profile=profile,
         outline=None,
-        remarks=remarks,
+        remarks=[*_remarks(problem)],
         parts=parts,
     )
     if profile:
@@ -105,8 +93,17 @@ def solve(solver: Solver, request: Request) -> Solution:
     return replace(solution, profile=[], spread=None, risk_premium=premium)
 
 
+def _remarks(problem: RepeatedDiagram) -> Iterator[str]:
+    if problem.open_order:
+        nodes = (problem.nodes[at] for at in problem.order)
+        order = listing((node.name for node in nodes if node.kind == "decision"), "then")
+        yield f"The arrows leave the order of decisions open, so it is as declared: {order}."
+
+
 def _has_parts(problem: RepeatedDiagram) -> bool:
-    channels = {node.channel(key) for node in problem.tabled if node.kind == "value" for key in node.entries}
+    channels = {
+        node.channel(key) for node in problem.tabled if node.kind == "value" for key in node.entries
+    }
     return len(channels) > 1 or TALLY in map(kind_of, channels)
 
 
@@ -114,7 +111,7 @@ def _horizon(solver: Solver, state: Literal["seen", "hidden"]) -> Horizon:
     problem = solver.problem
     count = problem.horizon(problem.parameters.resolve())
     periods = None if "periods" not in problem.places else count or "endless"
-    return Horizon(periods=periods, state=state, diagram=problem)
+    return Horizon(periods=periods, state=state, tolerance=problem.tolerance)
 
 
 def _opening(solver: Solver, process: Process, folded: Evaluation) -> list[Step]:
@@ -123,7 +120,9 @@ def _opening(solver: Solver, process: Process, folded: Evaluation) -> list[Step]
         return []
     value = solver.problem.sign * folded.loss.item() + 0.0
     choose = folded.options[folded.choice.item()]
-    return [Step(node=process.epochs[0].name, given={}, choose=choose, probability=1.0, value=value)]
+    return [
+        Step(node=process.epochs[0].name, given={}, choose=choose, probability=1.0, value=value)
+    ]
 
 
 def _seen(solver: Solver, chooser: Chooser) -> _Described:
@@ -159,7 +158,10 @@ def _hidden(solver: Solver, chooser: Chooser) -> _Described:
         graph = solver.origin.planner.graph(Layout(solver.base), 0, own.tobytes())
     if graph.gap > 100 * SAME or (name != own).any():
         lower = graph.losses if graph.lower is None else graph.lower
-        bounds = {evaluation.options[at]: problem.sign * x + 0.0 for at, x in zip(rows, lower.tolist(), strict=True)}
+        bounds = {
+            evaluation.options[at]: problem.sign * x + 0.0
+            for at, x in zip(rows, lower.tolist(), strict=True)
+        }
         horizon.optimum, horizon.bound = "bounded", problem.sign * float(lower.min()) + 0.0
         horizon.option_bounds = bounds if process.decides else None
         horizon.gap = graph.gap if (name == own).all() else None
@@ -186,7 +188,9 @@ def _frontier(solver: Solver, folded: Evaluation, rows: int | None) -> Frontier:
         own = folded if price == worth else Solver(priced, solver.given).evaluate({}, Chooser())
         cost, effect = (pick(own.choice, own.outcomes[key]).item() for key in ("cost", "effect"))
         first = own.options[own.choice.item()]
-        name = "the policy given" if price == worth else f"the best policy at a price of {price:.4g}"
+        name = (
+            "the policy given" if price == worth else f"the best policy at a price of {price:.4g}"
+        )
         plan = Plan(cost, effect).making([((), first)] * bool(first) + [((), name)])
         return found.setdefault((float(f"{cost:.10g}"), float(f"{effect:.10g}")), plan)
 

@@ -5,7 +5,6 @@ work grows with the histories, as any plain diagram's does.
 """
 
 from dataclasses import fields, replace
-from functools import partial
 
 from bayesdec_cli.core.algebra import call, substitute, term_of
 from bayesdec_cli.core.arrays import Values
@@ -19,7 +18,6 @@ from bayesdec_cli.kinds.diagram.repeated.model import PERIOD, RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.schedule import (
     END,
     START,
-    cell_names,
     inlined,
     nodes_at,
     recalled_name,
@@ -35,7 +33,9 @@ def unrolled(problem: RepeatedDiagram, values: Values, why: str) -> Diagram:
     """`why` says what calls for this, in case it cannot be done."""
     if (horizon := problem.horizon(values)) is None:
         hint = "give a number of periods"
-        raise ProblemError(f"periods cannot be endless here: {why}", problem.places["periods"], hint)
+        raise ProblemError(
+            f"periods cannot be endless here: {why}", problem.places["periods"], hint
+        )
     NODES.check(horizon * len(problem.order), problem.places.get("periods"), why)
     if problem.conditions:
         message = f"'subject_to' cannot hold in every period here: {why}"
@@ -48,12 +48,23 @@ def unrolled(problem: RepeatedDiagram, values: Values, why: str) -> Diagram:
         for at in _needed(problem, own) if period > horizon else own:
             node = own[at]
             sources = {
-                parent: places.get((START if problem.once.get(parent) == "start" else period - (parent >= count), parent % count))
+                parent: places.get(
+                    (
+                        START
+                        if problem.once.get(parent) == "start"
+                        else period - (parent >= count),
+                        parent % count,
+                    )
+                )
                 for parent in node.parents
                 if parent < count or period > 1
             }
             name = node.name if at in problem.once else recalled_name(node.name, period)
-            terms: dict[str, Term] = {problem.nodes[p].name: nodes[own].name for p, own in sources.items() if own is not None and problem.nodes[p].name not in problem.parameters.names}
+            terms: dict[str, Term] = {
+                problem.nodes[p].name: nodes[own].name
+                for p, own in sources.items()
+                if own is not None and problem.nodes[p].name not in problem.parameters.names
+            }
             terms[node.name] = name
             if PERIOD not in values and PERIOD not in problem.by_name:
                 terms[PERIOD] = float(period)
@@ -113,7 +124,10 @@ def _listed(
         return with_numbers(node, reachable(node, nodes, problem.parameters, values))
     from bayesdec_cli.policy.continuous.discretise import Determined
 
-    sure = [one._replace(cell=Formula(Determined, {"value": one.cell}, node.name, node.place)) for one in node.entries["is"]]
+    sure = [
+        one._replace(cell=Formula(Determined, {"value": one.cell}, node.name, node.place))
+        for one in node.entries["is"]
+    ]
     return replace(node, entries={"chance": sure})
 
 

@@ -1,0 +1,85 @@
+"""The model of a diagram whose nodes each occur once, which variable elimination solves."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self
+
+from bayesdec_cli.core.arrays import Values
+from bayesdec_cli.kinds.diagram.elimination import check_blank_rows
+from bayesdec_cli.kinds.diagram.evaluation import Batches
+from bayesdec_cli.kinds.diagram.factors import network_of
+from bayesdec_cli.kinds.diagram.listed import relisted
+from bayesdec_cli.kinds.diagram.model import Diagram
+from bayesdec_cli.kinds.diagram.solve import solve
+from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.model import Evaluation, Given, Model, Request
+from bayesdec_cli.policy.multilinear import CONSTANT, Degrees, LossForm, product_of, sum_of
+from bayesdec_cli.policy.solution import Solution
+
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.chance_nodes import ChanceNode
+
+
+class DiagramModel(Model[Diagram]):
+    def __init__(self, problem: Diagram, given: Given = ()) -> None:
+        if problem.correlation and given:
+            from bayesdec_cli.kinds.diagram.correlated import chained
+
+            problem = chained(problem, [name for name, _ in given])
+        super().__init__(problem, given)
+        # The second made the policies that `solve` may be asked to follow.
+        self._batches = self._origin = Batches(problem, given)
+
+    def at(self, values: Mapping[str, float]) -> Self:
+        moved = super().at(values)
+        moved._origin = self._origin
+        return moved
+
+    def itemised(self) -> Self:
+        return self.of(replace(self.problem, itemised=True))
+
+    def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
+        return self._batches.evaluate(fixed, chooser)
+
+    def solve(self, request: Request) -> Solution:
+        return solve(self.problem, request, self._origin)
+
+    @property
+    def outcome_inputs(self) -> frozenset[str]:
+        return self.problem.shaped_by
+
+    def covering(self, values: Values) -> Self:
+        return self.of(relisted(self.problem, values)) if self.problem.shaped_by else self
+
+    def chance_nodes(self) -> Iterable["ChanceNode"]:
+        from bayesdec_cli.kinds.diagram.marginals import chance_nodes
+
+        return chance_nodes(self.uncorrelated().problem)
+
+    def uncorrelated(self) -> Self:
+        from bayesdec_cli.kinds.diagram.marginals import uncorrelated
+
+        return self.of(uncorrelated(self.problem)) if self.problem.correlation else self
+
+    def check(self) -> None:
+        if any(node.blank_rows for node in self.problem.nodes):
+            check_blank_rows(network_of(self.problem.bind({})))
+
+    @property
+    def limited_recall(self) -> bool:
+        return self.problem.limited
+
+    def loss_form(self, degrees: Degrees) -> LossForm:
+        factors, terms, nodes = [], [], self.problem.nodes
+        for node in nodes:
+            if node.distributed or node.determined or node.ends:
+                factors.append(degrees.function_of(node.names))
+            elif node.kind == "value":
+                for key, entries in node.entries.items():
+                    terms.append(degrees.amount(key, [entry.cell for entry in entries]))
+            elif node.names:
+                factors.append(degrees.chances(entry.cell for entry in node.entries["p"]))
+        chances, amounts = product_of(*factors), sum_of(terms)
+        ratio = bool(self.given) and chances != CONSTANT
+        exact = not (self.limited_recall or self.problem.continuous)
+        return LossForm(product_of(chances, amounts), amounts, ratio, exact and not ratio)

@@ -1,0 +1,61 @@
+"""What a diagram that repeats adds to a solution."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypedDict
+
+from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
+from bayesdec_cli.policy.solution import Step
+
+
+@dataclass(kw_only=True)
+class Horizon(Part):
+    """How the diagram repeats, and what is proven of its policy.
+
+    Where the `optimum` is `bounded`, no policy beats `bound`, nor any of `option_bounds` after that
+    first option. `gap` is the widest of the differences, as a share.
+    """
+
+    periods: int | Literal["endless"] | None = field(metadata=OPTIONAL)
+    state: Literal["seen", "hidden"]
+    optimum: Literal["global", "bounded"] = "global"
+    bound: float | None = field(default=None, metadata=OPTIONAL)
+    option_bounds: dict[str, float] | None = field(default=None, metadata=OPTIONAL)
+    gap: float | None = field(default=None, metadata=OPTIONAL)
+    tolerance: float = field(metadata=HIDDEN)
+
+
+class Sequel(TypedDict):
+    seen: dict[str, str]
+    rule: int
+
+
+@dataclass(kw_only=True)
+class GraphRule(Step):
+    """The rule with a number, in some periods. A number in `next` is of the next decision's period.
+
+    `belief` is the mean one of those who come to it, and `value` the worth of the rest from there.
+    `probability` is that of coming to it in one of its periods, or the share in the long run.
+    """
+
+    rule: int
+    belief: dict[str, float]
+    next: list[Sequel]
+    spelt_out: bool = field(default=False, metadata=HIDDEN)
+
+
+class Response(TypedDict):
+    """What the decision `node` takes `after` the option before it, and what it has `seen` since."""
+
+    node: str
+    after: dict[str, str]
+    seen: dict[str, str]
+    shares: dict[str, float]
+
+
+@dataclass
+class Responses(Part):
+    """A digest of a policy graph. Its page states the whole policy."""
+
+    shows_policy = True
+
+    responses: list[Response]
