@@ -32,5 +32,8 @@ def averaged_breakdown(model: Model[Problem], found: Integral) -> Breakdown:
     for channel, by_batch in sums.items():
         change = by_batch.sum(axis=1, keepdims=True)
         means[channel] = np.nan_to_num(evaluator.base.outcomes[channel]) + change
-        errors[channel] = (by_batch - change * shares).std(axis=1, ddof=1) * len(shares) ** 0.5
+        # A ready sample is one batch, and its mean is exact.
+        if len(shares) > 1:
+            spread = (by_batch - change * shares).std(axis=1, ddof=1)
+            errors[channel] = spread * len(shares) ** 0.5
     return breakdown_of(samples.outcomes.options, means, errors)
