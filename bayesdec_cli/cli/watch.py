@@ -47,6 +47,7 @@ def watch_report(
                         page = page_of(problem)
                     except ProblemError as error:
                         faults = error.faults
+            gc.collect()
             lines = list(fault_lines(faults))
             if faults:
                 page = notice(file.name, "There is no answer until this is mended.", lines)
@@ -55,7 +56,6 @@ def watch_report(
             what = "the error" if faults else "the report"
             lines.append(f"{time.strftime('%X')} Wrote {what} to {output}. Ctrl-C stops watching.")
             click.echo("\n".join(lines), err=True)
-            gc.collect()
             while _stamps(seen) == seen:
                 time.sleep(_PAUSE)
             # An editor may save in two steps.

@@ -63,7 +63,10 @@ def test_a_markdown_table_has_every_option_in_a_cell():
 
 def sheets(content):
     book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-    return {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
+    return {
+        name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
+        for name in book.sheet_names
+    }
 
 
 def test_the_workbook_has_each_table_with_its_numbers_in_full():
