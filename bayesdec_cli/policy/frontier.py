@@ -87,7 +87,9 @@ def plans_at_chance(outcomes: Mapping[str, Sequence[Plan]], p: Iterable[float]) 
 def range_names(ranges: Mapping[str, Sequence[float | None]] | None) -> list[str]:
     names = []
     for name, (low, high) in (ranges or {}).items():
-        if low is not None and high is not None:
+        if low is not None and low == high:
+            names.append(f"{name} = {low:.6g}")
+        elif low is not None and high is not None:
             names.append(f"{low:.6g} <= {name} <= {high:.6g}")
         elif low is not None or high is not None:
             names.append(f"{name} <= {high:.6g}" if low is None else f"{name} >= {low:.6g}")

@@ -29,7 +29,7 @@ from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import Span
 from bayesdec_cli.model.result import Result
-from bayesdec_cli.policy.choice import Chooser, Policy
+from bayesdec_cli.policy.choice import Chooser, Policy, pick
 from bayesdec_cli.policy.multilinear import Degrees, LossForm
 
 if TYPE_CHECKING:
@@ -265,6 +265,20 @@ class Model(ABC, Generic[ProblemT]):
             self.problem.place,
             "'solve' gives the best policy, and 'robust' the safest when inputs are in doubt",
         )
+
+
+def as_followed(folded: Evaluation, chooser: Chooser) -> Evaluation:
+    """Under one policy for many cases, a first option that is closed gives way to the best."""
+    closed = np.isinf(folded.losses)
+    if not ((chooser.pooled or chooser.follows) and closed.any()):
+        return folded
+    best = folded.losses.argmin(axis=0)
+    losses, *outcomes = (
+        np.where(closed, pick(best, x), x) for x in (folded.losses, *folded.outcomes.values())
+    )
+    return folded._replace(
+        losses=losses, outcomes=dict(zip(folded.outcomes, outcomes, strict=True))
+    )
 
 
 def even_parts(count: int, most: int) -> list[slice]:

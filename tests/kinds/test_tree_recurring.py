@@ -403,3 +403,26 @@ def test_measures_without_end():
     assert "does not apply where subtrees recur" in refusal(
         "solve", text + "\nsubject_to: [mean(cost) <= 9]"
     )
+
+
+GATED = """
+parameters:
+  budget: {value: 8, distribution: "uniform(0, 20)"}
+  permit: 0
+utility: sqrt(100 + x)
+tree:
+  decision: buy
+  options:
+    big: {when: budget >= 10, payoff: 21}
+    grand: {when: permit, payoff: 500}
+    small: {}
+"""
+
+
+def test_an_option_that_is_open_only_for_some_values():
+    found = answer("solve", GATED)
+    assert found["base_case"]["options"] == {"small": 0}
+    assert found["options"] == pytest.approx({"big": 10.5**2 - 100, "small": 0}, rel=0.01)
+    rows = answer("sensitivity", GATED, "--vary", "budget=0:20")["one_way"]["rows"]
+    assert [rows[0]["options"]["big"], rows[-1]["options"]["big"]] == [None, 21]
+    assert answer("sensitivity", GATED, "--draws", "200")["decision"] == "big"

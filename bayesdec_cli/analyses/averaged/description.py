@@ -176,6 +176,6 @@ def _all_policies(evaluator: Evaluator) -> Iterator[Array] | None:
 def _choices(evaluator: Evaluator, policy: Array) -> Iterator[Choice]:
     steps: Sequence[Step] = evaluator.steps(policy, {}, _NAMING_ROWS)[0]
     settled = {step.node for step in steps} | {name for name, _ in evaluator.model.given}
-    for step in steps:
+    for step in (step for step in steps if step.probability):
         seen = [str(outcome) for name, outcome in step.given.items() if name not in settled]
         yield (*seen, *range_names(step.ranges)), step.choose

@@ -44,8 +44,6 @@ _SMALLEST_BLOCK = 128
 # Loading, solving and each analysis share a tree's graphs, for as long as the tree lives.
 _GRAPHS: "WeakKeyDictionary[Tree, dict[Sharing, Graph]]" = WeakKeyDictionary()
 
-NEVER = Expression(0.0, "never")
-
 # Some entries along an axis. A run of them is a slice, since that needs no copy.
 Index: TypeAlias = Array | slice
 
@@ -283,7 +281,7 @@ class _Unfolding:
     def if_open(self, branch: Edge, context: Context) -> Edge:
         """An option that is sure to be closed is left bare, since its numbers need not exist."""
         closed = branch.when is not None and self.mark(branch.when, context) == 0.0
-        return Edge(branch.label, {}, when=NEVER) if closed else branch
+        return Edge(branch.label, {}, when=branch.when) if closed else branch
 
     def check_size(self, node: Node) -> None:
         extra = len(self.vertices) - len(self.tree.nodes)

@@ -21,11 +21,11 @@ from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.kinds.tree.binding import BoundTree
 from bayesdec_cli.kinds.tree.given import condition, locate
-from bayesdec_cli.kinds.tree.graph import NEVER, Layer, Sharing, graph_of
+from bayesdec_cli.kinds.tree.graph import Layer, Sharing, graph_of
 from bayesdec_cli.kinds.tree.model import Tree, no_option_error
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, attitude_of
 from bayesdec_cli.policy.choice import TIE, Chooser, Decision, first_best
-from bayesdec_cli.policy.model import Evaluation, Given
+from bayesdec_cli.policy.model import Evaluation, Given, as_followed
 from bayesdec_cli.policy.staged import (
     SCORE,
     SIZE,
@@ -108,10 +108,13 @@ class TreeGraph:
         node, options = graph.vertices[self.top].node, {}
         if here.start >= 0 and node.kind == "decision":
             p = bound.conditioned.get(t)
-            if p is None and node.p and not bound.chooser:
-                p = bound.numbers(self.layers[t]).p
-            branches = ((at, one) for at, one in enumerate(node.branches) if one.when is not NEVER)
-            options = {one.label: at for at, one in branches if p is None or p[at, row].any()}
+            is_open = bound.offered(self.layers[t])[:, row] if node.conditions else None
+            options = {
+                edge.label: at
+                for at, edge in enumerate(node.branches)
+                if p is None or p[at, row].any()
+                if is_open is None or is_open[at].any() or self.tree.may_open(edge, bound.fixed)
+            }
         paid = {SCORE: cost - bound.worth * effect, "cost": cost, "effect": effect, **parts}
         return StartNode(t, row, options, paid)
 
@@ -225,7 +228,8 @@ class TreeGraph:
         evidence = self.log_evidence if self.given else None
         channels = 1 + self._itemised * len(self.tree.channels)
         held = max(cells) * channels + kept // 2 + self.bound.cohort_cells
-        return folded.evaluation(batch_size(self.bound.fixed), evidence, held)
+        found = folded.evaluation(batch_size(self.bound.fixed), evidence, held)
+        return as_followed(found, self.chooser) if self.tree.moving else found
 
     def trial(self, folded: Rollback) -> "Trial":
         """What these points for the continuous nodes gave, and at how much work."""

@@ -52,6 +52,15 @@ class TreeModel(Model[Tree]):
         return other
 
     @cached_property
+    def outcome_inputs(self) -> frozenset[str]:
+        tree = self.problem
+        return tree.inputs_of(*[cell for node in tree.nodes for cell in node.conditions])
+
+    def covering(self, values: Values) -> Self:
+        moving = self.outcome_inputs.intersection(values)
+        return self.of(replace(self.problem, moving=moving)) if moving else self
+
+    @cached_property
     def _adaptive(self) -> "AdaptiveFold":
         return adaptive_fold(self.problem, self.given)
 

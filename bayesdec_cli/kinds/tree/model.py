@@ -91,6 +91,8 @@ class Tree(Problem):
     itemised: bool = False
     recurs: bool = False
     written: Sequence[Node] = ()
+    # The parameters that an analysis moves, of those that may open or close an option.
+    moving: frozenset[str] = frozenset()
     # If it recurs: the cases of the parameters for all of which its states are found together.
     covers: Values = field(default_factory=dict)
 
@@ -128,6 +130,18 @@ class Tree(Problem):
                 found[index] = closure(names)
             if not self.recurs or count == sum(map(len, found.values())):
                 return found
+
+    def inputs_of(self, *conditions: Number | None) -> frozenset[str]:
+        """The parameters on which conditions may depend, directly or through any `with`."""
+        names = self.parameters.closure(names_of(*conditions))
+        if not names.isdisjoint(self.local_names):
+            settings = (edge.settings or {} for node in self.nodes for edge in node.branches)
+            names |= self.parameters.closure(names_of(*[x for s in settings for x in s.values()]))
+        return names.intersection(self.parameters.declared)
+
+    def may_open(self, edge: Edge, fixed: Values) -> bool:
+        """Whether some case of an analysis may open an option that the present ones close."""
+        return not self.inputs_of(edge.when).isdisjoint([*self.moving, *fixed])
 
     @property
     def continuous(self) -> bool:

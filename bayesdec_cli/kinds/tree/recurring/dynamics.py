@@ -147,10 +147,6 @@ class Dynamics:
                 return wider
             names |= wider
 
-    @property
-    def shaped(self) -> bool:
-        return not self.shaping.isdisjoint(self.values)
-
     def values_at(self, state: Values) -> Values:
         values = {**self._plain, **state}
         return self.tree.parameters.resolve(values, checked=False) if self._derives else values

@@ -23,6 +23,8 @@ from bayesdec_cli.policy.paths import CASE, ROOM, Rows, Walk, at_rows, together
 _VERTEX, _SCALE = "vertex", "discount"
 # Paths that are left with this share of the probability, times their discount, change no digit.
 _NOTHING_LEFT = 1e-14
+# Those that are within so many times of that share even without it are left out altogether.
+_ROUNDING = 100
 # A sampled path stops at this discount, which leaves out a millionth of the variance.
 _SMALL_DISCOUNT = 1e-3
 # With a walk's full room: the steps of all its paths together, the paths, and the steps of one.
@@ -73,7 +75,7 @@ class Forward:
             walk.peak = max(walk.peak, rows.size)
         else:
             walk.exact = False
-        if rows.size:
+        if rows.p.sum() > _NOTHING_LEFT * _ROUNDING or not walk.ends:
             self._stop(rows)
 
     @cached_property

@@ -319,7 +319,7 @@ class Induction:
 
     @cached_property
     def options(self) -> list[int]:
-        """The first options, but for those that are closed, if no parameter could open them."""
+        """The first options, but for those that are closed in every case of the analysis."""
         bound, at = self.bound, self.bound.start.node
         if at not in self.choices:
             return []
@@ -327,7 +327,7 @@ class Induction:
         return [
             way
             for way, edge in enumerate(edges)
-            if p[way].any() or (edge.when and bound.dynamics.shaped)
+            if p[way].any() or bound.dynamics.tree.may_open(edge, bound.dynamics.fixed)
         ]
 
     def by_option(self, channel: str = SCORE) -> Array:

@@ -33,7 +33,7 @@ from bayesdec_cli.kinds.tree.recurring.solve import solve
 from bayesdec_cli.kinds.tree.recurring.start import start_of
 from bayesdec_cli.kinds.tree.recurring.unfolding import VERTICES, unfold
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import Evaluation, Model, Request, cases, joined, taken
+from bayesdec_cli.policy.model import Evaluation, Model, Request, as_followed, cases, joined, taken
 from bayesdec_cli.policy.solution import Solution
 from bayesdec_cli.policy.working import with_fold_back
 
@@ -48,6 +48,8 @@ _PRECISE, _SETTLED = 1e-5, 0.002
 _TRIED_CELLS, _ROUNDS = 1_000_000, 6
 # A graph for several cases may have so many times the vertices of their own graphs together.
 _SPLITTING = 8
+# A case's own graph may have so many times the vertices of the shared one, or these few.
+_LARGER, _FEW_VERTICES = 20, 2000
 # The graph of one case is tried on so many others at a time.
 _TRIED_TOGETHER = 64
 # Beyond this share of cases that do not fit, one policy cannot be said to serve them all.
@@ -175,9 +177,9 @@ class RecurringModel(Model[Tree]):
                 room = VERTICES._replace(most=min(_SPLITTING * size, VERTICES.most))
                 shape = shape._replace(flows=self._unfolded(together, shape.points, room).flows)
                 covers = together
-        if shape is self._shape:
-            return self
-        return self._with_shape(replace(self.problem, covers=covers), shape)
+        return self._with_shape(
+            replace(self.problem, covers=covers, moving=frozenset(moving)), shape
+        )
 
     def fold_back(self, fixed: Values, chooser: Chooser, coarser: int = 1) -> Induction:
         """As `solve` does; continuous nodes may get so many times fewer points."""
@@ -205,7 +207,7 @@ class RecurringModel(Model[Tree]):
             found = self._with_own_graphs(found, fixed, strays, channels)
         if shape.accuracy and (error := shape.accuracy.discretisation["error"]):
             found = found._replace(error=np.full(len(found.loss), error))
-        return found
+        return as_followed(found, chooser) if tree.moving else found
 
     def _with_own_graphs(
         self, found: Evaluation, fixed: Values, strays: Array, channels: list[str]
@@ -213,7 +215,7 @@ class RecurringModel(Model[Tree]):
         """`found`, with the `strays` solved on the graph of the first that is left, and so on."""
         places, folds = np.arange(len(found.loss)), [found]
         while len(strays):
-            own = self._unfolded(cases(fixed, strays[:1]), self._shape.points)
+            own = self._own_shape(cases(fixed, strays[:1]))
             near = strays[:_TRIED_TOGETHER]
             fits = ~self._bound(own, cases(fixed, near)).strays
             fits[0] = True
@@ -222,6 +224,22 @@ class RecurringModel(Model[Tree]):
             folds.append(folded.evaluation(channels, bool(self.given)))
             strays = np.append(near[~fits], strays[len(near) :])
         return taken(joined(folds), places)
+
+    def _own_shape(self, case: Values) -> _Shape:
+        """An analysis has covered the ends of its ranges, so no case between should need far more."""
+        size = self._shape.flows.graph.size
+        most = max(_LARGER * size, _FEW_VERTICES) if self.problem.covers else VERTICES.most
+        try:
+            return self._unfolded(case, self._shape.points, VERTICES._replace(most=most))
+        except LimitError:
+            if not self.problem.covers:
+                raise
+        names = sorted(self.outcome_inputs.intersection(self.problem.covers))
+        message = (
+            f"some values of {listing(names)} give over {_LARGER} times as many states as others"
+        )
+        hint = f"where it is used, round a number that should be whole: round({names[0]})"
+        raise LimitError(message, self.problem.place, hint)
 
     def _check_one_policy(self, fixed: Values) -> None:
         """The points of a continuous node move with its distribution, and a threshold would too."""

@@ -134,5 +134,5 @@ def _choices(found: Induction) -> Iterator[Choice]:
     repeated = bool(found.options) and found.bound.start.node in policy.rule_sets
     for at, step in enumerate(policy.steps()):
         seen = [str(outcome) for outcome in step.given.values()] if at or not found.options else []
-        if at or not repeated:
+        if step.probability and (at or not repeated):
             yield (*seen, *range_names(step.ranges)), step.choose
