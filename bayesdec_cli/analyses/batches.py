@@ -57,7 +57,8 @@ class Evaluator:
     discrete : [entry]
         The choices that are not made anew at each point of a continuous outcome.
     later
-        Whether anything is decided after the first choice, or after chance has moved.
+        Whether anything is decided after the first choice, or after chance has moved, or after
+        seeing which options are open.
     error
         The most by which points for continuous nodes may leave any case so far off.
     """
@@ -81,7 +82,7 @@ class Evaluator:
                 math.prod(shape) > 1 if model.finds_thresholds else not sizes.isdisjoint(shape)
             )
             self.discrete[rows] = key not in self.grids and not gradual
-        self.later = self.decisions > (len(self.base.options) > 1)
+        self.later = self.decisions > (len(self.base.options) > 1) or model.closes_options
         self.limited_recall = model.limited_recall and self.decisions > 1
         self.error = 0.0 if self.base.error is None else float(self.base.error.item())
         self._one_by_one: dict[frozenset[str], bool] = {}

@@ -1,6 +1,6 @@
 """The ranges over which parameters are varied, whose ends may name other parameters."""
 
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 LEVEL = 0.95
 # The inputs that a problem with finite states has without declaring them begin so.
 PRIOR, COST = "prior.", "cost."
+
+
+# In a row of a policy: the lowest and the highest value of each name, with None for an open end.
+Ranges: TypeAlias = dict[str, list[float | None]]
 
 
 class Span(NamedTuple):
@@ -106,3 +110,15 @@ def dependent_ranges(parameters: Parameters) -> list[str]:
 def nothing_to_vary(problem: Problem) -> ProblemError:
     hint = "under 'parameters', write 'price: {value: 90, range: [50, 150]}' and use the name"
     return ProblemError("nothing to vary: no parameter has a range", problem.place, hint)
+
+
+def narrowed(known: Ranges, more: Ranges) -> Ranges:
+    """The intersection of two sets of ranges."""
+    found = dict(known)
+    for name, ends in more.items():
+        lows, highs = (
+            [end for end in pair if end is not None]
+            for pair in zip(ends, known.get(name, ends), strict=True)
+        )
+        found[name] = [max(lows, default=None), min(highs, default=None)]
+    return found

@@ -193,6 +193,11 @@ class Model(ABC, Generic[ProblemT]):
         return False
 
     @property
+    def closes_options(self) -> bool:
+        """Whether the cases of an analysis may differ in which options are open."""
+        return False
+
+    @property
     def plans_sample(self) -> bool:
         """Whether the last option is to sample, by a plan that a policy holds as `Numbers`."""
         return False

@@ -426,3 +426,13 @@ def test_an_option_that_is_open_only_for_some_values():
     rows = answer("sensitivity", GATED, "--vary", "budget=0:20")["one_way"]["rows"]
     assert [rows[0]["options"]["big"], rows[-1]["options"]["big"]] == [None, 21]
     assert answer("sensitivity", GATED, "--draws", "200")["decision"] == "big"
+
+
+def test_a_sweep_of_the_first_state_finds_the_switch_and_names_later_changes():
+    found = answer("sensitivity", sample("machine-replacement"), "--vary", "worn=0:5")
+    (switch,) = [one for one in found["parameters"]["worn"]["switches"] if not one["later"]]
+    there = api.solve(api.load(sample("machine-replacement"), set={"worn": switch["at"]}))
+    assert there.options["run"] == pytest.approx(there.options["replace"])
+    found = answer("sensitivity", sample("machine-replacement"), "--vary", "price")
+    (change,) = found["parameters"]["price"]["switches"][0]["changes"]
+    assert (change["ranges"], change["from"], change["to"]) == ({"wear": [3, 3]}, "replace", "run")

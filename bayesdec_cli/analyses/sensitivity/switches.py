@@ -11,6 +11,7 @@ Many parameters' lines go through these together, in one batch.
 """
 
 from collections.abc import Hashable, Sequence
+from itertools import product
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
@@ -18,9 +19,10 @@ import numpy as np
 from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.analyses.sensitivity.result import Change, Switch
 from bayesdec_cli.core.arrays import Array, Value, Values
-from bayesdec_cli.model.ranges import Span
+from bayesdec_cli.model.ranges import Span, narrowed
 from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.policy.model import Evaluation, joined, taken
+from bayesdec_cli.policy.rules import Rule
 from bayesdec_cli.policy.solution import Step
 
 if TYPE_CHECKING:
@@ -42,6 +44,8 @@ _HALVINGS, _PLACED, _MOST_SEARCHED = 40, 2e-9, 8
 _TOUCH = 1e-7
 # The rows of one policy that are compared, those of all together, and the changes that are listed.
 _STEPS_COMPARED, _ALL_STEPS, _MOST_CHANGES = 2000, 12_000, 10
+# Of the rules by state that only one of two policies has, so many are compared.
+_RULES_COMPARED = 100
 
 
 class SweepLines:
@@ -364,8 +368,23 @@ def _situation(step: Step) -> Hashable:
 
 
 def _changes(before: dict[Hashable, Step], after: dict[Hashable, Step]) -> list[Change]:
-    return [
+    changes = [
         Change(node=old.node, given=old.given, ranges=old.ranges, from_=old.choose, to=new.choose)
         for situation, old in before.items()
         if (new := after.get(situation)) and new.choose != old.choose
-    ][:_MOST_CHANGES]
+    ]
+    # Rules by state differ in their thresholds, and the change is where two of them overlap.
+    olds, news = (
+        [one[at] for at in one if at not in other and isinstance(one[at], Rule)][:_RULES_COMPARED]
+        for one, other in ((before, after), (after, before))
+    )
+    for old, new in product(olds, news):
+        if (old.node, old.given) == (new.node, new.given) and old.choose != new.choose:
+            both = narrowed(old.ranges or {}, new.ranges or {})
+            if all(low is None or high is None or low <= high for low, high in both.values()):
+                changes.append(
+                    Change(
+                        node=old.node, given=old.given, ranges=both, from_=old.choose, to=new.choose
+                    )
+                )
+    return changes[:_MOST_CHANGES]

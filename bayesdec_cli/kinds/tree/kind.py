@@ -56,6 +56,10 @@ class TreeModel(Model[Tree]):
         tree = self.problem
         return tree.inputs_of(*[cell for node in tree.nodes for cell in node.conditions])
 
+    @property
+    def closes_options(self) -> bool:
+        return bool(self.problem.moving)
+
     def covering(self, values: Values) -> Self:
         moving = self.outcome_inputs.intersection(values)
         return self.of(replace(self.problem, moving=moving)) if moving else self

@@ -15,6 +15,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.kinds.tree.graph import BranchNumbers, Layer
 from bayesdec_cli.kinds.tree.induction import TreeGraph
+from bayesdec_cli.model.ranges import Ranges, narrowed
 from bayesdec_cli.policy.describe import END, HELD, OutlineNode, Paths, merged, walk
 from bayesdec_cli.policy.solution import Branch, Step, check_rows
 from bayesdec_cli.policy.staged import SCORE, rollback
@@ -32,7 +33,6 @@ _SOME_ROWS, _MANY_ROWS = 101, 4096
 # This stands in for a probability of 0 as a divisor.
 _TINY = 1e-300
 
-Ranges: TypeAlias = dict[str, list[float | None]]
 # A vertex of the outline, and the loss on the way to it.
 _Drawn: TypeAlias = tuple[int, Array]
 
@@ -338,7 +338,7 @@ class RowSearch:
                 part = path._replace(
                     probability=path.probability * chance,
                     share=share / chance,
-                    ranges=_narrowed(path.ranges or {}, ranges) or None,
+                    ranges=narrowed(path.ranges or {}, ranges) or None,
                     vague=path.vague or vague,
                 )
                 yield option, part
@@ -410,15 +410,3 @@ class RowSearch:
         ends = pairwise([None, *[cut.stated for cut in cuts], None])
         for option, (start, end), pair in zip(options, pairwise(below), ends, strict=True):
             yield ChoiceRegion(option, end - start, {name: list(pair)})
-
-
-def _narrowed(known: Ranges, more: Ranges) -> Ranges:
-    """The intersection of two sets of ranges."""
-    found = dict(known)
-    for name, ends in more.items():
-        lows, highs = (
-            [end for end in pair if end is not None]
-            for pair in zip(ends, known.get(name, ends), strict=True)
-        )
-        found[name] = [max(lows, default=None), min(highs, default=None)]
-    return found

@@ -2,7 +2,8 @@
 
 A policy is a choice at each vertex of one graph. `covering` finds a graph that all the cases of an
 analysis fit, by unfolding the tree for the base case together with a few that do not fit it yet.
-A case that still does not fit is solved on a graph of its own, where no policy can be imposed.
+A case that still does not fit is solved on a graph of its own, where only a policy's first choice
+can be imposed.
 """
 
 from collections.abc import Mapping
@@ -32,7 +33,7 @@ from bayesdec_cli.kinds.tree.recurring.induction import Induction
 from bayesdec_cli.kinds.tree.recurring.solve import solve
 from bayesdec_cli.kinds.tree.recurring.start import start_of
 from bayesdec_cli.kinds.tree.recurring.unfolding import VERTICES, unfold
-from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.choice import Chooser, if_open, pick
 from bayesdec_cli.policy.model import Evaluation, Model, Request, as_followed, cases, joined, taken
 from bayesdec_cli.policy.solution import Solution
 from bayesdec_cli.policy.working import with_fold_back
@@ -46,6 +47,8 @@ _FIRST_POINTS, _MOST_POINTS, _MOST_BRANCHES = 32, 4096, 1_000_000
 _PRECISE, _SETTLED = 1e-5, 0.002
 # `covering` tries the fit of as many cases as hold this many cells, in at most so many rounds.
 _TRIED_CELLS, _ROUNDS = 1_000_000, 6
+# Fewer cases than this are taken for corners, between which these shares are no round numbers.
+_CORNERS, _BETWEEN = 100, [0.0127323954, 0.3183098862, 0.6366197724, 0.9549296586]
 # A graph for several cases may have so many times the vertices of their own graphs together.
 _SPLITTING = 8
 # A case's own graph may have so many times the vertices of the shared one, or these few.
@@ -62,6 +65,24 @@ class _Shape(NamedTuple):
     flows: Flows
     points: int
     accuracy: "Accuracy | None" = None
+
+
+def _room(vertices: int) -> Limit:
+    return VERTICES._replace(most=min(vertices, VERTICES.most))
+
+
+def _cases_to_try(values: Mapping[str, Array], most: int) -> tuple[dict[str, Array], int]:
+    """First those with the extremes, which it counts, and then about `most` of the others.
+
+    A few cases are the corners of ranges, so some values between them are added.
+    """
+    count = batch_size(values)
+    values = {name: np.resize(x, count) for name, x in values.items()}
+    extremes = {int(find(x)): None for x in values.values() for find in (np.argmin, np.argmax)}
+    which = [*extremes | dict.fromkeys(range(min(count, most)))]
+    shares = np.array(_BETWEEN if count < _CORNERS else [])
+    tried = {n: np.append(x[which], x.min() + shares * np.ptp(x)) for n, x in values.items()}
+    return tried, len(extremes)
 
 
 class RecurringModel(Model[Tree]):
@@ -156,30 +177,24 @@ class RecurringModel(Model[Tree]):
         if not moving:
             return self
         shape, base = self._shape, self.problem.parameters.resolve()
-        count = batch_size(moving)
-        moving = {name: np.resize(x, count) for name, x in moving.items()}
-        extremes = [int(find(x)) for x in moving.values() for find in (np.argmin, np.argmax)]
-        some = _TRIED_CELLS // shape.flows.graph.size
-        tried = np.array([*dict.fromkeys([*extremes, *range(min(count, some))])])
-        joined_cases, size = list[int](), shape.flows.graph.size
-        covers = self.problem.covers
+        size, covers = shape.flows.graph.size, self.problem.covers
+        tried, extremes = _cases_to_try(moving, _TRIED_CELLS // size)
+        chosen: list[int] = []
         # Values that are out of bounds are the business of the analysis.
         with suppress(ProblemError):
             for _ in range(_ROUNDS):
-                if not (strays := tried[self._bound(shape, cases(moving, tried)).strays].tolist()):
+                if not (strays := np.flatnonzero(self._bound(shape, tried).strays).tolist()):
                     break
-                for at in [at for at in strays if at in extremes] or strays[:1]:
-                    size += self._unfolded(
-                        cases(moving, slice(at, at + 1)), shape.points
-                    ).flows.graph.size
-                    joined_cases.append(at)
-                together = {n: np.append(base[n], x[joined_cases]) for n, x in moving.items()}
-                room = VERTICES._replace(most=min(_SPLITTING * size, VERTICES.most))
-                shape = shape._replace(flows=self._unfolded(together, shape.points, room).flows)
-                covers = together
-        return self._with_shape(
-            replace(self.problem, covers=covers, moving=frozenset(moving)), shape
-        )
+                for at in [at for at in strays if at < extremes] or strays[:1]:
+                    room = VERTICES if at < extremes else _room(max(_LARGER * size, _FEW_VERTICES))
+                    own = self._unfolded(cases(tried, slice(at, at + 1)), shape.points, room)
+                    size += own.flows.graph.size
+                    chosen.append(at)
+                together = {name: np.append(base[name], x[chosen]) for name, x in tried.items()}
+                flows = self._unfolded(together, shape.points, _room(_SPLITTING * size)).flows
+                shape, covers = shape._replace(flows=flows), together
+        problem = replace(self.problem, covers=covers, moving=frozenset(moving))
+        return self._with_shape(problem, shape)
 
     def fold_back(self, fixed: Values, chooser: Chooser, coarser: int = 1) -> Induction:
         """As `solve` does; continuous nodes may get so many times fewer points."""
@@ -204,7 +219,10 @@ class RecurringModel(Model[Tree]):
         if len(strays := np.flatnonzero(folded.bound.strays)):
             if chooser.pooled:
                 self._allow_strays(fixed, len(strays) / len(found.loss))
-            found = self._with_own_graphs(found, fixed, strays, channels)
+            first, found = found.choice, self._with_own_graphs(found, fixed, strays, channels)
+            if chooser.follows:
+                first = if_open(first, found.losses)
+                found = found._replace(choice=first, loss=pick(first, found.losses))
         if shape.accuracy and (error := shape.accuracy.discretisation["error"]):
             found = found._replace(error=np.full(len(found.loss), error))
         return as_followed(found, chooser) if tree.moving else found
@@ -226,11 +244,11 @@ class RecurringModel(Model[Tree]):
         return taken(joined(folds), places)
 
     def _own_shape(self, case: Values) -> _Shape:
-        """An analysis has covered the ends of its ranges, so no case between should need far more."""
+        """The ends of the ranges are covered, so no case between them should need far more."""
         size = self._shape.flows.graph.size
         most = max(_LARGER * size, _FEW_VERTICES) if self.problem.covers else VERTICES.most
         try:
-            return self._unfolded(case, self._shape.points, VERTICES._replace(most=most))
+            return self._unfolded(case, self._shape.points, _room(most))
         except LimitError:
             if not self.problem.covers:
                 raise

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, equal_rows, to_digits
-from bayesdec_cli.kinds.tree.model import DISCOUNT_SO_FAR
+from bayesdec_cli.kinds.tree.model import DISCOUNT_SO_FAR, Node
 from bayesdec_cli.kinds.tree.policy import DRAWN_AS, drawn_ways, given_along
 from bayesdec_cli.kinds.tree.recurring.binding import LOSS
 from bayesdec_cli.kinds.tree.recurring.dynamics import EVERYWHERE, TOTAL_SO_FAR
@@ -71,29 +71,29 @@ class RecurringPolicy:
 
     @cached_property
     def _ways(self) -> dict[int, dict[str, str | dict[str, int]]]:
-        """For each decision, the path from the top of its subtree, named if that is needed."""
-        found, tops = {}, {0: "", **{at: name for name, at in self.tree.subtrees.items()}}
-        waiting: list[tuple[int, str, list[tuple[str, str]]]] = [
-            (a, n, []) for a, n in tops.items()
+        """For each decision, the outcomes since the top of its subtree.
+
+        Where that leaves two of one name alike, they have the whole path and the subtree's name.
+        """
+        tops = {0: "none", **{at: name for name, at in self.tree.subtrees.items()}}
+        paths, seen = {}, {}
+        waiting: list[tuple[int, str, list[tuple[Node, str]]]] = [
+            (*top, []) for top in tops.items()
         ]
         while waiting:
             at, subtree, path = waiting.pop()
-            node = self.nodes[at]
-            if node.kind == "decision":
-                found[at] = subtree, path
+            if (node := self.nodes[at]).kind == "decision":
+                paths[at] = [("subtree", subtree), *((one.name, label) for one, label in path)]
+                seen[at] = tuple((one.name, label) for one, label in path if one.kind == "chance")
             for edge in node.branches:
                 if edge.to is not None and edge.to not in tops:
                     waiting.append(
-                        (edge.to, subtree, path + [(node.name, edge.label)] * bool(edge.label))
+                        (edge.to, subtree, path + [(node, edge.label)] * bool(edge.label))
                     )
-        homes = Counter(
-            name for name, _ in {(self.nodes[at].name, s) for at, (s, _) in found.items()}
-        )
+        counts = Counter((self.nodes[at].name, outcomes) for at, outcomes in seen.items())
+        alike = {name for (name, _), count in counts.items() if count > 1}
         return {
-            at: given_along(
-                [("subtree", subtree or "none")] * (homes[self.nodes[at].name] > 1) + path
-            )
-            for at, (subtree, path) in found.items()
+            at: given_along((paths if self.nodes[at].name in alike else seen)[at]) for at in seen
         }
 
     def _by_state(self, at: int) -> StatePolicy:
