@@ -203,6 +203,11 @@ class Model(ABC, Generic[ProblemT]):
         return False
 
     @property
+    def order_matters(self) -> bool:
+        """Whether a path's value turns on the order of results, which a row only counts."""
+        return False
+
+    @property
     def finds_thresholds(self) -> bool:
         """Whether a policy's `Numbers` include its thresholds, which later choices move with."""
         return False

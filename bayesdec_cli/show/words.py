@@ -195,9 +195,9 @@ def evidence(
 def outcome(seen: str | Mapping[str, int]) -> str:
     if isinstance(seen, str):
         return seen
-    return " + ".join(
-        name if count == 1 else f"{count} × {name}" for name, count in seen.items() if count
-    )
+    # Outcomes that are numbers would otherwise read as a sum to work out.
+    counts = {f"'{name}'" if name[:1].isdigit() else name: n for name, n in seen.items() if n}
+    return " + ".join(name if n == 1 else f"{n} × {name}" for name, n in counts.items())
 
 
 def cells(column: Sequence[Cell]) -> list[str]:

@@ -186,3 +186,15 @@ def test_a_minimax_mixture_can_be_pasted_as_a_rule():
     found = answer("minimax", table)
     (own,) = answer("solve", table | {"rules": {"mine": found["mixture"]}})["rules"]
     assert own["risk"] == pytest.approx(found["risk"])
+
+
+@pytest.mark.parametrize("utility", UTILITIES)
+def test_one_discounted_policy_serves_an_uncertain_cost(utility):
+    table = random_table(1, utility, 0.2, False)
+    table["experiments"]["e"]["cost"] = "fee"
+    table["parameters"] = {"fee": {"distribution": "uniform(0.999, 1.001)", "range": [0, 9]}}
+    found = bd.solve(table)
+    assert found.value == pytest.approx(found.base_case.value, rel=1e-4)
+    base = [step.value for step in found.base_case.policy]
+    assert [step.value for step in found.policy] == pytest.approx(base, rel=1e-4, abs=1e-3)
+    assert answer("sensitivity", table)["switches"]

@@ -52,6 +52,9 @@ def averaged_rows(
     """`steps` are those of the base case. None where they cannot all be averaged."""
     if len(steps) > _MOST_ROWS or found.forgets or any(s.ranges or s.vague for s in steps):
         return None
+    counted = any(not isinstance(seen, str) for step in steps for seen in step.given.values())
+    if counted and evaluator.model.order_matters:
+        return None
     opens = bool(steps) and found.samples.outcomes.options != ("",)
     if evaluator.limited_recall and len(steps) > opens:
         return None

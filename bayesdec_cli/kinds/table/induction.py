@@ -70,7 +70,7 @@ class TableGraph:
         self.position = here = position(table, bound, given)
         self.by_state = any(amounts.shape[1] > 1 for amounts in bound.amounts)
         # A utility's choices turn on the past, or on what its amounts tell of states or cases.
-        unknown = self.by_state or table.parameters.uncertain
+        unknown = self.by_state or table.pooled
         forgets = table.utility is None or (self.attitude.additive and not unknown)
         self.on_branches = table.discount is not None and forgets
         self.ordered = table.discount is not None and not forgets

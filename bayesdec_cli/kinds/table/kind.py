@@ -31,6 +31,10 @@ class TableModel(Model[DecisionTable]):
         return solve(self.problem, request)
 
     @property
+    def order_matters(self) -> bool:
+        return self.problem.discount is not None
+
+    @property
     def finds_thresholds(self) -> bool:
         return self.problem.continuous
 

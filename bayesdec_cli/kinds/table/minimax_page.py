@@ -173,7 +173,10 @@ class MinimaxWorkingPage(Page[MinimaxWorking, Minimax]):
             found = "no pure rule has" if result.proven else "no pure rule was found with"
             text += f" Without lots, {found} a better worst case than the one above"
         else:
-            text += " The rule above reaches it, so it is minimax, and no prior is less favourable"
+            one = "rule" if len(result.lots) == 1 else "mixture"
+            text += (
+                f" The {one} above reaches it, so it is minimax, and no prior is less favourable"
+            )
         yield Paragraph(f"{text}: {amount(result.value, problem)}.")
 
     def _weights(self, working: Equations, what: str) -> Iterator[Block]:

@@ -166,7 +166,8 @@ class DecisionTable(Problem):
     """`amounts` is by action and then state, or one formula for all; it is in the file's sign.
 
     `state_values` and `action_values` are the named numbers that each one carries. `optimism` is
-    the weight of the best case in Hurwicz's criterion, where the file states one.
+    the weight of the best case in Hurwicz's criterion, where the file states one. `pooled` says
+    that one policy may have to serve many cases, and stays so when parameters are set.
     """
 
     kind = "table"
@@ -182,6 +183,7 @@ class DecisionTable(Problem):
     action_values: Sequence[Mapping[str, Number]] = ()
     discount: Number | None = None
     optimism: Expression | None = None
+    pooled: bool = False
 
     @property
     def continuous(self) -> bool:

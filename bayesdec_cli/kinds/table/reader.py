@@ -126,6 +126,7 @@ def read(root: YamlMapping, context: ReadContext) -> DecisionTable:
         prior=None,
         amounts=0.0,
     )
+    table = replace(table, pooled=table.parameters.uncertain or "scenarios" in fields)
     if "prior" in fields:
         with faults:
             table = replace(table, prior=read_prior(fields["prior"], table, scope, inner))
