@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from support import answer, fold, refusal
+from support import answer, fold, printed, refusal
 
 import bayesdec_cli as bd
 
@@ -197,4 +197,4 @@ def test_one_discounted_policy_serves_an_uncertain_cost(utility):
     assert found.value == pytest.approx(found.base_case.value, rel=1e-4)
     base = [step.value for step in found.base_case.policy]
     assert [step.value for step in found.policy] == pytest.approx(base, rel=1e-4, abs=1e-3)
-    assert answer("sensitivity", table)["switches"]
+    assert "fee" in printed("sensitivity", table)
