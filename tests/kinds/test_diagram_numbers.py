@@ -92,6 +92,26 @@ def test_a_function_of_continuous_nodes():
     assert answer("solve", text)["value"] == pytest.approx(5 * 0.39894228, rel=2e-3)
 
 
+def test_an_unseen_function_of_continuous_nodes_costs_no_accuracy():
+    text = """
+    parameters: {fixed: {value: 2, range: [0, 4]}}
+    diagram:
+      a: {chance: "normal(1, 3)"}
+      b: {chance: "normal(0, 4)"}
+      both: {is: a + b}
+      margin: {is: both - fixed}
+      go: {decision: [yes, no]}
+      gain: {given: [margin, go], payoff: {yes: margin > 0, no: 0}}
+    """
+    assert answer("solve", text)["value"] == pytest.approx(0.42074029, abs=2e-4)
+    assert answer("sensitivity", text)["parameters"]["fixed"]["low"]["value"] == pytest.approx(
+        0.57925971, abs=2e-3
+    )
+    assert answer("solve", text, "--evpi", "both")["evpi_of"] == {
+        "both": pytest.approx(0, abs=1e-6)
+    }
+
+
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [

@@ -333,7 +333,7 @@ class BoundDiagram:
         """A table of zeros and ones. A case with values that are not listed goes by their ranks."""
         table = self._amounts(node, "is")
         values = merged(table.reshape(-1, table.shape[-1]))
-        listed = np.array(node.numbers)
+        listed = np.array(node.numbers or [0.0])
         states = listed.searchsorted(values).clip(max=len(listed) - 1)
         self.numbers[at] = listed[:, None]
         if (moved := (listed[states] != values).any(axis=0)).any():

@@ -10,7 +10,7 @@ from bayesdec_cli.kinds.diagram.evaluation import Batches
 from bayesdec_cli.kinds.diagram.factors import network_of
 from bayesdec_cli.kinds.diagram.listed import relisted
 from bayesdec_cli.kinds.diagram.model import Diagram
-from bayesdec_cli.kinds.diagram.solve import solve
+from bayesdec_cli.kinds.diagram.solve import Structure, solve
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.model import Evaluation, Given, Model, Request
 from bayesdec_cli.policy.multilinear import CONSTANT, Degrees, LossForm, product_of, sum_of
@@ -28,7 +28,14 @@ class DiagramModel(Model[Diagram]):
             problem = chained(problem, [name for name, _ in given])
         super().__init__(problem, given)
         # The second made the policies that `solve` may be asked to follow.
-        self._batches = self._origin = Batches(problem, given)
+        self._batches = self._origin = Batches(self._to_solve(), given)
+
+    def _to_solve(self, *priced: str) -> Diagram:
+        if not any(node.determined and node.distributed for node in self.problem.nodes):
+            return self.problem
+        from bayesdec_cli.kinds.diagram.substitution import substituted
+
+        return substituted(self.problem, [name for name, _ in self.given], priced)
 
     def at(self, values: Mapping[str, float]) -> Self:
         moved = super().at(values)
@@ -42,7 +49,13 @@ class DiagramModel(Model[Diagram]):
         return self._batches.evaluate(fixed, chooser)
 
     def solve(self, request: Request) -> Solution:
-        return solve(self.problem, request, self._origin)
+        priced = [name.strip() for text in request.evpi for name in (text, *text.split(","))]
+        solved = self._to_solve(*priced if request.follow is None else ())
+        found = solve(solved, request, self._origin)
+        if solved is self.problem:
+            return found
+        parts = (Structure(self.problem) if type(one) is Structure else one for one in found.parts)
+        return replace(found, problem=self.problem, parts=tuple(parts))
 
     @property
     def outcome_inputs(self) -> frozenset[str]:

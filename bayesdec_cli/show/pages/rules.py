@@ -171,7 +171,8 @@ def _map(layout: _Layout, plot: Plot) -> None:
     for column, line in enumerate(lines[_nearest(lines, columns)]):
         own = slice(x.searchsorted(line), x.searchsorted(line, "right"))
         at = _nearest(y[own], rows)
-        inside = y[own][at] == rows if names else (y[own][0] <= rows) & (rows <= y[own][-1])
+        first, last = _nearest(rows, y[own][[0, -1]])
+        inside = y[own][at] == rows if names else slice(first, last + 1)
         cells[inside, column] = choice[own][at[inside]]
     taken = distinct(cells[cells >= 0])
     colours = list(COLOURS[: len(taken)])
