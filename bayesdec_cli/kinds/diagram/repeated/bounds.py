@@ -43,6 +43,8 @@ _MOST_HELD, _INVERTED = 30_000_000, 2**19
 _GROWTH, _FEWEST_NEW = 0.4, 8
 # Beliefs that hold this share of the visits or errors are passed over.
 _RARE = 2e-3
+# Mixtures are renewed so often in a round, or until the others have this share of the visits.
+_PASSES, _STALE = 6, 0.02
 # A round has so many backups, and values its policy within this share of the tolerance.
 _BACKUPS, _VALUED = 5, 0.01
 # A value that is near zero is measured against this share of the values at the corners.
@@ -185,20 +187,16 @@ class _Search:
         self._first = int(np.flatnonzero(first.kept == met[0])[0])
         self._plans = [idle(link.before) for link in links]
         self._choice = np.zeros(0, dtype=np.intp)
+        # The best lower bounds so far at each link's kept beliefs.
+        self._floors = [np.full(len(moves.before.kept), -np.inf) for moves in self._moves]
         self._work, self._begun = 0.0, False
 
     def run(self) -> PolicyGraph:
         process, best, lower = self._process, None, np.array([-np.inf])
         wanted, first_gap, watch = np.ones(1, dtype=bool), 0.0, watcher.get()
         while True:
-            for moves in dict.fromkeys(self._moves):
-                moves.extend()
-            relaxed = self._relaxed()
-            for _ in range(2):
-                arrivals = self._arrivals(relaxed, wanted)
-                self._improve_mixtures(relaxed, arrivals)
-                relaxed = self._relaxed()
-            arrivals = self._arrivals(relaxed, wanted)
+            self._extend(mixed=best is not None)
+            relaxed, arrivals = self._settled(wanted)
             graph = self._policy(arrivals)
             lower = np.maximum(lower, self._lower(relaxed))
             scale = self._scale(lower, relaxed)
@@ -223,6 +221,36 @@ class _Search:
         lower = np.minimum(lower, losses := plans[0].alpha[:, 0])
         return PolicyGraph(plans, lower, float(((losses - lower) / scale).max()))
 
+    def _extend(self, mixed: bool) -> None:
+        """Meet what follows the beliefs that were kept last, and find its mixtures if `mixed`."""
+        sizes = {space: len(space.block) for space in self._spaces}
+        for moves in dict.fromkeys(self._moves):
+            moves.extend()
+        for space, links in self._by_space().items():
+            if mixed and space.size > 1:
+                mean = np.mean([self._floors[at] for at in links], axis=0)
+                self._work += space.improve(np.arange(sizes[space], len(space.block)), mean)
+
+    def _settled(self, wanted: Array) -> tuple[_Relaxed, list[Array]]:
+        """The optimist makes for beliefs whose mixtures are poor, until it has met most of them."""
+        fresh = {space: ~space.loose for space in self._spaces}
+        for _ in range(_PASSES):
+            relaxed = self._relaxed()
+            arrivals, stale, total = self._arrivals(relaxed, wanted), {}, 0.0
+            for space, links in self._by_space().items():
+                visits = sum(arrivals[at] for at in links)
+                stale[space], total = visits * ~fresh[space], total + np.sum(visits)
+            if sum(map(np.sum, stale.values())) <= _STALE * total:
+                break
+            for space, links in self._by_space().items():
+                which, shares = _greatest(stale[space]), [arrivals[at].sum() for at in links]
+                fresh[space][which] = True
+                if space.size > 1 and len(which):
+                    # Periods that share their beliefs share mixtures, made for their mean values.
+                    mean = np.average([self._floors[at] for at in links], axis=0, weights=shares)
+                    self._work += space.improve(which, mean)
+        return relaxed, arrivals
+
     def _lower(self, relaxed: _Relaxed) -> Array:
         if not self._process.decides:
             return relaxed.value(0)
@@ -246,6 +274,8 @@ class _Search:
             moves = self._moves[at]
             relaxed.scores[at] = moves.scores(relaxed.value(process.following(at)))
             self._work += 2 * (moves.after.parts.size + moves.mass.size) + 10 * _CALL
+        for at, floor in enumerate(self._floors):
+            self._floors[at] = np.maximum(floor, relaxed.value(at))
         return relaxed
 
     def _loop_scores(self, loop: Sequence[_Moves]) -> list[Array]:
@@ -337,15 +367,6 @@ class _Search:
             found.setdefault(moves.before, []).append(at)
         return found
 
-    def _improve_mixtures(self, relaxed: _Relaxed, arrivals: Sequence[Array]) -> None:
-        """Periods that share their beliefs share the mixtures too, made for their mean values."""
-        for space, links in self._by_space().items():
-            shares = [arrivals[at].sum() for at in links]
-            if space.size > 1 and sum(shares):
-                mean = np.average([relaxed.value(at) for at in links], axis=0, weights=shares)
-                which = _greatest(sum(arrivals[at] for at in links) * space.loose)
-                self._work += space.improve(which, mean)
-
     def _policy(self, arrivals: Sequence[Array]) -> PolicyGraph:
         process, loop, count = self._process, self._process.loop, len(self._plans)
         points = {}
@@ -411,7 +432,10 @@ class _Search:
         kept = sum(len(space.kept) - len(set(space.block)) * space.size for space in errors)
         which = _greatest(every)[: int(_GROWTH * kept) + _FEWEST_NEW * len(errors)]
         for space, own in errors.items():
-            space.keep(which[(which >= 0) & (which < len(own))])
+            new = np.sort(which[(which >= 0) & (which < len(own))])
+            for at in self._by_space()[space]:
+                self._floors[at] = np.append(self._floors[at], space.mixed(self._floors[at], new))
+            space.keep(new)
             which = which - len(own)
         return bool(len(which))
 
