@@ -156,7 +156,7 @@ def _read_data(
 def _without_choices(node: YamlMapping) -> tuple[YamlMapping, Fields]:
     """Columns that are written out, apart from the keys among them that choose from them."""
     keys = ("column", "censored", "success", "where")
-    choices = {
+    choices: Fields = {
         key.text.lower(): value
         for key, value in node.pairs()
         if key.text.lower() in keys and not isinstance(value, YamlList)

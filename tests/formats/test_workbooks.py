@@ -1,11 +1,13 @@
 """Workbooks give what the same table gives as CSV, or name the sheet and the cell."""
 
+import subprocess
+import sys
 from zipfile import ZipFile
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import answer, invoke, refusal
+from support import answer, invoke, refusal, sample
 from workbooks import Formula, Merged, save
 
 from bayesdec_cli.formats.tables.columns import read_table
@@ -138,6 +140,13 @@ def test_a_workbook_is_guarded_as_any_other_file_is(tmp_path):
         problem.write_text(MEAN + data)
         assert invoke("report", problem, "-o", link, *options).exit_code == 2
     assert book.read_bytes() == before
+
+
+def test_a_problem_without_files_does_not_load_their_reader():
+    command = [sys.executable, "-X", "importtime", "-m", "bayesdec_cli", "solve", sample("oil")]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "calamine" not in imported
+    assert "formats.tables" not in imported
 
 
 WORDS = st.text(st.sampled_from('ab0.,[]"\\é'), max_size=5).map("w{}w".format)

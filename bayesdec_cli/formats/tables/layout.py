@@ -11,7 +11,7 @@ named as a total or a mean, and an empty line above a label.
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import accumulate, pairwise, zip_longest
 from typing import NamedTuple, TypeAlias
 
@@ -155,7 +155,7 @@ def _two_rows_joined(
         pairs = list(zip_longest(top[lower - 1], top[lower], fillvalue=""))
         uses = Counter(map(folded, top[lower]))
         upper = [above for above, _ in pairs]
-        spread = list(accumulate(upper, lambda left, own: own or left))
+        spread: Iterable[str] = accumulate(upper, lambda left, own: own or left)
         header = [
             f"{over} {below}".strip() if below and uses[folded(below)] > 1 else below or above
             for over, (above, below) in zip(spread, pairs, strict=True)

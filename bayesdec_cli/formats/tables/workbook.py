@@ -9,12 +9,15 @@ They are refused only when a problem uses them.
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
 from io import BytesIO
 from itertools import islice
 from math import prod
+from pathlib import Path
 from posixpath import join, normpath
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from zipfile import BadZipFile, ZipFile
@@ -116,12 +119,15 @@ def _unpacked(archive: ZipFile, names: list[str], place: Place) -> dict[str, byt
     return parts
 
 
-def _opened(parts: dict[str, bytes]) -> CalamineWorkbook:
-    with ZipFile(copy := BytesIO(), "w") as archive:
-        while parts:
-            archive.writestr(*parts.popitem())
-    copy.seek(0)
-    return CalamineWorkbook.from_filelike(copy)
+@contextmanager
+def _opened(parts: dict[str, bytes], ending: str) -> Iterator[CalamineWorkbook]:
+    """Through a private file, since calamine would copy an archive in memory several times over."""
+    with TemporaryDirectory() as folder:
+        with ZipFile(path := Path(folder, f"copy.{ending}"), "w") as archive:
+            while parts:
+                archive.writestr(*parts.popitem())
+        with CalamineWorkbook.from_path(path) as book:
+            yield book
 
 
 def _check_extent(rows: int, columns: int, place: Place) -> None:
@@ -149,7 +155,8 @@ def _xlsx_sheet(
     parts[paths[name]] = _xlsx_marked(xml, pending)
     has_merged = xml.rfind(b"mergeCell", xml.rfind(b"sheetData>")) >= 0
     del xml
-    sheet = _opened(parts).get_sheet_by_name(name, load_merged_cells=has_merged)
+    with _opened(parts, "xlsx") as copy:
+        sheet = copy.get_sheet_by_name(name, load_merged_cells=has_merged)
     ranges = sheet.merged_cell_ranges if has_merged else []
     return sheet, [MergedRange(a[0], b[0], a[1]) for a, b in ranges if b[0] > a[0]]
 
@@ -207,11 +214,11 @@ def _ods_sheet(
     _check_extent(sum(map(_ods_extent, re.split(rb"<table:table\s", xml))), 1, place)
     if b"table:formula=" in xml:
         parts["content.xml"] = re.sub(_ODS_FORMULA, _ods_marked, xml)
-    book = _opened(parts)
-    visible = {one.name: one.visible == SheetVisibleEnum.Visible for one in book.sheets_metadata}
-    name = _chosen(visible, name, place, dialect)
+    with _opened(parts, "ods") as book:
+        shown = {one.name: one.visible == SheetVisibleEnum.Visible for one in book.sheets_metadata}
+        name = _chosen(shown, name, place, dialect)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     has_merged = re.search(rb'number-rows-spanned="(?!1")', xml)
-    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     return sheet, list(_ods_merged(xml, name)) if has_merged else []
 
 
