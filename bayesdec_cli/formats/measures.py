@@ -189,7 +189,9 @@ class _Reader:
             require_condition(argument, f"write it as {_EXAMPLES[form]}")
         argument = Expression(_tolerant(argument.term), term_text(first), node)
         level = self._scope.compile(term.arguments[1], node) if term.arguments[1:] else None
-        return Statistic(form, argument, variables, level)
+        found = Statistic(form, argument, variables, level)
+        spread = variables.sums and not found.additive
+        return found._replace(caveat=self._vocabulary.caveat) if spread else found
 
     def _on_a_path(self, term: Term, node: Scalar) -> tuple[Expression, Variables]:
         """The expression, with its path variables marked."""

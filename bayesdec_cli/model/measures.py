@@ -34,6 +34,8 @@ class Vocabulary(NamedTuple):
         Those of a table, which `risk` takes.
     paths
         Whether a constraint may hold on every path.
+    caveat
+        What the reader of a statistic must know, if that needs the distribution of a sum.
     """
 
     sums: Sequence[str] = ()
@@ -41,6 +43,7 @@ class Vocabulary(NamedTuple):
     outcomes: Mapping[str, Sequence[str]] = {}
     states: Sequence[str] = ()
     paths: bool = False
+    caveat: str | None = None
 
 
 class Variables(NamedTuple):
@@ -70,6 +73,7 @@ class Statistic(NamedTuple):
     variables: Variables
     level: Number | None = None
     state: int | None = None
+    caveat: str | None = None
 
     @property
     def additive(self) -> bool:

@@ -107,7 +107,8 @@ def measures_of(
             spread = spread[np.isfinite(spread)]
             chance = spread.std(ddof=1) / len(spread) ** 0.5 if len(spread) > 1 else 0.0
             errors[name] = math.hypot(errors[name], chance)
-    return Measures(measures, errors if copies or any(errors.values()) else None)
+    caveat = next(filter(None, (one.caveat for one in statistics.values())), None)
+    return Measures(measures, errors if copies or any(errors.values()) else None, caveat)
 
 
 def _ladder(

@@ -15,6 +15,7 @@ class Measures(Part):
 
     measures: dict[str, float | None]
     measures_error: dict[str, float] | None = field(default=None, metadata=OPTIONAL)
+    measures_remark: str | None = field(default=None, metadata=OPTIONAL)
 
 
 @dataclass(kw_only=True)

@@ -53,7 +53,9 @@ def bets(rounds, folder):
         then = f", then: r{at + 1}" * (at + 1 < rounds)
         lines += [f"  r{at}:", "    decision: stake", "    options:"]
         for stake in range(3):
-            outcomes = f"win: {{p: 0.6, payoff: {stake}{then}}}, lose: {{p: 0.4, payoff: {-stake}{then}}}"
+            outcomes = (
+                f"win: {{p: 0.6, payoff: {stake}{then}}}, lose: {{p: 0.4, payoff: {-stake}{then}}}"
+            )
             lines.append(f"      bet {stake}: {{chance: toss, outcomes: {{{outcomes}}}}}")
     return write(folder, "\n".join(lines) + "\n")
 
@@ -85,5 +87,7 @@ FAMILIES = [
 
 REFUSALS = [
     Refusal("states of paths held at once for 'measures' or 'subject_to'", partial(wide, 50, 300)),
-    Refusal("options at the decisions of all histories, under 'subject_to'", partial(wide, 23, 300)),
+    Refusal(
+        "options at the decisions of all histories, under 'subject_to'", partial(wide, 23, 300)
+    ),
 ]

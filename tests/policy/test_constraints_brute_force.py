@@ -27,7 +27,11 @@ def chances(rng, count):
 def limits(rng, figures):
     """Some at a policy's own figure, some slack, and some that nothing meets."""
     return [
-        float(rng.choice([*rng.choice(x, 3), *rng.uniform(x.min(), x.max(), 3), x.max() + 1, x.min() - 0.1]))
+        float(
+            rng.choice(
+                [*rng.choice(x, 3), *rng.uniform(x.min(), x.max(), 3), x.max() + 1, x.min() - 0.1]
+            )
+        )
         for x in figures.T
     ]
 
@@ -84,7 +88,12 @@ def test_a_table_with_a_repeated_test(seed, method):
         "loss": dict(zip("uv", loss.tolist(), strict=True)),
         "max_experiments": 2,
         "experiments": {
-            "t": {"cost": 0.25, "max_repeats": 2, "outcomes": ["x", "y"], "likelihood": likelihood.tolist()}
+            "t": {
+                "cost": 0.25,
+                "max_repeats": 2,
+                "outcomes": ["x", "y"],
+                "likelihood": likelihood.tolist(),
+            }
         },
     }
     nodes = [(0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (0, 2)]

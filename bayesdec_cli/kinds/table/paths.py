@@ -143,7 +143,7 @@ class _Moving:
             message = "under a discount, the total depends on the order of the results"
             raise ProblemError(message, self._table.place, "bound a mean or a risk instead")
         names = None, graph.option_names(level)
-        return Question(lambda _: names, offered, opening=not t, same=t * _LEVEL + nodes)
+        return Question(lambda _: names, offered, opening=not t, same=np.int64(t * _LEVEL) + nodes)
 
     def advance(self, t: int, rows: Rows, option: Array) -> list[Rows]:
         """End the rows that act, and give the others after their experiments."""

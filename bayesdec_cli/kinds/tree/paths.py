@@ -36,6 +36,9 @@ if TYPE_CHECKING:
     from bayesdec_cli.policy.continuous.discretise import Mesh
 
 _ROW, _AXIS = "row", "axis"
+_COHORT_MEANS = (
+    "A cohort counts with its mean, so spreads and chances leave out how its members differ."
+)
 
 
 class TreePaths(Process[Tree]):
@@ -51,7 +54,9 @@ class TreePaths(Process[Tree]):
         numeric += [name for name, labels in outcomes.items() if plain_numbers([*labels])]
         sums = [kind for kind in ("cost", "effect") if kind in _kinds(tree)]
         sums += [name.partition(".")[2] for name in tree.channels if kind_of(name) == TALLY]
-        return Vocabulary(sums, numeric, {name: [*labels] for name, labels in outcomes.items()})
+        labelled = {name: [*labels] for name, labels in outcomes.items()}
+        caveat = _COHORT_MEANS if any(node.cohort for node in tree.nodes) else None
+        return Vocabulary(sums, numeric, labelled, caveat=caveat)
 
     @property
     def channels(self) -> Sequence[str]:

@@ -23,9 +23,7 @@ def best_of_core(
     """
     kept, most = np.flatnonzero(core), form.reach(np.add)
     column, owner, count = np.cumsum(core) - 1, form.owner[kept], len(kept)
-    shared = np.bincount(form.target, minlength=len(form.same)) > 1
-    for _, _, edges in form.steps:
-        shared[form.target[edges]] |= shared[form.owner[form.source[edges]]]
+    shared = form.shared
     # The sequences that need a binary variable, and the set of points that each belongs to.
     switched = np.flatnonzero((shared | form.tied)[owner] & (owner > 0))
     sets = np.unique((form.same[owner] if form.tied else owner)[switched], return_inverse=True)[1]

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size, distinct
-from bayesdec_cli.core.errors import LimitError, ProblemError, note
+from bayesdec_cli.core.errors import LimitError, ProblemError
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.model.measures import EFFECT, TOTAL
 from bayesdec_cli.model.problem import Problem
@@ -124,7 +124,8 @@ class Constrained(Model[Problem]):
         return replace(solution, parts=tuple(parts))
 
     def remarks(self, found: Found) -> list[str]:
-        remarks = []
+        caveats = (one.caveat for one in self.search.statistics.values())
+        remarks = [*filter(None, dict.fromkeys(caveats))]
         if self._from_start:
             remarks.append(_AFRESH if found.search is self.search else _KEPT_TO)
         if not found.optimum.unfolded.exact:
@@ -287,17 +288,13 @@ class Constrained(Model[Problem]):
         return self.free.risk_set(*arguments)
 
     def admissible(self, *arguments: Any) -> Result:
-        return self._unconstrained(self.free.admissible(*arguments), "admissible")
+        return self.free.admissible(*arguments)
 
     def minimax(self, *arguments: Any, **options: Any) -> Result:
-        return self._unconstrained(self.free.minimax(*arguments, **options), "minimax")
+        return self.free.minimax(*arguments, **options)
 
     def minimax_explained(self, result: Result) -> Result:
         return self.free.minimax_explained(result)
-
-    def _unconstrained(self, result: Result, command: str) -> Result:
-        note(f"{command} compares all rules; only 'solve' keeps to 'subject_to'")
-        return result
 
 
 def _leading(chooser: Chooser, policy: Policy) -> Chooser:

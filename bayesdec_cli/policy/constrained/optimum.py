@@ -11,7 +11,8 @@ than there are constraints (Altman, 1999, chapter 3).
 the Lagrangian, and one whose regret exceeds the gap to the mixture is in no better policy. So the
 program is solved on a core of the sequences with the least regret (Balas and Zemel, 1980), which
 grows until the best policy is proven, or until branch and bound runs out of nodes. The gap that is
-left is then stated. Where policies are few, they are compared directly.
+left is then stated. Where policies are few, they are compared directly. Where many histories meet,
+the Lagrangian's nearest feasible policy is improved by local search.
 """
 
 from collections.abc import Sequence
@@ -38,7 +39,9 @@ _TIGHTER, _BISECTIONS = (1e-4, 1e-3, 1e-2, 0.1), 30
 # The alternatives in the first core, how it grows, and the most that it may have.
 _FIRST_CORE, _GROWTH, _MOST_CORE = 48, 4, 20_000
 # The nodes of branch and bound: for a form of up to so many sequences, and for a larger one.
-_SMALL_FORM, _MANY_NODES, _FEW_NODES = 2_000, 20_000, 100
+_SMALL_FORM, _MANY_NODES, _FEW_NODES = 2_000, 5_000, 100
+# Beyond so many sequences at which histories meet, so many steps of local search replace it.
+_MOST_SHARED, _MOST_SWITCHES = 250, 100
 
 
 class Mixture(NamedTuple):
@@ -184,7 +187,7 @@ class ConstrainedProgram:
             allowed = meets(totals[:, 1:], sizes[:, 1:], self.strict).all(axis=1)
             best = first_best(np.where(allowed, totals[:, 0], np.inf)[:, None], sizes[:, :1])[0]
             return self._proven(choices[best]) if allowed.any() else None
-        if self.form.single_file:
+        if self.form.unbranched and len(self.form.source) < len(self.form.same):
             return self._best_path()
         return None if self.mixture is None else self._by_cores(self.mixture)
 
@@ -217,12 +220,19 @@ class ConstrainedProgram:
         costs = self._costs(mixture.prices)
         regrets, floor = self.form.regrets(costs), float(self.form.fold(costs)[0][0])
         close = _RESOLVED * self._scale[0]
-        choices = [*self._shifted(mixture), *mixture.tried] if self.smooth else mixture.tried
+        form = self.form
+        # Where many histories meet, the program's relaxation is too weak for branch and bound.
+        weak = not form.tied and np.count_nonzero(form.shared[form.owner]) > _MOST_SHARED
+        choices = (
+            [*self._shifted(mixture), *mixture.tried] if self.smooth or weak else mixture.tried
+        )
         tried = [self._proven(choice) for choice in choices if self.allows(choice)]
         best = min(tried, key=lambda one: one.cost, default=None)
+        if weak and best and not self.smooth:
+            best = self._proven(self._improved(best.choice))
         ranked = np.sort(regrets[(regrets > close) & (regrets < np.inf)])
         size, least = _FIRST_CORE, float(mixture.totals[0])
-        while best is None or (not self.smooth and best.cost > least + close):
+        while best is None or (not (self.smooth or weak) and best.cost > least + close):
             gap = np.inf if best is None else best.cost - floor + close
             whole = size >= len(ranked) or len(regrets) <= 4 * _FIRST_CORE
             edge = min(np.inf if whole else ranked[size], gap)
@@ -258,6 +268,19 @@ class ConstrainedProgram:
                         near = middle
                 return [found]
         return []
+
+    def _improved(self, choice: Array) -> Array:
+        """By local search: one point at a time takes the option that gains most within the bounds."""
+        rows, choice = np.column_stack([self.rows, self.barred]), choice.copy()
+        margins = 2 * SLACK * self._scale * np.append(1, self.strict)
+        for _ in range(_MOST_SWITCHES):
+            changes = self.form.switches(choice, rows)
+            after = self.totals(choice) + changes[:, :-1] + margins
+            gains = changes[:, 0] * ((after[:, 1:] <= 0).all(axis=1) & (changes[:, -1] <= 0))
+            if gains.min() > -_RESOLVED * self._scale[0]:
+                break
+            choice[self.form.owner[gains.argmin()]] = gains.argmin()
+        return choice
 
     def nearest_pure(self) -> Array:
         """A pure policy whose greatest excess, as a share of its row, is least of those at hand."""

@@ -151,7 +151,24 @@ class SequenceForm:
         return choices, flows
 
     @cached_property
-    def single_file(self) -> bool:
-        """Whether each pure policy is one path of its own, as where nothing is ever seen."""
-        edges = len(self.source)
-        return not self.tied and edges < len(self.same) and len({*self.source.tolist()}) == edges
+    def unbranched(self) -> bool:
+        """Whether each pure policy is one path, as where nothing is ever seen."""
+        alone = len({*self.source.tolist()}) == len(self.source)
+        return alone and not self.tied and bool(np.allclose(self.scale, 1, rtol=TIE, atol=0))
+
+    @cached_property
+    def shared(self) -> Array:
+        """The points at which, or after which, two histories of one policy may meet."""
+        found = (np.bincount(self.target, minlength=len(self.same)) > 1) & (not self.unbranched)
+        for _, _, edges in self.steps:
+            np.logical_or.at(found, self.target[edges], found[self.owner[self.source[edges]]])
+        return np.asarray(found)
+
+    def switches(self, choice: Array, rows: Array) -> Array:
+        """What each of `rows` [sequence, row] would gain if `choice` took only that sequence anew."""
+        ahead = rows.copy()
+        for _, _, edges in reversed(self.steps):
+            later = self.scale[edges, None] * ahead[choice[self.target[edges]]]
+            np.add.at(ahead, self.source[edges], later)
+        taken = choice[self.owner]
+        return np.asarray(self.flow(choice)[taken, None] * (ahead - ahead[taken]))

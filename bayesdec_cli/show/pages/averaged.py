@@ -22,7 +22,7 @@ from bayesdec_cli.show.document import (
     paragraph,
     sheet_of,
 )
-from bayesdec_cli.show.pages.solution import FEWEST_OPTIONS, SolutionPage
+from bayesdec_cli.show.pages.solution import FEWEST_OPTIONS, SolutionPage, finite
 from bayesdec_cli.show.words import (
     Cell,
     are,
@@ -227,7 +227,7 @@ class AveragedPage(Page[Averaged, Averaged]):
         header = ["option", "value", "best", "error", "base_case"]
         best, errors, base = [answer.decision, *answer.ties], part.options_error, part.base_case
         rows: list[list[Cell]] = [
-            [name, value, name in best, errors[name], base.options.get(name)]
+            [name, finite(value), name in best, errors[name], finite(base.options.get(name))]
             for name, value in answer.options.items()
         ]
         if isinstance(described, Solution):
@@ -248,4 +248,6 @@ class AveragedPage(Page[Averaged, Averaged]):
 
 
 def _row(name: str, value: float, error: float, base: float | None) -> list[Cell]:
-    return [name, rounded(value, error), error_size(error), base]
+    if finite(value) is None:
+        return [name, None, None, finite(base)]
+    return [name, rounded(value, error), error_size(error), finite(base)]

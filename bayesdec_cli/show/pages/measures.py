@@ -39,6 +39,7 @@ class MeasuresPage(Page[Measures, Result]):
         ]
         yield Heading("Measures of this policy")
         yield Table(["measure", "value", "definition"], rows)
+        yield from paragraph([self.part.measures_remark or ""])
 
     def sheets(self) -> dict[str, Sheet]:
         errors = self.part.measures_error or {}

@@ -1,5 +1,6 @@
 """The pages of a solved table, tree or diagram: its policy, its risk, and its frontier."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, fields
 from functools import cached_property, partial
@@ -151,6 +152,8 @@ class SolutionPage(Page[Solution, Result]):
         if solution.ties:
             return f"; {are(solution.ties)} as good"
         others = {name: v for name, v in solution.options.items() if name != solution.decision}
+        if others and not (others := {name: v for name, v in others.items() if math.isfinite(v)}):
+            return "; no other option meets the constraints"
         if not others:
             return ""
         rival = min(others, key=lambda name: self.problem.sign * others[name])
@@ -193,6 +196,9 @@ class SolutionPage(Page[Solution, Result]):
         yield Heading("Options")
         rows: list[list[Cell]] = []
         for name, value in shown:
+            if math.isinf(value):
+                rows.append([name, None, "infeasible"])
+                continue
             shortfall = self._supported(sign * (value - solution.value))
             rows.append([name, self._supported(value), "" if name in best else shortfall])
         yield Table(["option", measure(self.problem), "worse by"], rows, range(len(best)))
@@ -277,7 +283,7 @@ class SolutionPage(Page[Solution, Result]):
             [step.node, evidence(step.given, step.ranges), *_figures(step, states)]
             for step in solution.policy
         )
-        options = ((name, value, name in best) for name, value in solution.options.items())
+        options = ((name, finite(x), name in best) for name, x in solution.options.items())
         found = {
             "policy": sheet_of([*header, *(f"posterior.{state}" for state in states)], steps),
             "options": sheet_of(["option", "value", "best"], options),
@@ -319,6 +325,11 @@ class SolutionPage(Page[Solution, Result]):
         plot.vertical(spread.mean, f"mean {mean}", linestyle="--")
         worst = f"mean of the worst {percent(spread.tail)}: {cvar}"
         plot.vertical(spread.cvar, worst, color=RED, linestyle=":", linewidth=1.5)
+
+
+def finite(value: float | None) -> float | None:
+    """None for the value of an option that cannot meet the constraints."""
+    return value if value is not None and math.isfinite(value) else None
 
 
 def later_choices(decision: str | None, steps: Sequence[Step]) -> list[tuple[str, str]]:
