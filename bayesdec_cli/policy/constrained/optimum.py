@@ -270,7 +270,7 @@ class ConstrainedProgram:
         return []
 
     def _improved(self, choice: Array) -> Array:
-        """By local search: one point at a time takes the option that gains most within the bounds."""
+        """By local search: point after point takes the option that gains most within bounds."""
         rows, choice = np.column_stack([self.rows, self.barred]), choice.copy()
         margins = 2 * SLACK * self._scale * np.append(1, self.strict)
         for _ in range(_MOST_SWITCHES):

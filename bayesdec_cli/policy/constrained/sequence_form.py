@@ -165,7 +165,7 @@ class SequenceForm:
         return np.asarray(found)
 
     def switches(self, choice: Array, rows: Array) -> Array:
-        """What each of `rows` [sequence, row] would gain if `choice` took only that sequence anew."""
+        """What `rows` [sequence, row] would gain if `choice` took only that sequence anew."""
         ahead = rows.copy()
         for _, _, edges in reversed(self.steps):
             later = self.scale[edges, None] * ahead[choice[self.target[edges]]]
