@@ -9,7 +9,7 @@ from typing import Any
 
 from bayesdec_cli.core.algebra import call, substitute
 from bayesdec_cli.core.errors import Faults, ProblemError, listing
-from bayesdec_cli.core.expression import Call, Expression, degree, names_in
+from bayesdec_cli.core.expression import Call, Expression, Term, degree, names_in
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.formats.expressions import Scope, constant, require_condition
 from bayesdec_cli.formats.header import UTILITY_KEY, read_utility
@@ -208,6 +208,10 @@ def _point(claim: Expression, unknowns: Sequence[str]) -> dict[str, Expression]:
             value = others[0]
         else:
             at_0, at_1 = substitute(gap, {name: 0.0}), substitute(gap, {name: 1.0})
-            value = call("/", at_0, call("-", at_0, at_1))
+            fall: Term = call("-", at_0, at_1)
+            if degree(gap, unknowns) == 1:
+                # The other unknowns cancel, and the value should be seen to be linear in them.
+                fall = substitute(fall, dict.fromkeys(unknowns, 0.0))
+            value = call("/", at_0, fall)
         point[name] = Expression(value, claim.text, claim.place)
     return point

@@ -6,7 +6,7 @@ that is only part of the rest multiplies that by P(h1) / P(h1 | data).
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from bayesdec_cli.core.algebra import affine, call, value_of
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.expression import Call, Term, evaluate
+from bayesdec_cli.core.expression import Call, Expression, Term, evaluate
 from bayesdec_cli.distributions.empirical import Atoms
 from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.expectation import Beliefs
@@ -29,6 +29,8 @@ _REMOTE = 1e-18
 _OVERLAP = -20
 # Log prior probabilities that differ by less than this do not depend on an improper scale.
 _SAME = 1e-6
+# A sum below this share of its terms is 0.
+_ROUNDING = 1e-12
 
 
 class Odds(NamedTuple):
@@ -127,6 +129,21 @@ def half_space(
         return None
     sign = 1.0 if claim.name[0] == ">" else -1.0
     return {n: sign * float(s) for n, s in form.slopes.items()}, sign * float(form.constant)
+
+
+def on_boundary(
+    point: Mapping[str, Expression], slopes: Mapping[str, float], constant: float, values: Values
+) -> bool:
+    """Whether constant + sum(slope * coefficient) is 0 wherever the null `point` holds."""
+    free = sorted(set(slopes).union(*(x.names for x in point.values())) - {*point, *values})
+    # It is affine in the coefficients that the null leaves free, so their unit vectors settle it.
+    for numbers in np.eye(len(free) + 1, len(free)):
+        at = {**values, **dict(zip(free, numbers, strict=True))}
+        at |= {name: value(at) for name, value in point.items() if value.names <= at.keys()}
+        terms = np.array([constant, *(s * at.get(name, np.nan) for name, s in slopes.items())])
+        if not abs(terms.sum()) <= _ROUNDING * np.abs(terms).sum():
+            return False
+    return True
 
 
 def _point_factor(test: Test, beliefs: Beliefs, one_sided: float | None) -> Value:

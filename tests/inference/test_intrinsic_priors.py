@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 import yaml
+from scipy import special, stats
 from support import answer, refusal, sample
 
+import bayesdec_cli as api
 from bayesdec_cli import load
 from bayesdec_cli.distributions.tabulated import Tabulated
-from bayesdec_cli.inference.parametric.intrinsic import intrinsic_prior
+from bayesdec_cli.inference.parametric.intrinsic import intrinsic_prior, two_sample_prior
 
 approx = pytest.approx
 
@@ -75,3 +77,52 @@ def test_any_other_is_refused_by_name():
     problem = "prior: {k: reciprocal}\nlikelihood: gamma(k, 1)\ndata: [1, 2, 4]\ntest: k = 1\n"
     text = refusal("solve", problem)
     assert ":1:12: error: the prior of k is improper, and no intrinsic prior is known" in text
+
+
+def two_samples(prior, sds, first, second):
+    likelihoods = [f"normal({mean}, {sd})" for mean, sd in zip("ab", sds, strict=True)]
+    pairs = zip(("one", "two"), likelihoods, (first, second), strict=True)
+    samples = {name: {"likelihood": law, "data": data} for name, law, data in pairs}
+    return {"prior": {"a": "flat", "b": "flat", **prior}, "samples": samples, "test": "a = b"}
+
+
+@pytest.mark.parametrize("form", ["known", "shared", "separate", "one known"])
+def test_the_prior_of_two_means_is_the_mean_factor_of_a_training_sample(form):
+    """Berger and Pericchi's (1996) definition, by simulation, at a = 0 and b = 1.5."""
+    prior, sds = {
+        "known": ({}, (1, 2)),
+        "shared": ({"s": "reciprocal"}, "ss"),
+        "separate": ({"s": "reciprocal", "t": "reciprocal"}, "st"),
+        "one known": ({"t": "reciprocal"}, (1, "t")),
+    }[form]
+    z = np.random.default_rng(0).normal(size=(2, 2, 400_000))
+    x, y = z[0], 1.5 + z[1] * (1 if form == "shared" else 2)
+    if form == "known":
+        factors = stats.norm.pdf(x[0] - y[0], 0, 5**0.5)
+    elif form == "shared":
+        factors = np.abs(x[0] - x[1]) / (np.pi * 3**0.5 * 3 * np.var([*x, y[0]], axis=0))
+    elif form == "separate":
+        scale = (np.ptp(x, axis=0) + np.ptp(y, axis=0)) / 2
+        factors = stats.cauchy.pdf(x.mean(axis=0) - y.mean(axis=0), 0, scale)
+    else:
+        factors = special.voigt_profile(x[0] - y.mean(axis=0), 1, np.ptp(y, axis=0) / 2)
+    problem = api.load(two_samples(prior, sds, [1, 2], [3, 5]))
+    density = two_sample_prior(problem.model, "b", problem.test.point["b"], {})
+    found = np.exp(density({"a": 0.0, "b": 1.5, "s": 1.0, "t": 2.0}))
+    assert found == pytest.approx(factors.mean(), rel=0.01)
+
+
+def test_two_means_are_tested_under_default_priors():
+    first, second = [5.1, 4.9, 6.2, 5.8, 6.0], [6.5, 7.1, 6.1, 7.4]
+    known = answer("solve", two_samples({}, (1, 1), first, second))["test"]
+    gap, variance = np.mean(first) - np.mean(second), 1 / 5 + 1 / 4
+    exact = stats.norm.pdf(gap, 0, variance**0.5) / stats.norm.pdf(gap, 0, (variance + 4) ** 0.5)
+    assert known["bayes_factor"] == pytest.approx(exact)
+    written = two_samples({"s": "reciprocal"}, "ss", first, second)
+    one, other = (answer("solve", written | {"test": h0})["test"] for h0 in ("a = b", "b - a = 0"))
+    assert one["bayes_factor"] == pytest.approx(other["bayes_factor"])
+    sides = [{"test": {"h0": "a = b", "h1": h1}} for h1 in ("a < b", "a > b")]
+    factors = [answer("solve", written | side)["test"]["bayes_factor"] for side in sides]
+    assert factors[0] < one["bayes_factor"] < factors[1]
+    assert np.mean(np.reciprocal(factors)) == pytest.approx(1 / one["bayes_factor"], rel=1e-4)
+    assert one["p_value"] == pytest.approx(stats.ttest_ind(first, second).pvalue)

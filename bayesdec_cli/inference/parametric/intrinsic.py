@@ -19,7 +19,7 @@ import numpy as np
 from bayesdec_cli.core.algebra import Affine, affine, call, power_of, substitute, term_of, value_of
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.expression import Term, names_in, names_of
+from bayesdec_cli.core.expression import Expression, Term, names_in, names_of
 from bayesdec_cli.distributions.base import Distribution, special
 from bayesdec_cli.distributions.continuous import Cauchy, Exponential, Gumbel, Normal, Uniform
 from bayesdec_cli.distributions.formula import Formula
@@ -31,6 +31,8 @@ from bayesdec_cli.model.data import DataRows
 _ON_THE_LINE = ("normal", "student_t", "cauchy", "laplace", "logistic", "gumbel")
 # Beyond this a Bessel function is not computed, and is as good as its limit.
 _BESSEL_LIMIT = 1e8
+# So many Gauss-Legendre nodes, out to so many sds, average over a half-normal to about 1e-5.
+_NODES, _REACH = 14, 5.5
 
 
 class NoStandardForm(Exception):
@@ -213,6 +215,74 @@ def intrinsic_prior(
     return log_density
 
 
+def two_sample_prior(
+    model: ProbabilityModel, name: str, null: Expression, values: Values
+) -> Callable[[Values], Array] | None:
+    """The log density of one normal sample's mean `name`, against the null that it is the other
+    sample's mean, perhaps plus a number. None unless the model is of that form."""
+    priors = resolve(model, values)
+    line = affine(null.term, priors, values)
+    if line is None or [*line.slopes.values()] != [1]:
+        return None
+    means, sds = [name, *line.slopes], []
+    for mean in means:
+        own = [s.likelihood for s in model.samples if mean in s.likelihood.names and not s.whole]
+        if len(own) != 1 or own[0].family.name not in ("normal", "lognormal"):
+            return None
+        centre, sd = map(term_of, own[0].arguments.values())
+        usable = names_in(sd) <= {*priors, *values} - {*means} and priors[mean].flat_on_line
+        if centre != mean or not usable or any(mean in p.parents for p in priors.values()):
+            return None
+        sds.append(sd)
+    loose = [{n for n in names_in(sd) if n in priors and priors[n].arbitrary} for sd in sds]
+    if loose[0] & loose[1] and sds[0] != sds[1]:
+        return None
+
+    def log_density(known: Values) -> Array:
+        known = {**values, **known}
+        gap, (first, second) = (
+            known[name] - null.unchecked(known),
+            (value_of(s, known) for s in sds),
+        )
+        with np.errstate(all="ignore"):
+            if loose[0] & loose[1]:
+                # Three observations train it, and their contrast has 3 times the variance of one.
+                logs = _with_unknown_sd(gap / (math.sqrt(3) * first)) - np.log(math.sqrt(3) * first)
+            else:
+                logs = _behrens_fisher(gap, first, second, [*map(bool, loose)])
+            return np.where(np.isnan(logs), -np.inf, logs)
+
+    return log_density
+
+
+def _behrens_fisher(gap: Value, first: Value, second: Value, loose: list[bool]) -> Value:
+    """Of the `gap` between two means, each of whose sds is known, or `loose` and its own.
+
+    A known sd is trained by one observation, which leaves a normal about it. A loose one takes two,
+    which leave a Cauchy of half their distance. So the prior is a Voigt profile, averaged over the
+    sum of those half-distances: two half-normals with the scales a and b.
+    """
+    pairs = list(zip((first, second), loose, strict=True))
+    normal = np.sqrt(sum(np.square(sd) * (0.5 if unknown else 2) for sd, unknown in pairs))
+    if not any(loose):
+        return Normal(0, normal).logpdf(gap)
+    a, b = (sd / math.sqrt(2) * unknown for sd, unknown in pairs)
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+    total: Value = 0.0
+    mass: Value = 0.0
+    for s, weight in zip((nodes + 1) * _REACH / 2, weights, strict=True):
+        shape = sum(special().erf(s * np.divide(x, y) / math.sqrt(2)) for x, y in ((a, b), (b, a)))
+        share = weight * math.exp(-s * s / 2) * shape
+        total = total + share * special().voigt_profile(gap, normal, s * np.hypot(a, b))
+        mass = mass + share
+    return np.log(total / mass)
+
+
+def _with_unknown_sd(z: Value) -> Value:
+    """Of a normal mean's distance from the null, in sds. Two observations train both."""
+    return np.log(2 * np.where(z == 0, 1.0, special().dawsn(z) / z)) - 1.5 * math.log(math.pi)
+
+
 def _log_density(
     likelihood: Formula, priors: Mapping[str, PriorDensity], name: str, null: float, known: Values
 ) -> Value:
@@ -236,9 +306,7 @@ def _of_location(form: LocationScale, z: Value, loose_scale: bool) -> Value:
     """Of the distance `z` from the null, in scales."""
     match form.standard.name:
         case "normal" if loose_scale:
-            # It takes two observations to train a mean and an sd.
-            ratio = np.where(z == 0, 1.0, special().dawsn(z) / z)
-            return np.log(2 * ratio) - 1.5 * math.log(math.pi)
+            return _with_unknown_sd(z)
         case "normal":
             return Normal(0, math.sqrt(2)).logpdf(z)
         case "cauchy":

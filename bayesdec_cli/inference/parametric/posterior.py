@@ -6,11 +6,12 @@ an improper prior on the tested unknown gives way to its intrinsic prior.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.algebra import call
+from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp, softmax
 from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.expression import Expression, degree, names_of
 from bayesdec_cli.distributions.base import Distribution
@@ -19,17 +20,22 @@ from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.distributions.tails import diverges, diverges_on_ridge, diverges_together
 from bayesdec_cli.inference.combined import ProductPosterior
+from bayesdec_cli.inference.expectation import Beliefs
+from bayesdec_cli.inference.hypotheses import on_boundary
 from bayesdec_cli.inference.parametric.conjugate import one_unknown
 from bayesdec_cli.inference.parametric.density import (
+    BayesUpdate,
     JointDensity,
     joint_density,
 )
-from bayesdec_cli.inference.parametric.intrinsic import intrinsic_prior
+from bayesdec_cli.inference.parametric.intrinsic import intrinsic_prior, two_sample_prior
 from bayesdec_cli.inference.parametric.methods import InferenceEngine
 from bayesdec_cli.inference.parametric.model import Parametric, ProbabilityModel
+from bayesdec_cli.inference.parametric.monte_carlo import SampledPosterior
 from bayesdec_cli.inference.parametric.observations import require_within_reach
 from bayesdec_cli.inference.parametric.predictive import Predictive, future_of
 from bayesdec_cli.inference.parametric.priors import allowed_range, uses_of
+from bayesdec_cli.inference.parametric.quadrature import MOST_UNKNOWNS
 from bayesdec_cli.inference.posterior import (
     Posterior,
     WeightedDraws,
@@ -42,6 +48,8 @@ from bayesdec_cli.numerics.transforms import Unconstrain
 
 # The positions at which an unknown with an improper prior is held, to see whether it matters.
 _PROBES = (0.0, -3.0, 3.0)
+_SYMMETRIC = {"normal", "lognormal", "cauchy"}
+_DRAWS = 100_000
 
 
 def infer(
@@ -277,21 +285,57 @@ class ParametricPosterior(ProductPosterior):
         if not point.keys() <= self.density.priors.keys():
             return super().log_bayes_factor(point, values)
         null = self.log_evidence_at(point, values)
-        loose = [name for name in point if self.density.priors[name].arbitrary]
-        if not loose:
+        if not any(self.density.priors[name].arbitrary for name in point):
             return null - self.log_marginal
-        name, value = loose[0], point[loose[0]]
-        if len(point) > 1 or not value.names <= values.keys():
-            raise arbitrary_factor(loose, value.place)
+        return null - self._under_intrinsic(point, values).log_marginal()
+
+    def log_one_sided_factor(
+        self, point: Mapping[str, Expression], slopes: Mapping[str, float], constant: float
+    ) -> float | None:
+        """The intrinsic prior of a symmetric family's location gives each side the chance 1/2."""
+        density = self.density
+        flat = all(name in density.priors and density.priors[name].flat_on_line for name in point)
+        symmetric = {s.likelihood.family.name for s in density.samples} <= _SYMMETRIC
+        if not (flat and symmetric and all(density.priors[name].arbitrary for name in point)):
+            return None
+        if not on_boundary(point, slopes, constant, density.values):
+            return None
+        side = reduce(partial(call, "+"), (call("*", *pair) for pair in slopes.items()))
+        after = self._under_intrinsic(point, density.values).posterior
+        chance = Beliefs(after, self.names, {}, self._seed).expect(call(">", side, -constant))
+        return float(np.log(2 * chance).item())
+
+    def _under_intrinsic(self, point: Mapping[str, Expression], values: Values) -> BayesUpdate:
+        """The alternative to a point null, whose unknown then has its intrinsic prior."""
         assert self.model is not None
-        intrinsic = self.density.priors[name]._replace(
-            log_density=intrinsic_prior(self.model, name, float(value(values)), values),
-            parents=frozenset(self.density.priors) - {name},
-            powers=None,
-        )
-        alternative = self.density._replace(priors={**self.density.priors, name: intrinsic})
+        (name, value), *others = point.items()
+        if others:
+            log_density = None
+        elif value.names <= values.keys():
+            log_density = intrinsic_prior(self.model, name, float(value(values)), values)
+        else:
+            known = {n: x for n, x in values.items() if n not in self.density.priors}
+            log_density = two_sample_prior(self.model, name, value, known)
+        priors = self.density.priors
+        if log_density is None:
+            raise arbitrary_factor([n for n in point if priors[n].arbitrary], value.place)
         self._intrinsic = name
-        return null - InferenceEngine(None, self._seed).update(alternative).log_marginal()
+        intrinsic = priors[name]._replace(
+            log_density=log_density, parents=frozenset(priors) - {name}, powers=None
+        )
+        alternative = self.density._replace(priors={**priors, name: intrinsic})
+        if len(priors) <= MOST_UNKNOWNS:
+            return InferenceEngine(None, self._seed).update(alternative)
+        # Too many for quadrature, so this posterior's own draws are weighted by the new prior.
+        drawn = self.draws(self.names, _DRAWS, np.random.default_rng(self._seed))
+        logs = log_density(drawn.values) - priors[name].log_density(drawn.values)
+        logs = logs + (-np.log(len(logs)) if drawn.weights is None else np.log(drawn.weights))
+        weights = softmax(logs)
+        error = float(np.sqrt(max(weights @ weights - 1 / len(logs), 0)))
+        self.error = {**(self.error or {}), "seed": self._seed, "log_bayes_factor": error}
+        draws = WeightedDraws(drawn.values, weights, 1 / float(weights @ weights))
+        after = SampledPosterior(alternative, draws, "importance", {"mean": {}})
+        return BayesUpdate.of(after, self.log_marginal + float(logsumexp(logs)))
 
 
 def _defined_everywhere(likelihood: Formula, unknowns: Sequence[str]) -> bool:

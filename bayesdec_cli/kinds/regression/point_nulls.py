@@ -24,9 +24,6 @@ from bayesdec_cli.kinds.regression.ridge import RidgeModel
 from bayesdec_cli.kinds.regression.selection import in_order
 from bayesdec_cli.kinds.regression.student_mixture import StudentMixture
 
-# A sum below this share of its terms is 0.
-_ROUNDING = 1e-12
-
 
 def null_factor(
     problem: Regression, point: Mapping[str, Expression], values: Values, seed: int
@@ -72,21 +69,6 @@ def _log_odds(log_factors: Array, null: Array) -> Array:
     """Of the `null` subsets over the others, from the full model's factors over each."""
     inside, outside = (logsumexp(-log_factors[side]) - np.log(side.sum()) for side in (null, ~null))
     return np.asarray(inside - outside)
-
-
-def on_boundary(
-    point: Mapping[str, Expression], slopes: Mapping[str, float], constant: float, values: Values
-) -> bool:
-    """Whether constant + sum(slope * coefficient) is 0 wherever the null `point` holds."""
-    free = sorted(set(slopes).union(*(x.names for x in point.values())) - {*point, *values})
-    # It is affine in the coefficients that the null leaves free, so their unit vectors settle it.
-    for numbers in np.eye(len(free) + 1, len(free)):
-        at = {**values, **dict(zip(free, numbers, strict=True))}
-        at |= {name: value(at) for name, value in point.items() if value.names <= at.keys()}
-        terms = np.array([constant, *(s * at.get(name, np.nan) for name, s in slopes.items())])
-        if not abs(terms.sum()) <= _ROUNDING * np.abs(terms).sum():
-            return False
-    return True
 
 
 def ridge_factor(

@@ -21,6 +21,7 @@ from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Uniform
 from bayesdec_cli.distributions.empirical import Atoms
 from bayesdec_cli.inference.combined import UnivariatePosterior
+from bayesdec_cli.inference.hypotheses import on_boundary
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws, check_method
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.sinh_quadrature import between_nodes
@@ -36,7 +37,6 @@ from bayesdec_cli.kinds.regression.least_squares import squares_of
 from bayesdec_cli.kinds.regression.model import LAMBDA, MEAN_RESPONSE, SIGMA, Regression
 from bayesdec_cli.kinds.regression.point_nulls import (
     null_factor,
-    on_boundary,
     ridge_factor,
     selection_error,
     selection_factor,
