@@ -192,8 +192,8 @@ def _map(layout: _Layout, plot: Plot) -> None:
         plot.key(Patch(color=colours[at]), policy.options[taken[at]])
     plot.axes.grid(False)
     plot.name_axes(across or "", "" if names else "".join(up))
-    for axis, levels in (("x", columns), ("y", rows)):
-        plot.axes.locator_params(axis, integer=not (levels % 1).any())
+    plot.axes.locator_params("x", integer=not (columns % 1).any())
+    plot.axes.locator_params("y", integer=not (rows % 1).any())
     if names:
         plot.name_rows(names)
     elif not up:

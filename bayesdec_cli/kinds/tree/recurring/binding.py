@@ -6,7 +6,7 @@ anew by following the branches from the start. A case `fits` if every branch tha
 the graph, and leads to the state that it should.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -71,6 +71,11 @@ class BoundStates:
     def scale(self) -> Array:
         """The discount so far at the start, [case or 1], unless the amounts hold it already."""
         return np.ravel(1.0 if self.dynamics.tracked else self.start.factor)
+
+    def counts(self, at: int) -> Array:
+        """Whether each vertex of a node matters in each case: it is alive, and the case fits."""
+        counts = self.alive[at] if self.fits.all() else self.alive[at] & self.fits
+        return np.broadcast_to(counts, (self.graph.vertices[at].size, counts.shape[-1]))
 
     def _changed(self, names: Collection[str]) -> bool:
         now, then = self.dynamics.values, self.graph.values
@@ -172,7 +177,7 @@ class BoundStates:
                 raise ProblemError("an amount here is too large a number", node.place)
             if not self.attitude.additive:
                 total = dynamics.tree.sign * move.values[TOTAL_SO_FAR] + score
-                score = self.attitude.score(total, (ends < 0)[..., None] & move.taken)
+                score = self.attitude.score(np.asarray(total), (ends < 0)[..., None] & move.taken)
             if move.edge.when:
                 # Where a case cannot be, any option will do.
                 score = np.where((move.p > 0) | ~self.alive[at], score, np.inf)
@@ -206,11 +211,11 @@ class BoundStates:
         return found
 
     @cached_property
-    def _cohorts(self) -> dict[int, Mapping[str, Value]]:
+    def _cohorts(self) -> dict[int, dict[str, Value]]:
         """The totals of each Markov node, by channel."""
         from bayesdec_cli.kinds.cohort.markov import follow
 
-        found: dict[int, Mapping[str, Value]] = {}
+        found: dict[int, dict[str, Value]] = {}
         dynamics = self.dynamics
         for at, state in self.states.items():
             if cohort := dynamics.nodes[at].cohort:

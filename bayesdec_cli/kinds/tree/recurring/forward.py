@@ -51,11 +51,10 @@ class Forward:
             self._stop(rows)
             return
         share, endless = walk.room / ROOM, bool(self.folded.flows.layers.core)
-        most = max(int(share * min(max(_ALL_STEPS / self._steps, _FEWEST_PATHS), _MOST_PATHS)), 1)
-        most, widest = max(most, self.bound.cases), max(map(len, self.folded.chances.values()))
-        for _ in range(
-            int(share * _LONGEST) if endless else len(self.vertices) * self.folded.graph.size
-        ):
+        paths = min(max(_ALL_STEPS / self._steps, _FEWEST_PATHS), _MOST_PATHS)
+        most = max(int(share * paths), self.bound.cases)
+        widest = max(map(len, self.folded.chances.values()))
+        for _ in range(int(share * _LONGEST) if endless else self.folded.graph.size):
             if not self.sampled and rows.size * max(widest / _BRANCHING, 1) > most:
                 rows = self._sample(rows, most)
             rows = together([self._onward(at, own) for at, own in self._at_nodes(rows)])
@@ -67,9 +66,8 @@ class Forward:
             if done.any():
                 self._stop(rows.take(done))
                 rows = rows.take(~done)
-            if (
-                rows.p if watched else rows.p * rows.state[_SCALE]
-            ).sum() <= _NOTHING_LEFT * endless:
+            left = rows.p if watched else rows.p * rows.state[_SCALE]
+            if left.sum() <= _NOTHING_LEFT * endless:
                 break
             rows = rows if self.sampled else rows.merged()
             walk.peak = max(walk.peak, rows.size)
@@ -81,14 +79,14 @@ class Forward:
     @cached_property
     def _steps(self) -> float:
         """About how many a sampled path takes."""
-        folded = self.folded
+        folded, variables = self.folded, self.walk.variables
+        steps = float(folded.visits[0][:-1].sum(axis=0).max())
         if not folded.flows.layers.core:
-            return float(folded.flows.visits(folded.chances, np.ones(1))[:-1].sum(axis=0).max())
-        found, _ = folded.undiscounted(lambda p: folded.flows.visits(p, np.ones(1)))
-        discounted = folded.flows.visits(folded.discounted, np.ones(1))[:-1].sum(axis=0).max()
-        steps = min(found[:-1].sum(axis=0).max(), _LONGEST)
-        watched = self.walk.variables.events or self.walk.variables.nodes
-        return float(steps if watched else min(steps, -np.log(_SMALL_DISCOUNT) * discounted))
+            return steps
+        if not (variables.events or variables.nodes):
+            discounted = folded.flows.visits(folded.discounted, np.ones(1))[:-1].sum(axis=0).max()
+            steps = min(steps, -np.log(_SMALL_DISCOUNT) * discounted)
+        return min(steps, _LONGEST)
 
     def _channel(self, name: str) -> tuple[str, int]:
         """The channel that a path variable adds up, and its sign."""
@@ -154,7 +152,7 @@ class Forward:
             branch = self._drawn(at, *places)
         else:
             rows, branch = rows.branch(at_rows(folded.chances[at], *places))
-        rows = Rows(rows.p, *map(dict, rows[1:]))
+        rows = rows._replace(state=dict(rows.state), sums=dict(rows.sums))
         row, case, scale = rows.state[_VERTEX] - own.first, rows.state[CASE], rows.state[_SCALE]
         for name, amounts in self._amounts.items():
             rows.add(name, self._channel(name)[1] * scale * at_rows(amounts[at], branch, row, case))

@@ -5,8 +5,7 @@
 where M is the attitude's mean. Layers are folded back one by one, which is exact. On the core,
 where states recur, policy iteration solves the equation (Howard, 1960). A policy is evaluated there
 by Newton's method, which needs a single step without a utility. The solution is unique if every
-policy is sure to end or to meet a discount, and that is checked first (Bertsekas and Tsitsiklis,
-1991).
+policy is sure to end or to meet a discount, and that is checked first (see `ending`).
 
 When one policy must serve all the cases of a batch, each counts at a vertex by its discounted
 chance of getting there.
@@ -18,10 +17,10 @@ from functools import cached_property
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import ConvergenceError, ProblemError
-from bayesdec_cli.core.expression import failing_case
+from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.tree.recurring.binding import LOSS, BoundStates
+from bayesdec_cli.kinds.tree.recurring.ending import check_ending
 from bayesdec_cli.kinds.tree.recurring.flows import Flows, OnBranches
 from bayesdec_cli.kinds.tree.recurring.layers import Layer
 from bayesdec_cli.model.parts import is_discounted
@@ -58,7 +57,7 @@ class Induction:
         }
         after, core, before = flows.layers
         if core:
-            self._check_ending()
+            check_ending(bound, flows)
         for key, layer in enumerate(track(after, "Folding back")):
             self._fold(key, layer)
         if core:
@@ -175,11 +174,8 @@ class Induction:
     def _linearised(self, layer: Layer) -> tuple[Array, Array]:
         """A layer's values from its successors', and their derivatives by those."""
         at, rows, _ = layer
-        scores, p, factor = (
-            self.ahead(at, rows),
-            self.branches[at].p[:, rows],
-            self.branches[at].factor,
-        )
+        (p, _, factor, _), scores = self.branches[at], self.ahead(at, rows)
+        p = p[:, rows]
         branches = np.arange(len(scores))[:, None, None]
         if at in self.choices:
             choice = self.choices[at][rows]
@@ -190,55 +186,8 @@ class Induction:
                 slopes = p * np.exp(np.where(p > 0, (scores - mean) / self.attitude.tolerance, 0))
             elif isinstance(self.attitude, Extreme):
                 slopes = (branches == ((scores == mean) & (p > 0)).argmax(axis=0)) * 1.0
-        slopes = slopes * self._counts(at)[rows]
+        slopes = slopes * self.bound.counts(at)[rows]
         return mean, slopes if factor is None else slopes * factor[:, rows]
-
-    def _counts(self, at: int) -> Array:
-        """Whether each vertex of a node matters in each case."""
-        bound, size = self.bound, self.graph.vertices[at].size
-        counts = bound.alive[at] if bound.fits.all() else bound.alive[at] & bound.fits
-        return np.broadcast_to(counts, (size, counts.shape[-1]))
-
-    def _check_ending(self) -> None:
-        """Seek the largest set of states in which some policy can stay, with no discount."""
-        flows, ways = self.flows, []
-        for layer in flows.layers.core:
-            at, rows, _ = layer
-            p, _, factor, children = self.branches[at]
-            possible, factor = (
-                (p[:, rows] > 0) & self._counts(at)[rows],
-                1.0 if factor is None else factor[:, rows],
-            )
-            if (
-                growing := possible & (factor > 1) & np.isin(children[:, rows, None], flows.core)
-            ).any():
-                message = (
-                    "a 'discount' is negative where a state recurs, so the total may have no limit"
-                )
-                raise ProblemError(message, self.nodes[at].place, cases=growing)
-            ways.append((layer, children[:, rows], possible, possible & (factor >= 1)))
-        stays = np.zeros((self.graph.size + 1, max(way[3].shape[-1] for way in ways)), dtype=bool)
-        stays[flows.core], count = True, -1
-        while count != (count := int(np.count_nonzero(stays))):
-            for (at, _, vertices), children, possible, free in ways:
-                onward = free & stays[children]
-                stays[vertices] &= onward.any(axis=0)
-                if at not in self.choices and not isinstance(self.attitude, Extreme):
-                    stays[vertices] &= (onward == possible).all(axis=0)
-        for (at, rows, vertices), children, _, free in sorted(
-            ways, key=lambda w: w[0].node not in self.choices
-        ):
-            if (failed := stays[vertices]).any():
-                node, states = self.nodes[at], self.bound.states[at]
-                case = failing_case(failed, states, {name: x[rows] for name, x in states.items()})
-                how = ""
-                if at in self.choices:
-                    row, column = np.argwhere(failed)[0]
-                    option = (free & stays[children])[:, row, column].argmax()
-                    how = f", as by choosing '{node.branches[option].label}'{case}"
-                hint = "put a 'discount' on the way back, or make an ending sure under every policy"
-                message = f"the tree can go on for ever with no discount{how or case}"
-                raise ProblemError(message, node.place, hint, cases=failed)
 
     @cached_property
     def _tried(self) -> OnBranches:
@@ -246,7 +195,7 @@ class Induction:
         flows, attitude, found = self.flows, self.attitude, {}
         for at, (p, score, factor, _) in self.branches.items():
             weights = p / np.maximum(p.sum(axis=0), 1) if at in self.choices else p
-            weights = weights * self._counts(at)
+            weights = weights * self.bound.counts(at)
             if isinstance(attitude, ExponentialUtility) and not flows.layers.core:
                 weights = weights * self._utility_of(score)
             found[at] = weights if factor is None else weights * factor
@@ -294,7 +243,7 @@ class Induction:
         for at, (p, *_) in self.branches.items():
             if at in self.choices:
                 p = np.arange(len(p))[:, None, None] == self.choices[at]
-            counts = self._counts(at)
+            counts = self.bound.counts(at)
             found[at] = p if counts.all() else p * counts
         return found
 
@@ -316,6 +265,11 @@ class Induction:
             for leak in _LEAKS
         )
         return fine, np.abs(fine - rough) > _GROWING * np.abs(rough)
+
+    @cached_property
+    def visits(self) -> tuple[Array, Array]:
+        """The mean number of visits to each vertex, and where they have no end."""
+        return self.undiscounted(lambda p: self.flows.visits(p, np.ones(1)))
 
     @cached_property
     def options(self) -> list[int]:

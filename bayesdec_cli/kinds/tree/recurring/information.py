@@ -64,6 +64,8 @@ def price_of(best: Induction, event: list[int]) -> float | None:
 
     def informed(attitude: Attitude) -> Array:
         possible = np.flatnonzero(p)
-        return attitude.mean(p[possible], np.array([foreseen(outcome) for outcome in possible]))
+        return attitude.mean(
+            p[possible], np.array([foreseen(outcome) for outcome in possible.tolist()])
+        )
 
     return buying_price(best.attitude, best.values[0], informed) * best.bound.scale.item()

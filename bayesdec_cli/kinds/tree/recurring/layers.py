@@ -29,9 +29,6 @@ class Layers(NamedTuple):
     core: Sequence[Layer] = ()
     before: Sequence[Layer] = ()
 
-    def __reversed__(self) -> Iterator[Layer]:
-        return reversed([*self.after, *self.core, *self.before])
-
 
 def layers_of(graph: StateGraph) -> Layers:
     if graph.layered:

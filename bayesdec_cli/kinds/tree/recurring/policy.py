@@ -34,7 +34,7 @@ class RecurringPolicy:
     def __init__(self, folded: Induction) -> None:
         self.folded, self.bound, self.graph = folded, folded.bound, folded.graph
         self.nodes, self.tree = folded.nodes, folded.bound.dynamics.tree
-        visits, endless = folded.undiscounted(lambda p: folded.flows.visits(p, np.ones(1)))
+        visits, endless = folded.visits
         self.visits, self._endless = visits[:, 0], endless[:, 0]
 
     def steps(self) -> Iterator[Step]:

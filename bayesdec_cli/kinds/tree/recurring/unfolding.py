@@ -89,10 +89,10 @@ class StateGraph(NamedTuple):
 
 
 class _Arrival(NamedTuple):
-    """`count` states, whose vertices go into `slot` [branch, vertex] where it is `reached`."""
+    """`size` states, whose vertices go into `slot` [branch, vertex] where it is `reached`."""
 
     columns: Columns
-    count: int
+    size: int
     slot: Array
     reached: Array | None = None
 
@@ -124,11 +124,9 @@ class _Found:
     def look_up(self, columns: Columns, count: int) -> Array:
         """The row of each state. New ones are numbered in their order."""
         known = self._known
-        for earlier, children in zip(
-            *(x[self._indexed :] for x in (self.columns, self.children)), strict=True
-        ):
-            rows = range(len(known), len(known) + children.shape[1])
-            known.update(zip(_keys(earlier, len(rows)), rows, strict=True))
+        for block in range(self._indexed, len(self.columns)):
+            keys = _keys(self.columns[block], self.children[block].shape[1])
+            known.update(zip(keys, range(len(known), len(known) + len(keys)), strict=True))
         rows = np.array([known.setdefault(key, len(known)) for key in _keys(columns, count)])
         self._indexed = len(self.columns) + (len(known) > self.size)
         return rows
@@ -251,7 +249,7 @@ class _Unfolding:
         shape, some = (*slot.shape, self.cases), reached
         if self.cases > 1:
             reached = np.broadcast_to(reached, shape)
-            some, first = reached.any(axis=-1, keepdims=True), reached.argmax(axis=-1)[..., None]
+            some, first = np.asarray(reached.any(-1, keepdims=True)), reached.argmax(-1)[..., None]
             state = {
                 name: np.where(reached, x, np.take_along_axis(np.broadcast_to(x, shape), first, -1))
                 for name, x in state.items()
@@ -347,7 +345,7 @@ def _depth_first(dynamics: Dynamics, root: int) -> list[int]:
 
 
 def _together(arrivals: Sequence[_Arrival]) -> tuple[Columns, int]:
-    first, count = arrivals[0].columns, sum(one.count for one in arrivals)
+    first, count = arrivals[0].columns, sum(one.size for one in arrivals)
     if len(arrivals) == 1:
         return first, count
     columns = {}
@@ -358,7 +356,7 @@ def _together(arrivals: Sequence[_Arrival]) -> tuple[Columns, int]:
             continue
         columns[name], end = np.empty((count, x.shape[1])), 0
         for part, one in zip(parts, arrivals, strict=True):
-            columns[name][end : (end := end + one.count)] = part
+            columns[name][end : (end := end + one.size)] = part
     return columns, count
 
 
@@ -372,7 +370,7 @@ def _distinct(columns: Columns, count: int) -> tuple[Columns, int, Array]:
         for values in x.T:
             levels, ranks = _levels(values)
             table.append((levels, ranks))
-            if len(levels) > 1 and kinds is None:
+            if kinds is None:
                 kinds, size = ranks, len(levels)
             elif len(levels) > 1:
                 pairs, kinds = np.unique(kinds * len(levels) + ranks, return_inverse=True)
