@@ -16,6 +16,7 @@ from bayesdec_cli.core.names import Names
 from bayesdec_cli.distributions.base import POSITIVE
 from bayesdec_cli.distributions.continuous import Normal
 from bayesdec_cli.distributions.formula import Formula, Stated
+from bayesdec_cli.distributions.ready_sample import SampleColumn
 from bayesdec_cli.formats.expressions import Scope, require_name
 from bayesdec_cli.formats.yaml_nodes import (
     Scalar,
@@ -86,6 +87,9 @@ def _correlated(node: YamlNode, names: Names, declared: Mapping[str, Parameter])
     name = names.spelling(text, node)
     if name in declared and declared[name].distribution is None:
         raise ProblemError(f"'{name}' has no distribution, so it cannot be correlated", node)
+    if name in declared and isinstance(declared[name].distribution, SampleColumn):
+        hint = "its rows say what it goes with; another distribution may name it"
+        raise ProblemError(f"'{name}' is in 'draws', so it cannot be correlated", node, hint)
     if name in declared and declared[name].part is not None:
         raise ProblemError(f"'{name}' is a part of a Dirichlet, which cannot be correlated", node)
     return name

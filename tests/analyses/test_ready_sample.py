@@ -60,6 +60,7 @@ def test_a_file_from_r(tmp_path):
 def test_refusals():
     assert "both a parameter and in 'draws'" in refusal("solve", choice({"a": 1}, x="a"))
     assert "two rows or more" in refusal("solve", choice(x="a") | {"draws": {"a": [1]}})
+    assert "is in 'draws'" in refusal("solve", choice(x="a") | {"correlation": [["a", "b", 0.5]]})
     alone = choice(x="a") | {"parameters": {"a": {"distribution": "normal(0, 1)"}}}
     del alone["draws"]
     assert "needs a ready sample" in refusal("sensitivity", alone, "--draws", "all")

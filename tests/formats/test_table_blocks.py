@@ -69,6 +69,13 @@ def test_a_likelihood_may_lie_either_way_round(saved, table):
     assert answer("solve", saved(text, table))["options"]["look"] == pytest.approx(6.3 - 0.6)
 
 
+def test_a_row_of_cells_that_look_like_states_is_no_heading(saved):
+    text = "states: [0.5, 0.9]\nactions: [a, b]\nprior: [0.5, 0.5]\npayoff: {a: [1, 0], b: [0, 1]}"
+    text += "\nrows: actions\nexperiments: {toss: {likelihood: FILE}}"
+    found = answer("solve", saved(text, "bias,0,1\n0.5,0.5,0.5\n0.9,0.1,0.9\n"))
+    assert found["value"] == pytest.approx(0.7)
+
+
 def test_a_diagram_takes_matrices(saved):
     text = """diagram:
       sky: {chance: [dry, wet], p: [0.7, 0.3]}
@@ -178,6 +185,8 @@ SQUARE = "x,y,z\n0,0,0\n0,10,10\n2,0,20\n2,10,50\n"
         (PUBLISHED, "{file: FILE, key: [year, age], column: qx}", {"q(2019, 3)": 0.0012}),
         (BY_SEX, SEXES, {"q(0.5, 1)": 1, "q(55, 1)": 3, "q(55, 0)": 4, "q(60, 0)": 5}),
         (BY_SEX, "{file: FILE, where: {sex: F}}", {"q(59.9)": 4}),
+        ("x, y\n1, 20\n2, 30\n", "{file: FILE, key: x}", {"q(2)": 30}),
+        ("x,y\n1 000,2 500\n2 000,3 500\n", "{file: FILE, key: x}", {"q(2000)": 3500}),
         (TWO_ROWS, "{file: FILE, key: age, column: female qx}", {"q(1)": 0.3}),
         (SQUARE, "{file: FILE, key: [x, y], interpolate: true}", {"q(1, 5)": 20, "q(9, -1)": 20}),
         ("", "{under 50: 1, 50-59: 2, 60+: 3}", {"q(0)": 1, "q(59)": 2, "q(99)": 3}),

@@ -28,6 +28,9 @@ def is_aligned(lines: list[str], names: set[str]) -> bool:
     width, count = (Counter(len(row) for _, row in numeric).most_common(1) or [(0, 0)])[0]
     if not count or 2 * count < len(rows) - 2:
         return False
+    first = [line.strip() for line in lines].index(numeric[0][0])
+    if first and 0 < lines[first].count(",") == lines[first - 1].count(","):
+        return False
     if any(len(row) == width and names & set(map(folded, row)) for row in rows):
         return True
     return any(
@@ -45,7 +48,7 @@ def _is_price(line: str, row: list[str]) -> bool:
 def _is_delimited(line: str, row: list[str]) -> bool:
     """Whether it has a delimiter, other than a comma within a number."""
     return bool(re.search(r"[\t;|]", line)) or any(
-        "," in word and not is_numeral(word) for word in row
+        "," in word and not (word == word.strip(",") and is_numeral(word)) for word in row
     )
 
 

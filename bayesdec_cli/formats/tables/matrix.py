@@ -84,12 +84,12 @@ def _heading_row(rows: list[list[str]], known: Names) -> int:
     usual = max(counts, key=lambda count: (counts[count], count), default=1)
     full = next(at for at, texts in enumerate(labels) if len(texts) >= usual)
     for at, row in enumerate(rows):
-        if labels[at] and all(text in known for text in labels[at]):
-            return at
         if row[0] in known and labels[at] and at:
             # Straight above the first row of cells, even if a title is as full.
             above = [before for before in range(at) if labels[before]]
             if above and not any(text[-1].isdigit() for text in labels[above[-1]]):
                 return above[-1]
             break
+        if labels[at] and all(text in known for text in labels[at]):
+            return at
     return full
