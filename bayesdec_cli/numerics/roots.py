@@ -13,13 +13,20 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value
 
 
-def find_root(f: Callable[[Array], Value], low: Value, high: Value, rtol: float = 1e-15) -> Array:
+def find_root(
+    f: Callable[[Array], Value],
+    low: Value,
+    high: Value,
+    rtol: float = 1e-15,
+    ends: tuple[Value, Value] | None = None,
+) -> Array:
     """Where `f` changes sign between `low` and `high`, for each element (Chandrupatla, 1997).
 
     `f` may be infinite or jump. Without a change of sign, the end where it is nearer 0 is given.
+    `ends` are its values at `low` and `high`, if they are known.
     """
     a, b = np.asarray(low, dtype=float), np.asarray(high, dtype=float)
-    a, b, fa, fb = np.broadcast_arrays(a, b, f(a), f(b))
+    a, b, fa, fb = np.broadcast_arrays(a, b, *(ends or (f(a), f(b))))
     floor = 1e-15 * rtol * np.abs(b - a) + 1e-300
     active = np.sign(fa) * np.sign(fb) < 0
     t: Value = 0.5

@@ -290,7 +290,10 @@ def _meetings(lines: SweepLines, left: LinePoints, right: LinePoints) -> tuple[A
         bent = (lead(losses, real) != 0) | (side[real] != 0)
     if bent.any():
         pairs = real[bent]
-        x[bent] = find_root(lambda x: lead(both(x, pairs), pairs), low[bent], high[bent], 1e-14)
+        leads = lead(ends[:, 0, pairs], pairs), lead(ends[:, 1, pairs], pairs)
+        x[bent] = find_root(
+            lambda x: lead(both(x, pairs), pairs), low[bent], high[bent], 1e-14, leads
+        )
         x = settled(x)
         losses[:, bent] = both(x[bent], pairs)
     return real, x, losses.min(axis=0)

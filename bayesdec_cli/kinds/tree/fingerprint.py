@@ -8,6 +8,7 @@ whatever the order of their terms; two different ones of degree d agree with a c
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import TypeAlias
 
 from bayesdec_cli.core.expression import Call, Expression, Number, Term
@@ -30,12 +31,20 @@ def settled(mark: Mark) -> str | int:
 
 
 def _residue(mark: Mark) -> int:
-    if isinstance(mark, int):
-        return mark
-    if not math.isfinite(mark):
-        return unknown(mark)
-    digits, exponent = f"{mark:.14e}".split("e")
+    return mark if isinstance(mark, int) else _decimal_residue(mark)
+
+
+@lru_cache
+def _decimal_residue(number: float) -> int:
+    if not math.isfinite(number):
+        return unknown(number)
+    digits, exponent = f"{number:.14e}".split("e")
     return int(digits.replace(".", "")) * pow(10, int(exponent) - 14, _PRIME) % _PRIME
+
+
+@lru_cache
+def _inverse(residue: int) -> int:
+    return pow(residue, -1, _PRIME)
 
 
 def plus(a: Mark, b: Mark) -> Mark:
@@ -73,5 +82,5 @@ def _mark(term: Term, marks: Mapping[str, Mark]) -> Mark:
         case "*", [a, b]:
             return times(a, b)
         case "/", [a, b] if _residue(b):
-            return times(a, pow(_residue(b), -1, _PRIME))
+            return times(a, _inverse(_residue(b)))
     return unknown(term.name, *map(settled, parts))

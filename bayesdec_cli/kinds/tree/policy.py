@@ -252,6 +252,8 @@ class RowSearch:
         self.policy, self.vertices = policy, policy.vertices
         # Vertices from which no decision has turned out to be reachable.
         self._barren: set[int] = set()
+        # Many paths pass through each vertex of a shared subtree.
+        self._known: dict[int, list[tuple[Array, Array]]] = {}
 
     def choices(self) -> Iterator[tuple[TreePath, int, float]]:
         """Each path, the option that it takes, and the score of the whole path."""
@@ -274,6 +276,13 @@ class RowSearch:
                     if self._leads_on(part.at, option):
                         queue.append(self._along(part, option))
 
+    def _branches(self, at: int) -> list[tuple[Array, Array]]:
+        """The probability and the loss on each."""
+        if at not in self._known:
+            numbers = self.policy.numbers(at)
+            self._known[at] = list(zip(numbers.p, self.policy.bound.loss(numbers), strict=True))
+        return self._known[at]
+
     def _leads_on(self, at: int, branch: int) -> bool:
         child = self.vertices[at].children[branch]
         return child >= 0 and self.vertices[child].decides and child not in self._barren
@@ -295,17 +304,16 @@ class RowSearch:
                 stack.append((path.at, found, self._outcomes(path)))
 
     def _outcomes(self, path: TreePath) -> Iterator[TreePath]:
-        for branch, p in enumerate(self.policy.numbers(path.at).p):
-            if self._leads_on(path.at, branch) and (p * path.share).any():
+        for branch, (p, _) in enumerate(self._branches(path.at)):
+            if self._leads_on(path.at, branch) and np.count_nonzero(p * path.share):
                 yield self._along(path, branch)
 
     def _along(self, path: TreePath, branch: int) -> TreePath:
         policy = self.policy
         node, _, _, children, _ = self.vertices[path.at]
-        numbers = policy.numbers(path.at)
-        share = path.share * numbers.p[branch]
-        before = path.before + policy.bound.loss(numbers)[branch]
-        chance = float(share.sum())
+        p, loss = self._branches(path.at)[branch]
+        share, before = path.share * p, path.before + loss
+        chance = share.item() if share.size == 1 else float(share.sum())
         past, draws = path.past, path.draws
         if node.kind in ("decision", "chance"):
             past = PastStep(past, node.name, node.branches[branch].label, node.kind == "decision")
