@@ -183,7 +183,12 @@ def _why_not_pooled(model: Model[Problem], answers: Sequence[ScenarioAnswer]) ->
         return "what is given may be likelier in some of them than their weights say"
     if any(one.value is None or one.estimate is not None for one in answers):
         return "the problem has no options with a value to average"
-    if any(one.options for one in answers) and not _common_options(answers):
+    # An option that breaks a constraint has no finite value.
+    counted = [one.options for one in answers if one.weight]
+    feasible = (
+        all(math.isfinite(own[name]) for own in counted) for name in _common_options(answers)
+    )
+    if any(counted) and not any(feasible):
         return "no first choice is open in all of them"
     return None
 

@@ -135,3 +135,19 @@ def test_check_tries_the_numbers_of_each_scenario():
     tree = {"chance": "c", "outcomes": {"a": {"p": "p"}, "b": {"p": "rest"}}}
     problem = {"parameters": {"p": 0.5}, "tree": tree, "scenarios": {"odd": {"set": {"p": 2}}}}
     assert "in scenario 'odd', " in run("check", problem).stderr
+
+
+def test_only_a_choice_that_meets_the_constraints_everywhere_is_pooled():
+    def bet(p):
+        return {"chance": "c", "outcomes": {"down": {"p": p, "payoff": -1}, "up": {"p": "rest"}}}
+
+    problem = {
+        "parameters": {"p": 0},
+        "tree": {"decision": "d", "options": {"heads": bet("p"), "tails": bet("1 - p")}},
+        "subject_to": ["probability(total < 0) <= 5%"],
+        "scenarios": {"a": {"weight": 1}, "b": {"set": {"p": 1}, "weight": 1}},
+    }
+    found = answer("scenarios", problem)
+    assert [one["decision"] for one in found["scenarios"]] == ["heads", "tails"]
+    assert found["pooled"] is None
+    assert "infinity" not in printed("scenarios", problem)

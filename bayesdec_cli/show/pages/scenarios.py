@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TypeGuard
 
 import numpy as np
 
@@ -124,7 +125,7 @@ class ScenariosPage(Page[Scenarios, Scenarios]):
                     None if one.weight is None else percent(one.weight),
                     choice,
                     one.estimate,
-                    *(None if x is None else rounded(x, _shown_error(one)) for x in values),
+                    *(rounded(x, _shown_error(one)) if _is_finite(x) else None for x in values),
                     error_size(one.value_error) or None,
                 ]
             )
@@ -227,9 +228,14 @@ class ScenariosPage(Page[Scenarios, Scenarios]):
         plot.name_axes(with_unit(f"shortfall in {measure(self.problem)}", self.problem))
 
 
+def _is_finite(value: float | None) -> TypeGuard[float]:
+    """An option that is not open, or that breaks a constraint, has no value to show."""
+    return value is not None and bool(np.isfinite(value))
+
+
 def _shown_error(answer: ScenarioAnswer) -> float | None:
     """Options share most of their error, so enough digits are kept to show which one leads."""
-    values = sorted(x for x in answer.options.values() if x is not None)
+    values = sorted(x for x in answer.options.values() if _is_finite(x))
     gaps = [gap for gap in np.diff(values).tolist() if gap]
     return answer.value_error and min([answer.value_error, *gaps])
 
