@@ -436,3 +436,24 @@ def test_a_sweep_of_the_first_state_finds_the_switch_and_names_later_changes():
     found = answer("sensitivity", sample("machine-replacement"), "--vary", "price")
     (change,) = found["parameters"]["price"]["switches"][0]["changes"]
     assert (change["ranges"], change["from"], change["to"]) == ({"wear": [3, 3]}, "replace", "run")
+
+
+def test_an_option_that_opens_above_a_drawn_value():
+    text = """
+    tree:
+      chance: uniform(0, 100)
+      name: offer
+      discount: 25%
+      decision: answer
+      options: {accept: {when: offer > 80, payoff: offer}, refuse: {payoff: 50}}
+    """
+    found = answer("solve", text)
+    assert found["value"] == pytest.approx(58 / 1.25, rel=1e-4)
+    assert [row["value"] for row in found["policy"]] == pytest.approx([40, 72], rel=1e-2)
+
+
+def test_a_choice_that_an_event_implies_may_be_left_out():
+    given = ["--given=condition=worse", "--given=plan=replace"]
+    short = answer("solve", sample("machine-replacement"), *given)
+    long = answer("solve", sample("machine-replacement"), "--given=plan=run", *given)
+    assert short["options"] == long["options"]

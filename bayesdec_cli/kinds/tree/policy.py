@@ -268,6 +268,9 @@ class RowSearch:
         while queue:
             for path in self._next_decisions(queue.popleft()):
                 scores = policy.scores(path.at)
+                if self.vertices[path.at].node.conditions:
+                    # A threshold shares out a point, at which one of its options may be closed.
+                    scores = np.where(np.isinf(scores), scores.min(axis=0), scores)
                 for option, part in self._parts(path):
                     score = policy.whole(part.before, scores[option])
                     if part.draws:

@@ -49,6 +49,10 @@ def start_of(dynamics: Dynamics, given: Given) -> Start:
     while at < len(nodes) - 1 and at not in unasked:
         node, points, label = nodes[at], None, ""
         told = next((pair for pair in pending if folded(pair[0]) == folded(node.name)), None)
+        implied = _implied(nodes, node, pending[0][0]) if pending else None
+        if told and implied is not None and folded(told[1]) != folded(node.branches[implied].label):
+            # That choice is a later one, since the event that is given first needs another.
+            told = None
         unasked.add(at)
         if node.kind == "link":
             branch: int | None = 0
@@ -59,7 +63,7 @@ def start_of(dynamics: Dynamics, given: Given) -> Start:
                 branch, points, label = 0, np.full((1, 1, 1), reading(*told)), told[1]
             else:
                 branch = labels_of(node).index(told[1], ASKED)
-        elif (branch := _implied(nodes, node, {folded(name) for name, _ in pending})) is not None:
+        elif (branch := implied) is not None:
             remarks.append(implied_remark(node, branch))
         if branch is None:
             break
@@ -99,15 +103,19 @@ def _along(
     return dynamics.move(node.branches[0], p, {**state, node.name: value}, alive)
 
 
-def _implied(nodes: list[Node], node: Node, names: set[str]) -> int | None:
-    """The one option that leads straight to a chance node among `names`."""
+def _implied(nodes: list[Node], node: Node, event: str) -> int | None:
+    """The one option that leads straight to the chance node `event`."""
 
     def leads(at: int | None) -> bool:
         for _ in nodes:
             if at is None or nodes[at].kind != "link":
                 break
             at = nodes[at].branches[0].to
-        return at is not None and nodes[at].kind != "decision" and folded(nodes[at].name) in names
+        return (
+            at is not None
+            and nodes[at].kind != "decision"
+            and folded(nodes[at].name) == folded(event)
+        )
 
     ways = [way for way, edge in enumerate(node.branches) if leads(edge.to)]
     return ways[0] if node.kind == "decision" and len(ways) == 1 else None
