@@ -116,9 +116,11 @@ class RuleSet:
         options, choice = self.policy.options, self.policy.choice
         amounts = np.array(options, dtype=float)[choice]
         level = to_digits(x + amounts)
-        pair = (level[1:] == level[:-1]) & (x[1:] != x[:-1]) & ~self._starts_line[1:]
-        pair &= (amounts[1:] != 0) & (amounts[:-1] != 0)
-        fills = np.append(pair, False) | np.append(False, pair)
+        # A state may be there many times, once a variable such as the period is left out.
+        new = self._starts_line | _changes([x], len(x))
+        own, moved = level[new], amounts[new] != 0
+        pair = (own[1:] == own[:-1]) & ~self._starts_line[new][1:] & moved[1:] & moved[:-1]
+        fills = (np.append(pair, False) | np.append(False, pair))[new.cumsum() - 1]
         levels = distinct(level[fills])
         self.levels = dict(enumerate(levels.tolist(), len(options)))
         self.policy = self.policy._replace(

@@ -27,9 +27,9 @@ def _read(root: YamlMapping, context: ReadContext) -> Problem:
 
 def _model(problem: Problem, given: Given) -> Model[Any]:
     if isinstance(problem, Diagram):
-        from bayesdec_cli.kinds.diagram.plain import DiagramModel
+        from bayesdec_cli.kinds.diagram.repeated.hidden_chain import ChainModel
 
-        return DiagramModel(problem, given)
+        return ChainModel(problem, given)
     from bayesdec_cli.kinds.diagram.repeated.kind import RepeatedModel
 
     return RepeatedModel(cast(Any, problem), given)
@@ -38,8 +38,15 @@ def _model(problem: Problem, given: Given) -> Model[Any]:
 def _pages() -> PageList:
     from bayesdec_cli.kinds.diagram import page
     from bayesdec_cli.kinds.diagram.repeated.page import PAGES
+    from bayesdec_cli.show.pages import measures
 
-    return (*page.PAGES, *PAGES)
+    return (*page.PAGES, *PAGES, *measures.PAGES)
+
+
+def _rule_pages() -> PageList:
+    from bayesdec_cli.kinds.diagram.repeated.page import RULE_PAGES
+
+    return RULE_PAGES
 
 
 def _drawing(problem: Problem, spell: Spell) -> Drawing:
@@ -58,4 +65,4 @@ def _network(problem: Problem) -> Iterable[Variable]:
     return export.network(problem) if isinstance(problem, Diagram) else network(cast(Any, problem))
 
 
-DIAGRAM = Kind(PROBLEM, _read, _model, _pages, drawing=_drawing, network=_network)
+DIAGRAM = Kind(PROBLEM, _read, _model, _pages, _rule_pages, _drawing, _network)

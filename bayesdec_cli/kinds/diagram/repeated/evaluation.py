@@ -167,7 +167,8 @@ class Solver:
             if (at := places.get(key)) is not None:
                 rows = matches.of(process.epochs[at], epoch)
                 absent = (rows < 0)[:, None]
-                chooser.made[key] = np.where(absent, chooser.made[key], folded.choices[at][rows])
+                made = np.where(absent, chooser.made[key], folded.choices[at][rows])
+                chooser.made[key] = made[:, :1] if chooser.pooled else made
                 if type(chooser) is not Chooser:
                     weights = None if reach is None else np.where(absent, 0.0, reach[at][rows])
                     chooser.choose(key, folded.scores(at)[:, rows], None, weights)

@@ -26,6 +26,8 @@ from bayesdec_cli.policy.choice import Decision, first_best, pick
 _TAIL_ERROR = 1e-11
 # Visits at a discount so near to none are in proportion to the shares in the long run.
 _NEARLY_ONE = 1 - 1e-10
+# A value this small beside the greatest is what rounding left of zero.
+_CANCELLED = 1e-14
 # One policy for many cases is improved at most so often.
 _MOST_POOLINGS = 20
 
@@ -134,7 +136,9 @@ class _Loop:
 
         scores = policy_iteration(first_best(open_among(0 * before.clip(max=0))), scores_under)[1]
         choice = first_best(scores)
-        return self._split(choice), self._split(pick(choice, scores) + dead)
+        values = pick(choice, scores)
+        values[np.abs(values) < _CANCELLED * np.abs(values).max(axis=0)] = 0.0
+        return self._split(choice), self._split(values + dead)
 
     def chain(self, choices: Sequence[Array], alive: Array, factor: float | None = None) -> Chain:
         """A policy's moves from the states that are `alive`, at any other discount `factor`."""

@@ -1,10 +1,10 @@
 """The model of a diagram that repeats, which sends each problem to the solver that suits it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Self, cast
 
 import numpy as np
 
@@ -19,8 +19,7 @@ from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.model import Evaluation, Given, Model, Request, cases, joined, taken
 from bayesdec_cli.policy.multilinear import CONSTANT, Degrees, LossForm, sum_of
-
-PlainModel: TypeAlias = Callable[[Diagram, Given], Model[Diagram]]
+from bayesdec_cli.policy.solution import Solution
 
 
 class RepeatedModel(Model[RepeatedDiagram]):
@@ -97,7 +96,7 @@ class RepeatedModel(Model[RepeatedDiagram]):
                     self.problem.places["periods"],
                 )
             # Policies for different numbers of periods cannot be compared, so each is the best.
-            chooser.made.update(self.at_base_case[1])
+            self._plain.evaluate({}, chooser)
             groups = [np.flatnonzero(counts == count) for count in set(counts.tolist())]
             found = []
             for group in groups:
@@ -110,7 +109,27 @@ class RepeatedModel(Model[RepeatedDiagram]):
             return solve(self._solver, request)
         with self._explained():
             result = self._plain.solve(request._replace(given=self._plain.given))
-        return replace(result, problem=self.problem, request=request)  # type: ignore[call-arg]
+            if self.problem.asked and request.follow is None:
+                from bayesdec_cli.analyses.measures import measured
+                from bayesdec_cli.kinds.diagram.paths import DiagramPaths
+
+                plain = replace(self._plain.problem, measures=self.problem.asked)
+                result = measured(self._plain, DiagramPaths(plain, self._plain.given), result)
+        return replace(cast(Solution, result), problem=self.problem, request=request)
+
+    def admissible(self, limit: int | None) -> Result:
+        from bayesdec_cli.kinds.diagram.repeated.first_state import admissible
+
+        return admissible(self.problem, limit)
+
+    def minimax(self, regret: bool, pure: bool) -> Result:
+        from bayesdec_cli.kinds.diagram.repeated.first_state import minimax
+
+        return minimax(self.problem, regret, pure)
+
+    def risk_set(self, limit: int | None) -> Result:
+        message = "risk-set does not apply: a diagram that repeats has too many policies to list"
+        raise ProblemError(message, self.problem.place, "'admissible' lists those that matter")
 
     @property
     def outcome_inputs(self) -> frozenset[str]:

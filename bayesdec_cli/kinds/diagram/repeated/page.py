@@ -4,14 +4,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import cast
 
-from bayesdec_cli.kinds.diagram.repeated.sections import GraphRule, Horizon, Response, Responses
+from bayesdec_cli.kinds.diagram.repeated.sections import (
+    AdmissiblePolicies,
+    GraphRule,
+    Horizon,
+    JudgedPolicy,
+    MinimaxPolicies,
+    Response,
+    Responses,
+)
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.solution import Solution
 from bayesdec_cli.show.document import Block, Heading, Page, Paragraph, Sheet, Table, sheet_of
-from bayesdec_cli.show.words import Cell, amount, evidence, number, percent, span
+from bayesdec_cli.show.words import Cell, amount, counted, evidence, measure, number, percent, span
 
-# A belief is shown by its likeliest states. The digest and the later rules stop at so many rows.
-_LIKELIEST, _RESPONSES, _LATER_RULES = 2, 30, 30
+# A belief is shown by its likeliest states. The digest stops at so many rows.
+_LIKELIEST, _RESPONSES = 2, 30
+# A choice with less than this share is said to be rare.
+_RARE = 0.005
 
 
 class HorizonPage(Page[Horizon, Result]):
@@ -51,25 +61,20 @@ class GraphPage(Page[Responses, Result]):
         if rows := list(_digest(self.part.responses)):
             yield Heading("Policy in brief")
             yield Table(["after", "on seeing", "choose"], rows[:_RESPONSES]).without_empty()
-            if any("%" in str(row[2]) for row in rows):
-                yield Paragraph(
-                    "Where shares are given, the choice also turns on what came before."
-                )
+            if any(len(one["shares"]) > 1 for one in self.part.responses):
+                yield Paragraph("Where a row has several choices, what came before settles which.")
             if len(rows) > _RESPONSES:
                 yield Paragraph(f"--table responses gives all {len(self.part.responses):,} rows.")
         rules, solution = self._rules, cast(Solution, self.result)
-        first, later = ([row for row in rules if row.spelt_out == own] for own in (True, False))
-        asked = getattr(solution, "request", None) and solution.request.rows != 100
-        shown = [*first, *(later if asked else later[:_LATER_RULES])]
-        if not shown:
+        if not rules:
             return
         several = len({row.node for row in rules}) > 1
         yield Heading("Policy in full: take a rule's choice, then go to the rule for what is seen")
         header = ["rule", "period", "when", "belief", "choose", "then"]
-        yield Table(header, [_cells(row, several) for row in shown]).without_empty()
-        if len(shown) < len(rules) or not solution.policy_complete:
+        yield Table(header, [_cells(row, several) for row in rules]).without_empty()
+        if not solution.policy_complete:
             yield Paragraph(
-                f"The policy is cut at {len(shown):,} rules. --given answers for any history, "
+                f"The policy is cut at {len(rules):,} rules. --given answers for any history, "
                 "--rows shows more, and --format csv gives all."
             )
 
@@ -109,13 +114,19 @@ def _digest(responses: Sequence[Response]) -> Iterator[list[Cell]]:
 
     def choice(one: Response) -> str:
         shares = one["shares"]
-        text = ", ".join(f"{name} {number(100 * x, 2)}%" for name, x in shares.items())
+        text = ", ".join(_share(name, x) for name, x in shares.items())
         return f"{one['node']} = " * several + (text if len(shares) > 1 else next(iter(shares)))
 
     for (after, text), group in groupby(responses, lambda one: (one["after"], choice(one))):
         seen = [one["seen"] for one in group]
         alone = sum(one["after"] == after for one in responses) == len(seen)
         yield [evidence(after), "anything" if alone else _either(seen, named=True), text]
+
+
+def _share(action: str, share: float) -> str:
+    if _RARE <= share <= 1 - _RARE:
+        return f"{action} {number(100 * share, 2)}%"
+    return f"rarely {action}" if share < _RARE else action
 
 
 def _either(seen: Sequence[Mapping[str, str]], named: bool) -> str:
@@ -137,7 +148,9 @@ def _cells(row: GraphRule, several: bool) -> list[Cell]:
     )
     ends = next(iter((row.ranges or {}).values()), None)
     periods = "" if ends is None else span(*ends) if ends[1] else f"{number(ends[0])} on"
-    when = evidence(row.given)
+    # A history is read more easily without the names, which only repeat.
+    history = row.spelt_out and len(row.given) > 1
+    when = ", ".join(map(str, row.given.values())) if history else evidence(row.given)
     return [
         row.rule,
         periods,
@@ -160,4 +173,85 @@ def _belief(belief: Mapping[str, float]) -> str:
     return ", ".join(f"{state} {number(belief[state], 3)}" for state in shown)
 
 
+def _how_often(one: JudgedPolicy) -> str:
+    """The share of each action, under the policy's own prior."""
+    shares = (
+        _share(a, x.share) for actions in one.frequencies.values() for a, x in actions.items()
+    )
+    return ", ".join(shares)
+
+
+def _judged(policies: Sequence[JudgedPolicy], weighted: bool) -> Table:
+    states = list(policies[0].risk) if policies else []
+    header = ["weight"] * weighted + [*states, *(f"P({state})" for state in states), "takes"]
+    rows: list[list[Cell]] = [
+        [*[one.weight] * weighted, *one.risk.values(), *one.prior.values(), _how_often(one)]
+        for one in policies
+    ]
+    return Table(header, rows)
+
+
+_IN_FULL = (
+    "Each row has a policy's {} from each first state, and a prior for which it is the best. "
+    "'solve' with that prior as the 'start' gives the policy in full, and so does --format json."
+)
+
+
+class AdmissiblePage(Page[AdmissiblePolicies, Result]):
+    shows = AdmissiblePolicies
+
+    def verdict(self) -> str:
+        found = counted(self.part.count, "policy", "policies")
+        if self.part.tolerance is None:
+            return f"Judged by the first state, the best for any prior is among {found}."
+        near = percent(self.part.tolerance)
+        return f"Judged by the first state, {found} come within {near} of the best for any prior."
+
+    def blocks(self) -> Iterator[Block]:
+        yield _judged(self.part.rules, False)
+        yield Paragraph(_IN_FULL.format(measure(self.problem)))
+        if not self.part.complete:
+            yield Paragraph(f"The first {len(self.part.rules):,} are shown; --limit shows more.")
+
+    def sheets(self) -> dict[str, Sheet]:
+        return {"rules": _judged(self.part.rules, False).as_sheet()}
+
+
+class MinimaxPage(Page[MinimaxPolicies, Result]):
+    shows = MinimaxPolicies
+
+    def verdict(self) -> str:
+        part = self.part
+        what = "regret" if part.criterion == "regret" else measure(self.problem)
+        lots = (
+            f"Draw lots among {len(part.mixture)} policies"
+            if part.mixture[1:]
+            else "Follow one policy"
+        )
+        worst = amount(part.value, self.problem)
+        text = f"{lots}. The worst {what}, over the first states, is {worst}."
+        if part.bound is None:
+            return text
+        return f"{text} No mixture can do better than {amount(part.bound, self.problem)}."
+
+    def _states(self) -> Table:
+        part = self.part
+        rows = [[s, p, part.risk[s], part.regret[s]] for s, p in part.least_favorable_prior.items()]
+        return Table(
+            ["first state", "least favourable prior", measure(self.problem), "regret"], rows
+        )
+
+    def blocks(self) -> Iterator[Block]:
+        yield _judged(self.part.mixture, True)
+        yield Paragraph(_IN_FULL.format(measure(self.problem)))
+        yield self._states()
+
+    def sheets(self) -> dict[str, Sheet]:
+        return {
+            "mixture": _judged(self.part.mixture, True).as_sheet(),
+            "states": self._states().as_sheet("state", "prior", "risk", "regret"),
+        }
+
+
 PAGES = (HorizonPage, GraphPage)
+RULE_PAGES = (AdmissiblePage, MinimaxPage)

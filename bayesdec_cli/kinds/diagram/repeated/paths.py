@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.errors import Limit
+from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.repeated.branching import Step
 from bayesdec_cli.kinds.diagram.repeated.process import Process
 from bayesdec_cli.policy.profile import Profile, Totals, compact, profile_of
@@ -23,6 +25,12 @@ if TYPE_CHECKING:
 _MOST_BRANCHES, _MOST_STEPS = 400_000, 600
 # Totals are binned beyond so many for one state, which is never fewer than the second number.
 _FEWEST_BINS = 48
+
+SIMULATED = Limit("steps of a simulated path, for 'measures' with 'periods'", 200_000)
+# Paths are drawn for about so many steps in all, but within these numbers of them.
+_DRAWS, _PATHS = 20_000_000, (1_000, 100_000)
+# An endless path stops when amounts are discounted to this share.
+_FORGOTTEN = 1e-6
 
 
 class Follower(ABC):
@@ -117,3 +125,41 @@ def profile_of_policy(follower: Follower, room: int = _MOST_BRANCHES) -> Profile
             rows, losses, p, exact = compact(Totals(rows, losses, p, exact), most)
             memory, states = np.divmod(rows, step.size)
     return profile_of(losses, p, exact)
+
+
+def simulated(follower: Follower, channels: int, seed: int) -> tuple[Array, Array]:
+    """The discounted loss [path] and outcomes [path, channel] of paths drawn at random."""
+    process, random = follower.process, np.random.default_rng(seed)
+    length = len(process.opening.steps) + sum(1 + len(e.chance.steps) for e in process.epochs)
+    if process.loop is not None:
+        loop = process.epochs[process.loop :]
+        rounds = np.log(_FORGOTTEN) / np.log(loop[-1].chance.factor[0])
+        length += int(np.ceil(rounds)) * sum(1 + len(one.chance.steps) for one in loop)
+    SIMULATED.check(length, hint="ask for means only, or take a higher discount")
+    count = int(np.clip(_DRAWS // length, *_PATHS))
+    states, memory = np.zeros((2, count), dtype=np.intp)
+    losses, totals, scale = np.zeros(count), np.zeros((count, channels)), 1.0
+    ladders: dict[Step, Array] = {}
+    for _, (step, at, before) in zip(
+        track(range(length), "Simulating"), follower.steps(), strict=False
+    ):
+        if at is not None:
+            branches, memory = follower.choose(at, before, states, memory)
+        elif len(step.targets) == 1:
+            branches = 0 * states
+        else:
+            assert step.p is not None
+            if step not in ladders:
+                # Each state's running probabilities, above those of the states before it.
+                running = step.p[..., 0].cumsum(axis=0).T
+                ends = np.maximum(running[:, -1:], 1e-300)
+                ladders[step] = (running / ends + np.arange(len(running))[:, None]).ravel()
+            own = states * (step.p.shape[1] > 1)
+            rungs = ladders[step].searchsorted(own + random.random(count), "right")
+            branches = np.minimum(rungs - own * len(step.p), len(step.p) - 1)
+        scale *= 1.0 if step.factor is None else float(step.factor[0])
+        losses += scale * at_branches(step.loss, branches, states)
+        if step.amounts is not None:
+            totals += scale * at_branches(step.amounts, branches, states)
+        states = step.targets[branches, states]
+    return losses, totals

@@ -195,12 +195,32 @@ class _Period:
             done.update(dict.fromkeys(at for at in nodes if at in set(above)))
 
         chances = [at for at, node in nodes.items() if node.kind == "chance"]
+        add(self._unseen_chain())
         for at in (at for at, node in nodes.items() if node.kind == "decision"):
             if self._history.pending == (self._time, at):
                 add(own for own in chances if self._given(own) is not None)
             add([at])
         add(chances)
         return list(done)
+
+    def _unseen_chain(self) -> Iterator[int]:
+        """Hidden nodes that follow their own past. Beliefs are about these, so they come first."""
+        problem, count = self._problem, len(self._problem.order)
+        seen = [
+            p % count for node in problem.written if node.kind == "decision" for p in node.parents
+        ]
+        for at in seen:
+            seen += {
+                p % count for p in problem.nodes[at].parents if problem.nodes[at].determined
+            } - {*seen}
+        late: set[int] = set()
+        for at, node in self._nodes.items():
+            if node.kind == "decision" or not late.isdisjoint(node.parents):
+                late.add(at)
+            elif (
+                node.kind == "chance" and at not in seen and at + count in problem.nodes[at].parents
+            ):
+                yield from [at] * (self._time != END)
 
     def _decision(self, at: int) -> Operation:
         node, problem, history = self._nodes[at], self._problem, self._history

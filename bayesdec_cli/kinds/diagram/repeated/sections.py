@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
-from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
+from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part, Result
+from bayesdec_cli.policy.rules import Frequency
 from bayesdec_cli.policy.solution import Step
 
 
@@ -59,3 +60,45 @@ class Responses(Part):
     shows_policy = True
 
     responses: list[Response]
+
+
+@dataclass(kw_only=True)
+class JudgedPolicy:
+    """A policy with its `risk` from each first state, and a `prior` for which it is the best."""
+
+    weight: float | None = field(metadata=OPTIONAL)
+    risk: dict[str, float]
+    prior: dict[str, float]
+    frequencies: dict[str, dict[str, Frequency]]
+    policy: list[GraphRule]
+    policy_complete: bool
+
+
+@dataclass(kw_only=True, eq=False)
+class AdmissiblePolicies(Result):
+    """With a `tolerance`, any others gain under that share of the largest risk."""
+
+    analysis = "admissible"
+
+    objective: str
+    count: int
+    complete: bool
+    tolerance: float | None = field(metadata=OPTIONAL)
+    rules: list[JudgedPolicy]
+
+
+@dataclass(kw_only=True, eq=False)
+class MinimaxPolicies(Result):
+    """Unless it is `proven` the best, no mixture beats `bound`."""
+
+    analysis = "minimax"
+
+    objective: str
+    criterion: Literal["risk", "regret"]
+    value: float
+    proven: bool
+    bound: float | None = field(metadata=OPTIONAL)
+    mixture: list[JudgedPolicy]
+    risk: dict[str, float]
+    regret: dict[str, float]
+    least_favorable_prior: dict[str, float]

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.errors import ProblemError, listing
+from bayesdec_cli.core.errors import ProblemError, listing, note
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.kinds.diagram.repeated import induction
 from bayesdec_cli.kinds.diagram.repeated.evaluation import MADE_FOR, Solver
@@ -50,8 +50,10 @@ def solve(solver: Solver, request: Request) -> Solution:
     if request.evpi:
         hint = "to price seeing a node, add it to a decision's 'given', and compare the values"
         raise ProblemError("--evpi does not apply to a diagram that repeats", problem.place, hint)
+    if request.explain:
+        note("--explain has no working to show for a diagram that repeats", problem.place)
     brief = request.follow is not None and request.brief
-    if not brief and _has_parts(problem):
+    if not brief and (_has_parts(problem) or problem.asked):
         solver = Solver(replace(problem, itemised=True), solver.given, solver.origin)
     describe = _seen if solver.origin.base.seen else _hidden
     folded, steps, parts, follower, mean = describe(solver, Chooser(request.follow))
@@ -60,7 +62,7 @@ def solve(solver: Solver, request: Request) -> Solution:
     offered = np.flatnonzero(np.isfinite(losses)).tolist() if names else []
     tied = np.flatnonzero(tied_best(losses[:, None])).tolist()
     means = {name: x[offered or [0]] for name, x in folded.outcomes.items()}
-    if solver.problem.itemised:
+    if not brief and _has_parts(problem):
         parts.append(breakdown_of([names[at] for at in offered], means))
     if problem.willingness_to_pay is not None and request.follow is None:
         frontier = _frontier(solver, folded, request.rows)
@@ -74,6 +76,11 @@ def solve(solver: Solver, request: Request) -> Solution:
     profile = None if brief else profile_of_policy(follower)
     if profile and points.error is not None:
         profile = profile._replace(exact=False)
+    if problem.asked and not brief:
+        from bayesdec_cli.kinds.diagram.repeated.measures import measures_of
+
+        own = {name: x[choice].item() for name, x in folded.outcomes.items()}
+        parts.append(measures_of(solver.problem, follower, mean, own, profile, request.seed))
     solution = assemble(
         problem,
         request,

@@ -1,0 +1,72 @@
+"""A file's `measures` for a policy that repeats.
+
+The mean of a sum is exact, and so is any figure of the total where its whole distribution is known.
+Others come from simulated paths, with the standard error of independent batches of them.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
+from bayesdec_cli.kinds.diagram.repeated.paths import Follower, simulated
+from bayesdec_cli.model.measures import MARK, TOTAL, Statistic
+from bayesdec_cli.model.parts import is_discounted, is_part
+from bayesdec_cli.policy.measures import value_of
+from bayesdec_cli.policy.profile import Profile
+from bayesdec_cli.policy.sections import Measures
+
+_BATCHES = 20
+
+
+def measures_of(
+    problem: RepeatedDiagram,
+    follower: Follower,
+    mean: float,
+    means: Mapping[str, float],
+    profile: Profile | None,
+    seed: int,
+) -> Measures:
+    """`mean` is the policy's mean loss, and `means` are those of the problem's channels."""
+    values = problem.parameters.resolve()
+    statistics = {k: one for m in problem.asked.values() for k, one in m.statistics.items()}
+    sample: dict[str, Value] = {}
+
+    def of(one: Statistic, sums: Mapping[str, Value], p: Array) -> float:
+        x = np.broadcast_to(one.argument.unchecked({**values, **sums}), p.shape)
+        return value_of(one, x, p, problem, values)
+
+    found: dict[str, Array] = {}
+    for key, one in statistics.items():
+        if one.additive:
+            found[key] = np.array([of(one, _sums(problem, mean, means), np.ones(1))])
+        elif profile and profile.exact and one.variables.names <= {TOTAL}:
+            sums = {TOTAL: problem.sign * profile.losses}
+            found[key] = np.array([of(one, sums, profile.probabilities)])
+        else:
+            if not sample:
+                losses, totals = simulated(follower, len(problem.channels), seed)
+                sample = _sums(problem, losses, dict(zip(problem.channels, totals.T, strict=True)))
+            count = np.size(sample[TOTAL])
+            parts = [np.arange(count), *np.array_split(np.arange(count), _BATCHES)]
+            each = [({k: np.take(x, at) for k, x in sample.items()}, at + 1.0 > 0) for at in parts]
+            found[key] = np.array([of(one, sums, p * 1.0) for sums, p in each])
+    measures, errors = {}, {}
+    for name, (formula, _) in problem.asked.items():
+        whole, *batches = np.atleast_1d(formula.unchecked({**values, **found})).tolist()
+        measures[name] = whole + 0.0 if np.isfinite(whole) else None
+        spread = [x for x in batches if np.isfinite(x)]
+        errors[name] = float(np.std(spread, ddof=1) / len(spread) ** 0.5) if spread[1:] else 0.0
+    return Measures(measures, errors if sample else None)
+
+
+def _sums(problem: RepeatedDiagram, loss: Value, channels: Mapping[str, Value]) -> dict[str, Value]:
+    """By the names that a statistic has for them."""
+    found: dict[str, Value] = {}
+    for channel, x in channels.items():
+        for name in (
+            set(channel.split(".", 1)) if is_part(channel) and is_discounted(channel) else ()
+        ):
+            found[MARK + name] = found.get(MARK + name, 0.0) + x
+    return found | {TOTAL: problem.sign * loss}
