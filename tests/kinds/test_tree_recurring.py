@@ -255,6 +255,11 @@ def test_shares_in_the_long_run():
     )
 
 
+def test_csv_gives_the_policy_unless_told_otherwise():
+    rows = printed("solve", sample("machine-replacement"), "--format", "csv").splitlines()
+    assert rows[3].startswith("plan,wear >= 4,replace,0.090909")
+
+
 def test_a_job_search_finds_the_reservation_wage():
     text = """
     subtrees:
@@ -262,9 +267,9 @@ def test_a_job_search_finds_the_reservation_wage():
         chance: uniform(0, 100)
         name: offer
         decision: answer
-        options: {accept: {payoff: offer}, wait: {cost: 2, then: search}}
+        options: {accept: {payoff: offer}, wait: {cost: 2, discount: 10%, then: search}}
     tree: {then: search}
-    """.replace("cost: 2,", "cost: 2, discount: 10%,")
+    """
     # The reservation wage w solves w = (w^2 / 200 + 50) / 1.1 - 2.
     wage = 110 - math.sqrt(110**2 - 200 * 47.8)
     found = answer("solve", text)

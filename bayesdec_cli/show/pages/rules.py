@@ -62,7 +62,6 @@ def rule_blocks(solution: Solution, heading: str, error: float) -> Iterator[Bloc
 
 class ActionsPage(Page[Actions, Result]):
     shows = Actions
-    leads = True
 
     def _rows(self) -> list[tuple[str, str, float, float | None]]:
         return [

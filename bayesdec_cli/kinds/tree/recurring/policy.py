@@ -19,8 +19,6 @@ from bayesdec_cli.policy.describe import OutlineNode, outline
 from bayesdec_cli.policy.rules import RuleSet, StatePolicy
 from bayesdec_cli.policy.solution import Branch, Step
 
-# Shares in the long run are good to this many digits; the states that are left for good have none.
-_LONG_RUN_DIGITS = 7
 # The outline goes no deeper than this, since a recursion would fill it with one long path.
 _DEEPEST = 12
 
@@ -101,7 +99,8 @@ class RecurringPolicy:
         state = {name: x[:, 0] for name, x in self.bound.states[at].items()}
         visits, value = self.visits[own.span], folded.values[own.span]
         if endless := bool(self._endless[own.span].any()):
-            visits = np.round(visits / visits.sum(), _LONG_RUN_DIGITS)
+            # The states that are left for good have no share in the long run.
+            visits = visits * self._endless[own.span]
         if TOTAL_SO_FAR in state:
             value = folded.attitude.certain(value) - self.tree.sign * state[TOTAL_SO_FAR][:, None]
         value = self.tree.sign * value[:, 0]
