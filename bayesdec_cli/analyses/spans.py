@@ -90,7 +90,10 @@ def within_domain(
         if fitted == list(spans):
             raise
     for old, new in zip(spans, fitted, strict=True):
-        if old.central and old != new:
+        if model.problem.constraints and (old.low, old.high) != (new.low, new.high):
+            kept = f"from {new.low:.7g} to {new.high:.7g}"
+            remarks.append(f"{old.name} is swept only {kept}, where the constraints can be met.")
+        elif old.central and old != new:
             remarks.append(f"The central 95% of {old.name} is cut to the values that are possible.")
         elif ends := [f"{a:g}" for a, b in [(old.low, new.low), (old.high, new.high)] if a != b]:
             remarks.append(f"{old.name} can only approach {' and '.join(ends)}.")
@@ -132,4 +135,8 @@ def _in_domain(model: Model[Problem], span: Span) -> Span:
     counted = low.is_integer() and high.is_integer() and high > low
     if counted and answers(low + 0.5) is None and answers(low, high) is not None:
         return span._replace(whole=True)
+    if model.problem.constraints and answers(low, high) is None:
+        # Where the base case lies outside the span, all of that may be infeasible.
+        feasible = span._replace(low=last_possible(low), high=last_possible(high))
+        return feasible if low <= feasible.low < feasible.high <= high else span
     return Span(name, approached(low, high - low), approached(high, low - high))

@@ -311,6 +311,17 @@ class Process(ABC, Generic[ProblemT]):
             or [None]
         )
 
+    def knowable(self) -> Sequence[str]:
+        """The chance nodes whose information is priced unasked under constraints."""
+        return ()
+
+    def knowing(self, names: str) -> "tuple[str, Process[ProblemT]]":
+        """The `names` as they are spelt, and the process in which they are seen first."""
+        hint = "a diagram can price its chance nodes under constraints"
+        raise ProblemError(
+            f"--evpi does not apply to a {self.problem.kind} with 'subject_to'", hint=hint
+        )
+
     def finer(self, mesh: Any, thresholds: Mapping[str, set[float]]) -> Any:
         return mesh
 

@@ -44,3 +44,4 @@ class Feasibility(Part):
     multipliers: list[float]
     bounds: list[BoundMet]
     error: float | None = field(default=None, metadata=OPTIONAL)
+    mixed_value_error: float | None = field(default=None, metadata=OPTIONAL)

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size
+from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Call, Expression
 from bayesdec_cli.kinds.diagram.evaluation import (
     Batches,
@@ -61,6 +62,28 @@ class DiagramPaths(Process[Diagram]):
     def __init__(self, problem: Diagram, given: Given = ()) -> None:
         super().__init__(problem, given)
         self.may_merge = not problem.limited
+        # The chance nodes that every decision sees, whatever the arrows say.
+        self._told: Sequence[int] = ()
+
+    def knowable(self) -> list[str]:
+        """Those with listed outcomes that no decision affects."""
+        problem, given = self.problem, {self.problem.names.index(name) for name, _ in self.given}
+        affected = set(problem.decisions) - given
+        for at in problem.order:
+            if at not in given and not affected.isdisjoint(problem.nodes[at].parents):
+                affected.add(at)
+        free = (node for at, node in enumerate(problem.nodes) if at not in affected | given)
+        return [node.name for node in free if node.kind == "chance" and node.states]
+
+    def knowing(self, names: str) -> "tuple[str, DiagramPaths]":
+        problem, informed = self.problem, DiagramPaths(self.problem, self.given)
+        informed._told = [*map(problem.names.index, problem.names.several(names))]
+        spelt = [problem.nodes[at].name for at in informed._told]
+        if others := [name for name in spelt if name not in self.knowable()]:
+            message = f"under 'subject_to', --evpi cannot price '{others[0]}'"
+            hint = "it takes a chance node with listed outcomes that no decision affects"
+            raise ProblemError(message, hint=hint)
+        return ",".join(spelt), informed
 
     def vocabulary(self) -> Vocabulary:
         nodes, channels = self.problem.nodes, self.problem.channels
@@ -99,7 +122,7 @@ class DiagramPaths(Process[Diagram]):
             optimum = optimise(network, situation.attitude, chooser, batch_bins=bins)
             network, policy = optimum.network, optimum.policy
             walk.exact &= not network.binning
-        _Moving(situation, network, policy, walk).run(batch_size(fixed or {}))
+        _Moving(situation, network, policy, walk).run(batch_size(fixed or {}), self._told)
         return situation.log_evidence if self.given else None
 
 
@@ -126,7 +149,7 @@ class _Moving:
         # Whether a variable has gone since the rows were last merged.
         self._dropped = False
 
-    def run(self, cases: int) -> None:
+    def run(self, cases: int, told: Sequence[int]) -> None:
         network, walk = self._network, self._walk
         evidence = [
             _Task(factor.scope, partial(_weighed, factor))
@@ -136,7 +159,7 @@ class _Moving:
         tasks = [*self._conditions(), *self._amounts(), *self._variables()]
         # A condition on amounts comes after them all.
         tasks.sort(key=lambda task: task.last)
-        seen = self._news()
+        seen = self._news(told)
         due = self._plan([*evidence, *tasks], seen)
         rows = walk.start(cases)
         for task in evidence:
@@ -151,11 +174,11 @@ class _Moving:
                 rows = self._decide(rows, decision, seen[decision])
         walk.end(rows)
 
-    def _news(self) -> dict[int, Scope]:
+    def _news(self, told: Sequence[int]) -> dict[int, Scope]:
         """What each free decision sees, that those before it do not pass on."""
         network, found, known = self._network, {}, set(self._free)
         for decision in self._free:
-            seen = sorted(network.sees(decision), key=network.ranks.__getitem__)
+            seen = sorted({*network.sees(decision), *told}, key=network.ranks.__getitem__)
             found[decision] = tuple(v for v in seen if network.problem.limited or v not in known)
             known.update(seen)
         return found
@@ -228,7 +251,7 @@ class _Moving:
         rows = self._release(rows, seen).merged()
         assert node.states is not None
         names, offered = (node.name, node.states.all), np.ones((len(node.states), 1), dtype=bool)
-        opening, same = decision == network.opening, rows.notes.pop("same", None)
+        opening, same = decision == network.opening and not seen, rows.notes.pop("same", None)
         question = Question(lambda _: names, offered, opening, same, sufficient=same is None)
         rows, option = self._walk.decide(rows, question)
         if self._uses[decision]:

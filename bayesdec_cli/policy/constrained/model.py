@@ -22,6 +22,7 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Part, Result
 from bayesdec_cli.policy.choice import TIE, Chooser, Policy, first_best, pick
 from bayesdec_cli.policy.constrained import report
+from bayesdec_cli.policy.constrained.information import evpi_of
 from bayesdec_cli.policy.constrained.plans import Plan
 from bayesdec_cli.policy.constrained.report import Answer
 from bayesdec_cli.policy.constrained.search import Optimum, Search
@@ -60,7 +61,7 @@ class Constrained(Model[Problem]):
         super().__init__(problem, given)
         assert problem.constraints is not None
         self.free: Model[Problem] = problem.constraints.model(problem, given)
-        self.search = Search(problem.constraints.process(problem, given))
+        self.search = Search(problem.constraints.process(self.free.problem, given))
         self._plans: list[Plan] = []
         self._numbers: dict[bytes, int] = {}
 
@@ -92,11 +93,10 @@ class Constrained(Model[Problem]):
         return Found(Answer.of(optimum), optimum, self.search)
 
     def solve(self, request: Request) -> Result:
-        if request.explain or request.evpi:
-            option = "--explain" if request.explain else "--evpi"
-            message = f"{option} does not apply under 'subject_to', which ties decisions together"
+        if request.explain:
+            message = "--explain shows backward induction, which does not hold under 'subject_to'"
             raise ProblemError(
-                message, hint="leave 'subject_to' out, to see it without constraints"
+                message, hint="leave 'subject_to' out, to see the working without it"
             )
         if request.follow is not None:
             return self._following(request)
@@ -108,6 +108,13 @@ class Constrained(Model[Problem]):
         solution = replace(
             solution, parts=tuple(parts), remarks=solution.remarks + self.remarks(found)
         )
+        if found.search is self.search:
+            loss = self.problem.sign * solution.value
+            solution = replace(solution, evpi_of=evpi_of(self.search, request.evpi, loss))
+        elif request.evpi:
+            raise ProblemError(
+                "--evpi does not apply partway through a policy that keeps to bounds"
+            )
         return self._with_measures(solution, found.answer.plan)
 
     def _nothing_left(self, request: Request) -> Solution:
@@ -138,12 +145,10 @@ class Constrained(Model[Problem]):
         """With the error that points leave, from the change on coarser ones."""
         part, search = report.feasibility(found.search, found.optimum, request), found.search
         if coarser := search.base[1][1:3]:
-            losses = [min(Answer.of(found.optimum).losses.values())]
-            for mesh in coarser:
-                own = Answer.of(search.optimum(fixed, weights, mesh)).losses
-                losses.append(min(own.values(), default=losses[-1]))
-            changes = np.abs(np.diff(losses)) / [1, 2][: len(coarser)]
-            part.error = 2 * float(changes.max()) or None
+            optima = [found.optimum, *(search.optimum(fixed, weights, mesh) for mesh in coarser)]
+            losses = np.array([_pure_and_mixed(one) for one in optima if one.best])
+            changes = np.abs(np.diff(losses, axis=0)) / 2 ** np.arange(len(losses) - 1)[:, None]
+            part.error, part.mixed_value_error = (2 * changes.max(axis=0, initial=0)).tolist()
         return part
 
     def _following(self, request: Request) -> Solution:
@@ -229,10 +234,10 @@ class Constrained(Model[Problem]):
         problem, base, outcomes = self.problem, self.search.base[0], {}
         if problem.willingness_to_pay is not None:
             worth = evaluate(problem.willingness_to_pay, problem.parameters.resolve(fixed))
-            # An option that is not open costs without end, and brings nothing.
+            # An option that is not open is without end the dearest and the least effective.
             effect = np.where(losses < np.inf, means[EFFECT], 0.0)
             cost = np.where(losses < np.inf, problem.sign * means[TOTAL] + worth * effect, np.inf)
-            outcomes = {"cost": cost, "effect": effect}
+            outcomes = {"cost": cost, "effect": np.where(losses < np.inf, effect, -np.inf)}
         listed = len(base.form.listed[0]) * (1 + len(self.search.bounds)) if base.form.listed else 0
         return Evaluation(
             base.options,
@@ -295,6 +300,12 @@ class Constrained(Model[Problem]):
 
     def minimax_explained(self, result: Result) -> Result:
         return self.free.minimax_explained(result)
+
+
+def _pure_and_mixed(found: Optimum) -> list[float]:
+    pure, mixture = float(found.costs.min()), found.program.mixture
+    scores = pure, pure if mixture is None else mixture.totals[0]
+    return [*map(found.unfolded.objective.pooled, scores)]
 
 
 def _leading(chooser: Chooser, policy: Policy) -> Chooser:

@@ -27,8 +27,8 @@ from bayesdec_cli.policy.profile import Profile, profile_of
 from bayesdec_cli.policy.sections import BoundMet, Feasibility, Measures
 from bayesdec_cli.policy.solution import Solution, assemble, rows_wanted
 
-# A pure policy within this share of the mixture's terms is as good as it.
-_AS_GOOD = 1e-8
+# A pure policy within this share of the mixture's terms is as good as it; less so at a threshold.
+_AS_GOOD, _AS_GOOD_AT_CUTS = 1e-8, 1e-6
 # Each option's parts cost a walk, so only so many options are broken down.
 _MOST_ITEMISED = 50
 # The least loosening of a constraint on paths is found to 2 to the minus this.
@@ -165,7 +165,8 @@ def feasibility(search: Search, found: Optimum, request: Request) -> Feasibility
         pure.cost,
         found.sides[0, :, 0] * 0,
     )
-    close = _AS_GOOD * float(form.flow(pure.choice) @ np.abs(found.program.rows[:, 0]))
+    share = _AS_GOOD_AT_CUTS if search.process.refines else _AS_GOOD
+    close = share * float(form.flow(pure.choice) @ np.abs(found.program.rows[:, 0]))
     if mixture is not None:
         multipliers = mixture.multipliers * objective.slope(mixture.totals[0])
         if mixture.totals[0] < pure.cost - close:

@@ -25,8 +25,9 @@ from bayesdec_cli.policy.paths import Process
 
 # A slope taken over so wide a step keeps its digits beside a large constant.
 _WIDE_STEP = 2.0**60
-# How often the ranges of a table's continuous observation are split around its thresholds.
-_REFINEMENTS = 6
+# How often the ranges of a table's continuous observation are split around its thresholds. The
+# chances of narrower ones would be mostly rounding.
+_REFINEMENTS = 5
 
 
 class Optimum(NamedTuple):

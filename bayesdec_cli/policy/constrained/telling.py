@@ -4,6 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from math import floor, log10
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -78,14 +79,19 @@ class Telling:
                 yield visit
                 queue.append(self._next(visit))
 
-    def steps(self, given: Given, briefly: bool) -> Iterator[Step]:
-        """If `briefly`, a row names only as much as its choice turns on."""
+    def steps(self, given: Given, briefly: bool, exact: bool = False) -> Iterator[Step]:
+        """If `briefly`, a row names only as much as its choice turns on.
+
+        Unless `exact`, a threshold has no digit finer than the ranges beside it.
+        """
         rows = (self._step(visit, given) for visit in self.visits())
         first = list(islice(rows, _MOST_JOINED + 1))
         if len(first) <= _MOST_JOINED:
             opening = first[0].node if first and self._form.opening else None
             first = _shortened(first, {opening, *dict(given)}) if briefly else first
-            first = _joined_ranges(first) if self.unfolded.ranged else first
+            if self.unfolded.ranged:
+                cells, first = first, _joined_ranges(first)
+                first = first if exact else _rounded(first, cells)
         sign, objective = self._walk.problem.sign, self.unfolded.objective
         while first:
             losses = objective.certain(np.array([[step.value] for step in first]))[:, 0].tolist()
@@ -229,6 +235,18 @@ def _joined_ranges(steps: Sequence[Step]) -> list[Step]:
     ]
 
 
+def _rounded(steps: list[Step], cells: Sequence[Step]) -> list[Step]:
+    stated: dict[tuple[str, float | None], float] = {}
+    for name, (low, high) in (pair for cell in cells for pair in (cell.ranges or {}).items()):
+        if low is not None and high is not None and high > low and not high.is_integer():
+            stated[name, high] = round(high, -floor(log10(high - low))) + 0.0
+
+    def ends(ranges: dict[str, Ends]) -> dict[str, Ends]:
+        return {name: [stated.get((name, x), x) for x in own] for name, own in ranges.items()}
+
+    return [replace(step, ranges=step.ranges and ends(step.ranges)) for step in steps]
+
+
 def _runs(group: list[Step], name: str) -> Iterator[Step]:
     ends = [(step.ranges or {}).get(name) for step in group]
     if None in ends or all(one == [None, None] for one in ends):
@@ -252,6 +270,6 @@ def _runs(group: list[Step], name: str) -> Iterator[Step]:
 
 def thresholds_of(walk: Unfolding) -> Iterator[tuple[str, float]]:
     """The values of continuous nodes at which a followed plan changes a choice."""
-    for step in Telling(walk).steps((), briefly=False):
+    for step in Telling(walk).steps((), briefly=False, exact=True):
         for name, ends in (step.ranges or {}).items():
             yield from ((name, end) for end in ends if end is not None)

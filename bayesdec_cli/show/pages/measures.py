@@ -18,7 +18,7 @@ from bayesdec_cli.show.document import (
     sheet_of,
 )
 from bayesdec_cli.show.pages.solution import later_choices
-from bayesdec_cli.show.words import amount, measure, measured, number, percent, with_error
+from bayesdec_cli.show.words import amount, measure, measured, number, percent, rounded, with_error
 
 # What a reader can take in of one policy of a mixture.
 _LONGEST = 300
@@ -56,7 +56,7 @@ class FeasibilityPage(Page[Feasibility, Result]):
     def blocks(self) -> Iterator[Block]:
         part, constraints = self.part, self.problem.constraints
         assert constraints is not None
-        lots, digits = len(part.mixture) > 1, 4 if part.error else 6
+        lots, digits = len(part.mixture) > 1, 6 if part.error is None else 3
         yield Heading("Constraints")
         if part.bounds:
             header = ["constraint", "this policy", "with lots", "limit", "gain per unit looser"]
@@ -72,21 +72,25 @@ class FeasibilityPage(Page[Feasibility, Result]):
         if lots:
             yield Table(
                 ["chance", measure(self.problem), "policy"],
-                [[percent(one["weight"]), one["value"], _in_words(one)] for one in part.mixture],
+                [
+                    [percent(x["weight"]), rounded(x["value"], part.error), _in_words(x)]
+                    for x in part.mixture
+                ],
             )
 
     def _standing(self) -> Iterator[str]:
         part, problem = self.part, self.problem
-        if part.error:
+        if part.error is not None:
             error = number(part.error, 2)
             yield f"Points stand for distributions, which leaves an error of about {error}."
+            yield "A bound that is only just met, or only just missed, is in doubt."
         elif part.proven:
             yield "No pure policy that meets the constraints is better."
         if part.gap:
             gap = amount(float(f"{part.gap:.3g}"), problem)
             yield f"This is not proven the best pure policy, but none is better by over {gap}."
         if len(part.mixture) > 1:
-            worth = measured(part.mixed_value, problem, part.error)
+            worth = measured(part.mixed_value, problem, part.mixed_value_error)
             yield f"Drawing lots among these policies meets the bounds on average, with {worth}:"
         elif part.bounds:
             yield "Drawing lots would gain nothing."
