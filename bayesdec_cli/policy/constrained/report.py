@@ -115,13 +115,13 @@ def _itemised(search: Search, request: Request, answer: Answer) -> Iterator[Part
     priced = problem.willingness_to_pay is not None
     if not (channels or priced) or max(len(names), len(channels) / 2) > _MOST_ITEMISED:
         return
-    summed = frozenset([*channels, TOTAL, EFFECT])
+    summed = frozenset([*channels, TOTAL, EFFECT if priced else TOTAL])
     walks = [followed(search, plan, Variables(), summed) for plan in answer.plans.values()]
     means = {
         name: np.array([[sum(r.p @ r.sums[name] for r in walk.ends)] for walk in walks])
-        for name in (*channels, TOTAL, EFFECT)
+        for name in (*channels, *summed - {*channels})
     }
-    total, effect = means.pop(TOTAL), means.pop(EFFECT)
+    total, effect = means.pop(TOTAL), means.pop(EFFECT, np.zeros(1))
     if priced:
         worth = float(evaluate(problem.willingness_to_pay or 0.0, problem.parameters.resolve()))
         cost = problem.sign * total + worth * effect

@@ -223,7 +223,9 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         if not np.isnan(folded.loss[0]):
             named.append(("value", sign * folded.loss[cases] + 0.0))
         if self._deciding:
-            named += zip(folded.options, sign * folded.losses[:, cases] + 0.0, strict=True)
+            # An option that is closed, or that cannot meet the constraints, has no value.
+            values = np.where(np.isinf(losses := folded.losses[:, cases]), np.nan, sign * losses)
+            named += zip(folded.options, values + 0.0, strict=True)
         return named + [(path, found[cases]) for path, found in (folded.quantities or {}).items()]
 
     def _one_way(self, table: OneWay) -> Iterator[Block]:

@@ -6,14 +6,14 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import LimitError, ProblemError
-from bayesdec_cli.kinds.tree.recurring.forward import _SCALE, _VERTEX, Forward
-from bayesdec_cli.policy.paths import CASE, Question, Rows, at_rows, hashed, together
+from bayesdec_cli.kinds.tree.recurring.forward import SCALE, VERTEX, Forward
+from bayesdec_cli.policy.paths import Question, Rows, at_rows, hashed, together
 
 
 class EveryOption(Forward):
     def run(self) -> None:
-        tree, walk, rows = self.walk.problem, self.walk, self._first_rows()
-        if self.folded.flows.layers.core or self.bound.dynamics.tree.continuous:
+        tree, walk, rows = self.bound.dynamics.tree, self.walk, self._first_rows()
+        if self.folded.flows.layers.core or tree.continuous:
             raise ProblemError(
                 "'subject_to' does not apply where subtrees recur without end, or through "
                 "continuous nodes: a bound ties together the choices of all the paths",
@@ -25,10 +25,10 @@ class EveryOption(Forward):
         self._first = True
         while rows.size:
             rows = together([self._onward(at, own) for at, own in self._at_nodes(rows)])
-            if (done := rows.state[_VERTEX] < 0).any():
+            if (done := rows.state[VERTEX] < 0).any():
                 walk.end(rows.take(done))
             rows = rows.take(~done).merged()
-            self._first &= len(self.folded.nodes[self.bound.start.node].branches) == 1
+            self._first = False
 
     def _branches(self, at: int, rows: Rows) -> tuple[Rows, Array]:
         walk, node, p = self.walk, self.folded.nodes[at], self.folded.branches[at].p
@@ -36,12 +36,11 @@ class EveryOption(Forward):
         if node.kind == "decision":
             same = None
             if walk.merges:
-                known = (rows.state[key] for key in (_VERTEX, _SCALE, *sorted(walk.remembered)))
+                known = (rows.state[key] for key in (VERTEX, SCALE, *sorted(walk.remembered)))
                 same = hashed(known, rows.size)
             offered = at_rows(p, *self._places(at, rows)) > 0
-            opening, self._first = self._first and at == self.bound.start.node, False
             return walk.decide(
-                rows, Question(lambda _: (node.name, labels), offered, opening, same)
+                rows, Question(lambda _: (node.name, labels), offered, self._first, same)
             )
         rows = walk.make_room(rows, len(p))
         rows, branch = rows.branch(at_rows(p, *self._places(at, rows)))
@@ -49,9 +48,6 @@ class EveryOption(Forward):
             index = self._places(at, rows)[0] * len(p) + branch if node.distribution else branch
             walk.observe(rows, partial(self._label, at, labels), index, apart=not walk.merges)
         return rows, branch
-
-    def _places(self, at: int, rows: Rows) -> tuple[Array, Array]:
-        return rows.state[_VERTEX] - self.vertices[at].first, rows.state[CASE]
 
     def _label(self, at: int, labels: list[str], index: int) -> tuple[str, str]:
         node = self.folded.nodes[at]

@@ -20,7 +20,7 @@ from bayesdec_cli.model.measures import COST, EFFECT, MARK, TOTAL, event_name
 from bayesdec_cli.model.parts import TALLY
 from bayesdec_cli.policy.paths import CASE, ROOM, Rows, Walk, at_rows, together
 
-_VERTEX, _SCALE = "vertex", "discount"
+VERTEX, SCALE = "vertex", "discount"
 # Paths that are left with this share of the probability, times their discount, change no digit.
 _NOTHING_LEFT = 1e-14
 # Those that are within so many times of that share even without it are left out altogether.
@@ -58,15 +58,15 @@ class Forward:
             if not self.sampled and rows.size * max(widest / _BRANCHING, 1) > most:
                 rows = self._sample(rows, most)
             rows = together([self._onward(at, own) for at, own in self._at_nodes(rows)])
-            done = rows.state[_VERTEX] < 0
+            done = rows.state[VERTEX] < 0
             if self.sampled and endless and not watched:
-                done |= rows.state[_SCALE] < _SMALL_DISCOUNT
+                done |= rows.state[SCALE] < _SMALL_DISCOUNT
             elif not (walk.variables.sums or walk.variables.nodes or walk.summed):
                 done |= np.all([rows.state[name] for name in walk.variables.names], axis=0)
             if done.any():
                 self._stop(rows.take(done))
                 rows = rows.take(~done)
-            left = rows.p if watched else rows.p * rows.state[_SCALE]
+            left = rows.p if watched else rows.p * rows.state[SCALE]
             if left.sum() <= _NOTHING_LEFT * endless:
                 break
             rows = rows if self.sampled else rows.merged()
@@ -112,8 +112,8 @@ class Forward:
 
     def _first_rows(self) -> Rows:
         bound, rows = self.bound, self.walk.start(self.bound.cases)
-        rows.state[_VERTEX] = np.zeros(rows.size, dtype=int)
-        rows.state[_SCALE] = bound.scale + np.zeros(rows.size)
+        rows.state[VERTEX] = np.zeros(rows.size, dtype=int)
+        rows.state[SCALE] = bound.scale + np.zeros(rows.size)
         for name in self.sums:
             channel, sign = self._channel(name)
             rows.add(name, sign * bound.from_root(channel, np.zeros(rows.size)))
@@ -122,10 +122,10 @@ class Forward:
         return rows
 
     def _stop(self, rows: Rows) -> None:
-        vertices = rows.state[_VERTEX]
+        vertices = rows.state[VERTEX]
         for name in self.sums if (vertices >= 0).any() else ():
             rest = self._rest[name][vertices, rows.state[CASE]]
-            rows.add(name, self._channel(name)[1] * rows.state[_SCALE] * rest)
+            rows.add(name, self._channel(name)[1] * rows.state[SCALE] * rest)
         self.walk.end(rows)
 
     def _sample(self, rows: Rows, count: int) -> Rows:
@@ -136,33 +136,39 @@ class Forward:
         return rows.take(chosen, np.full(count, running[-1] / count))
 
     def _at_nodes(self, rows: Rows) -> Iterator[tuple[int, Rows]]:
-        vertices = rows.state[_VERTEX]
+        vertices = rows.state[VERTEX]
         for at, own in self.vertices.items():
             here = (own.first <= vertices) & (vertices < own.span.stop)
             if count := np.count_nonzero(here):
                 yield at, rows if count == rows.size else rows.take(np.flatnonzero(here))
 
+    def _places(self, at: int, rows: Rows) -> tuple[Array, Array]:
+        return rows.state[VERTEX] - self.vertices[at].first, rows.state[CASE]
+
+    def _branches(self, at: int, rows: Rows) -> tuple[Rows, Array]:
+        """The rows that leave a node, and the branch of each."""
+        folded, places = self.folded, self._places(at, rows)
+        if at in folded.choices:
+            return rows, folded.choices[at][places]
+        if self.sampled:
+            return rows, self._drawn(at, *places)
+        return rows.branch(at_rows(folded.chances[at], *places))
+
     def _onward(self, at: int, rows: Rows) -> Rows:
         """The rows at one node, at the ends of the branches that they take."""
         folded, own, node = self.folded, self.vertices[at], self.folded.nodes[at]
-        places = rows.state[_VERTEX] - own.first, rows.state[CASE]
-        if at in folded.choices:
-            branch = folded.choices[at][places]
-        elif self.sampled:
-            branch = self._drawn(at, *places)
-        else:
-            rows, branch = rows.branch(at_rows(folded.chances[at], *places))
+        rows, branch = self._branches(at, rows)
         rows = rows._replace(state=dict(rows.state), sums=dict(rows.sums))
-        row, case, scale = rows.state[_VERTEX] - own.first, rows.state[CASE], rows.state[_SCALE]
+        row, case, scale = rows.state[VERTEX] - own.first, rows.state[CASE], rows.state[SCALE]
         for name, amounts in self._amounts.items():
             rows.add(name, self._channel(name)[1] * scale * at_rows(amounts[at], branch, row, case))
         if self.sums and (factor := folded.branches[at].factor) is not None:
-            rows.state[_SCALE] = scale * at_rows(factor, branch, row, case)
+            rows.state[SCALE] = scale * at_rows(factor, branch, row, case)
         if not node.distribution:
             self._note(rows, node.name, [edge.label for edge in node.branches], branch)
         elif MARK + node.name in self.walk.variables.nodes:
             rows.state[MARK + node.name] = at_rows(self.bound.drawn(at), branch, row, case)
-        rows.state[_VERTEX] = own.children[branch, row]
+        rows.state[VERTEX] = own.children[branch, row]
         return rows
 
     def _note(self, rows: Rows, name: str, labels: list[str], branch: Array) -> None:

@@ -146,13 +146,6 @@ class RecurringModel(Model[Tree]):
 
     def validate(self) -> None:
         """Only as far as the first node: the states may be millions, and `check` finds them."""
-        if self.problem.constraints:
-            raise ProblemError(
-                "'subject_to' does not apply where subtrees recur: "
-                "a bound ties together the choices of all paths, which have no end or are too many",
-                self.problem.place,
-                "close an option with 'when', or price what is bounded as a cost",
-            )
         dynamics = Dynamics(self.problem, {}, 0)
         start_of(dynamics, ())
         if np.min(dynamics.worth) < 0:

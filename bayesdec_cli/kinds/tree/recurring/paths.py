@@ -1,4 +1,4 @@
-"""A recurring tree as a process for `measures`."""
+"""A recurring tree as a process for `measures` and `subject_to`."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.kinds.tree.paths import TreePaths
+from bayesdec_cli.kinds.tree.recurring.every_option import EveryOption
 from bayesdec_cli.kinds.tree.recurring.forward import Forward
 from bayesdec_cli.kinds.tree.recurring.model import RecurringModel
 from bayesdec_cli.policy.choice import Chooser, Policy
@@ -28,7 +29,10 @@ class RecurringPaths(TreePaths):
         self, walk: Walk, fixed: Values | None, mesh: "Mesh | None", chooser: Chooser | None
     ) -> Array | None:
         """With less room, continuous nodes get fewer points, which tells the error of those."""
-        assert chooser is not None
+        if chooser is None:
+            folded = self._model.fold_back(fixed or {}, Chooser())
+            EveryOption(folded, walk, SEED).run()
+            return folded.bound.start.log_evidence if self.given else None
         coarser = ROOM // walk.room if self.problem.continuous and not chooser.follows else 1
         folded = self._model.fold_back(fixed or {}, chooser, coarser)
         Forward(folded, walk, SEED).run()
