@@ -67,6 +67,11 @@ def with_measures(
         for node in _items(block):
             with faults:
                 found += reader.constraints(node.as_scalar("a comparison, such as mean(cost) <= 5"))
+        if found and problem.criterion != "mean":
+            hint = "to guard against bad outcomes, bound their probability"
+            faults.add(
+                f"'subject_to' does not go with 'criterion: {problem.criterion}'", block, hint
+            )
         bounds = [one for one in found if isinstance(one, Bound)]
         on_paths = [one for one in found if isinstance(one, PathCondition)]
         problem = replace(problem, constraints=Constraints(bounds, on_paths) if found else None)
