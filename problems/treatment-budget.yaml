@@ -41,6 +41,6 @@ expect:
     measures: {QALYs: 6.95, operated on: 0}
     mixed_value: 135162.245
     multipliers: [127/98]
-  solve --set budget=1500: {decision: usual care, options: {assess: 121400}}
+  solve --set budget=1500: {decision: usual care, options: {assess: 123700}}
   solve --set budget=1200: {options: {assess: null}}
   solve --set budget=9000: {value: 137910, measures: {operated on: 0.3}, multipliers: [0]}

@@ -4,7 +4,7 @@ Each statistic comes from a walk over the policy's paths (`policy.paths`), and i
 are finite and few enough. Otherwise its error has two parts:
 
 - Points for continuous nodes, and bins for a total, are halved three times. A probability errs in
-  proportion to their width, so each change is scaled to the finest, and the largest counts twice.
+  proportion to their width, so each change is scaled to the finest, and the largest is tripled.
 - Over uncertain parameters, a measure is taken in each independent copy of the points, and the
   spread of those gives a standard error.
 """
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 # A statistic is taken on so many meshes, each half the last.
 _LEVELS = 4
+# The changes between them are only a small sample of the error, so the largest counts so often.
+_MARGIN = 3
 # Points of the parameters are thinned until their rows are about so many in all.
 _MOST_ROWS, _FEWEST_A_COPY = 2**23, 16
 # Each copy of the points keeps so many values of an argument; independent rows make so many copies.
@@ -101,7 +103,7 @@ def measures_of(
         ladder_values = np.broadcast_to(formula.unchecked({**values, **steps}), _LEVELS)
         measures[name] = float(ladder_values[0]) + 0.0 if np.isfinite(ladder_values[0]) else None
         changes = np.abs(np.diff(ladder_values)) / 2 ** np.arange(_LEVELS - 1)
-        errors[name] = 2 * float(np.nan_to_num(changes).max())
+        errors[name] = _MARGIN * float(np.nan_to_num(changes).max())
         if copies and named:
             spread = np.asarray(formula.unchecked({**values, **copies}))
             spread = spread[np.isfinite(spread)]

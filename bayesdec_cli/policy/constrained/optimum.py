@@ -12,12 +12,14 @@ the Lagrangian, and one whose regret exceeds the gap to the mixture is in no bet
 program is solved on a core of the sequences with the least regret (Balas and Zemel, 1980), which
 grows until the best policy is proven, or until branch and bound runs out of nodes. The gap that is
 left is then stated. Where policies are few, they are compared directly. Where many histories meet,
-the Lagrangian's nearest feasible policy is improved by local search.
+its relaxation is weak, so the mixture is branched on instead, with local search at each node.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +42,9 @@ _TIGHTER, _BISECTIONS = (1e-4, 1e-3, 1e-2, 0.1), 30
 _FIRST_CORE, _GROWTH, _MOST_CORE = 48, 4, 20_000
 # The nodes of branch and bound: for a form of up to so many sequences, and for a larger one.
 _SMALL_FORM, _MANY_NODES, _FEW_NODES = 2_000, 5_000, 100
-# Beyond so many sequences at which histories meet, so many steps of local search replace it.
-_MOST_SHARED, _MOST_SWITCHES = 250, 100
+# Beyond so many sequences at which histories meet, the mixture itself is branched on: so often,
+# within so many sequences in all, and with so many steps of local search from each policy.
+_MOST_SHARED, _MOST_BRANCHINGS, _BRANCHING_CELLS, _MOST_SWITCHES = 250, 12, 40_000, 30
 
 
 class Mixture(NamedTuple):
@@ -229,10 +232,10 @@ class ConstrainedProgram:
         tried = [self._proven(choice) for choice in choices if self.allows(choice)]
         best = min(tried, key=lambda one: one.cost, default=None)
         if weak and best and not self.smooth:
-            best = self._proven(self._improved(best.choice))
+            return self._by_branching(best)
         ranked = np.sort(regrets[(regrets > close) & (regrets < np.inf)])
         size, least = _FIRST_CORE, float(mixture.totals[0])
-        while best is None or (not (self.smooth or weak) and best.cost > least + close):
+        while best is None or (not self.smooth and best.cost > least + close):
             gap = np.inf if best is None else best.cost - floor + close
             whole = size >= len(ranked) or len(regrets) <= 4 * _FIRST_CORE
             edge = min(np.inf if whole else ranked[size], gap)
@@ -268,6 +271,29 @@ class ConstrainedProgram:
                         near = middle
                 return [found]
         return []
+
+    def _by_branching(self, best: Pure) -> Pure:
+        """Best-first branch and bound on the mixture: where that draws lots, it is made to choose."""
+        form, close, count = self.form, _RESOLVED * self._scale[0], itertools.count()
+        best, waiting = self._proven(self._improved(best.choice)), [(-np.inf, 0, self)]
+        for _ in range(min(_MOST_BRANCHINGS, 1 + _BRANCHING_CELLS // len(self.rows))):
+            if not waiting or waiting[0][0] > best.cost - close:
+                break
+            program = heappop(waiting)[2]
+            assert program.mixture is not None
+            x = program.mixture.weights @ [*map(form.flow, program.mixture.choices)]
+            drawn = np.minimum(x, np.bincount(form.owner, x)[form.owner] - x)
+            taken = np.arange(len(x)) == (sequence := drawn.argmax())
+            for barred in (taken, (form.owner == form.owner[sequence]) & ~taken):
+                child = replace(program, barred=program.barred | barred)
+                if (mixture := child.mixture) is None:
+                    continue
+                heappush(waiting, (float(mixture.totals[0]), next(count), child))
+                for choice in filter(self.allows, mixture.choices):
+                    best = min(best, self._proven(self._improved(choice)), key=lambda one: one.cost)
+        assert self.mixture is not None
+        least = max(waiting[0][0] if waiting else np.inf, self.mixture.totals[0])
+        return best._replace(least=best.cost if best.cost <= least + close else least)
 
     def _improved(self, choice: Array) -> Array:
         """By local search: point after point takes the option that gains most within bounds."""
