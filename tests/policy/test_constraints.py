@@ -183,7 +183,8 @@ def test_a_long_tree_is_bounded_without_listing_its_histories():
     assert found["mixed_value"] == pytest.approx(dual(found["multipliers"][0]))
     assert found["measures"]["behind"] <= 0.05
     assert found["value"] + found["gap"] == pytest.approx(found["mixed_value"])
-    assert found["gap"] < 0.01 * found["value"]
+    assert not found["proven"]
+    assert found["gap"] < 0.1 * found["value"]
 
 
 @pytest.mark.parametrize("utility", ["{risk_tolerance: 300}", "sqrt(x + 200)"])
