@@ -273,7 +273,7 @@ class ConstrainedProgram:
         return []
 
     def _by_branching(self, best: Pure) -> Pure:
-        """Best-first branch and bound on the mixture: where that draws lots, it is made to choose."""
+        """Best-first branch and bound: where the mixture draws lots, it is made to choose."""
         form, close, count = self.form, _RESOLVED * self._scale[0], itertools.count()
         best, waiting = self._proven(self._improved(best.choice)), [(-np.inf, 0, self)]
         for _ in range(min(_MOST_BRANCHINGS, 1 + _BRANCHING_CELLS // len(self.rows))):
