@@ -136,6 +136,8 @@ def solve(
 def _measured(model: Model[Problem], result: Result) -> Result:
     """With the file's `measures`. Under constraints, the solution has them already."""
     problem = model.problem
+    if problem.reads_measures:
+        return model.measured(result)
     if problem.measures and not problem.constraints and result.analysis == "solve":
         from bayesdec_cli.analyses.measures import measured
 

@@ -4,6 +4,7 @@ Tails are incomplete beta or gamma functions where they can be, and quantiles ar
 bisection. The formulae are in Johnson, Kemp and Kotz, Univariate Discrete Distributions.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache, partial
 from typing import Any, ClassVar
@@ -30,8 +31,20 @@ from bayesdec_cli.distributions.base import (
 )
 from bayesdec_cli.distributions.continuous import Beta, Gamma
 
+# Up to so many small factorials are quicker to find one by one than scipy is to import.
+_FEW = 500
+
+
+def _log_factorial(x: Value) -> Array:
+    if np.size(x) > _FEW:
+        return np.asarray(special().gammaln(x + 1))
+    found = [math.lgamma(one + 1) if -1 < one < 1e300 else math.inf for one in np.ravel(x).tolist()]
+    return np.reshape(found, np.shape(x))
+
 
 def log_choose(n: Value, k: Value) -> Array:
+    if np.size(n) == 1 and np.size(k) <= _FEW and np.all((n <= _FEW) & (np.floor(n) == n)):
+        return np.asarray(_log_factorial(n) - _log_factorial(k) - _log_factorial(n - k))
     return np.asarray(-np.log1p(n) - special().betaln(k + 1, n - k + 1))
 
 
@@ -198,7 +211,7 @@ class Poisson(Counts):
     rate: Array
 
     def _logpdf(self, x: Array) -> Any:
-        return xlogy(x, self.rate) - self.rate - special().gammaln(x + 1)
+        return xlogy(x, self.rate) - self.rate - _log_factorial(x)
 
     def _tail(self, x: Array, upper: bool) -> Any:
         return Gamma(x + 1, 1).tail(self.rate, not upper)

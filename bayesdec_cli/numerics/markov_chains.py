@@ -3,7 +3,7 @@
 A chain's `weights` W are its probabilities of moving, times any discount factors. The values solve
 v = r + W v, and the mean visits n = start + W' n. Both have one solution if the chain is sure to
 end, or is discounted on every cycle. A small chain is solved as a dense system, for all cases of a
-batch at once, and a large one by sparse LU.
+batch at once, and a large one by block elimination or sparse LU.
 
 `policy_iteration` is Howard's (1960): evaluate a policy, then take at each state the best option
 against those values. Each round improves the policy until it is optimal, and there are seldom more
@@ -25,6 +25,8 @@ _DENSE_WORK = 2e9
 _ALWAYS_DENSE = 100
 # The most numbers in the dense matrices that are held at once.
 _DENSE_CELLS = 2**22
+# Elimination by blocks of this size is worth so many products of them, to spare that import.
+_BLOCK, _MOST_PRODUCTS = 48, 600
 # An option must be better by this share of the values to replace another, or rounding could cycle.
 _GAIN = 1e-13
 _MOST_ROUNDS = 10_000
@@ -67,6 +69,8 @@ class Chain(NamedTuple):
             moves = np.bincount(cells.ravel(), weights.ravel(), cases * size**2)
             matrices = np.eye(size) - moves.reshape(cases, size, size)
             return np.linalg.solve(matrices, rewards.transpose(2, 0, 1)).transpose(1, 2, 0)
+        if cases == 1 and (solved := self._by_blocks(weights[:, 0], rewards[..., 0])) is not None:
+            return solved[..., None]
         from scipy.sparse import csc_array, identity
         from scipy.sparse.linalg import splu
 
@@ -78,6 +82,37 @@ class Chain(NamedTuple):
             factors = splu(csc_array(identity(size, format="csc") - sparse))
             found[..., case] = factors.solve(np.ascontiguousarray(rewards[..., case]))
         return found
+
+    def _by_blocks(self, weights: Array, rewards: Array) -> Array | None:
+        """Block Gaussian elimination from the last states, if it takes few steps.
+
+        It does where states move to their neighbours or back to the first few, as they do under
+        wear and renewal. I - W is an M-matrix, so it needs no pivoting between blocks.
+        """
+        count = -(-self.size // _BLOCK)
+        if count > _MOST_PRODUCTS // 4:
+            return None
+        (rows, down), (columns, across) = (divmod(x, _BLOCK) for x in (self.sources, self.targets))
+        used, steps = np.eye(count, dtype=bool), []
+        used[rows, columns] = True
+        for k in reversed(range(count)):
+            steps.append((k, np.flatnonzero(used[:k, k]), np.flatnonzero(used[k, :k])))
+            used[np.ix_(*steps[-1][1:])] = True
+        if sum((len(above) + 1) * (len(left) + 1) for _, above, left in steps) > _MOST_PRODUCTS:
+            return None
+        at = used.cumsum().reshape(count, count) - 1
+        cells = (at[rows, columns] * _BLOCK + down) * _BLOCK + across
+        blocks = -np.bincount(cells, weights, used.sum() * _BLOCK**2).reshape(-1, _BLOCK, _BLOCK)
+        x = np.zeros((count, _BLOCK, rewards.shape[1]))
+        x.reshape(-1, rewards.shape[1])[: self.size] = rewards
+        for k, above, left in steps:
+            inverse = np.linalg.inv(np.eye(_BLOCK) + blocks[at[k, k]])
+            blocks[at[k, left]], x[k] = inverse @ blocks[at[k, left]], inverse @ x[k]
+            blocks[at[np.ix_(above, left)]] -= blocks[at[above, k], None] @ blocks[at[k, left]]
+            x[above] -= blocks[at[above, k]] @ x[k]
+        for k, _, left in reversed(steps):
+            x[k] -= (blocks[at[k, left]] @ x[left]).sum(axis=0)
+        return x.reshape(-1, rewards.shape[1])[: self.size]
 
 
 def policy_iteration(choice: Array, scores_under: Callable[[Array], Array]) -> tuple[Array, Array]:

@@ -253,6 +253,10 @@ class Model(ABC, Generic[ProblemT]):
     def check(self) -> None:
         """Raise the faults that reading alone cannot find."""
 
+    def measured(self, result: Result) -> Result:
+        """What `solve` gave, with the measures of a problem that `reads_measures` itself."""
+        return result
+
     def risk_set(self, limit: int | None) -> Result:
         raise self._no_rules("risk-set")
 

@@ -38,9 +38,8 @@ def _model(problem: Problem, given: Given) -> Model[Any]:
 def _pages() -> PageList:
     from bayesdec_cli.kinds.diagram import page
     from bayesdec_cli.kinds.diagram.repeated.page import PAGES
-    from bayesdec_cli.show.pages import measures
 
-    return (*page.PAGES, *PAGES, *measures.PAGES)
+    return (*page.PAGES, *PAGES)
 
 
 def _rule_pages() -> PageList:

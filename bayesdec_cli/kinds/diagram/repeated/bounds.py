@@ -46,7 +46,7 @@ _RARE = 2e-3
 # Mixtures are renewed so often in a round, or until the others have this share of the visits.
 _PASSES, _STALE = 6, 0.02
 # A round has so many backups, and values its policy within this share of the tolerance.
-_BACKUPS, _VALUED = 5, 0.01
+_BACKUPS, _VALUED = 5, 0.05
 # A value that is near zero is measured against this share of the values at the corners.
 _LEAST_SCALE = 1e-3
 
@@ -186,7 +186,6 @@ class _Search:
         first.keep(met)
         self._first = int(np.flatnonzero(first.kept == met[0])[0])
         self._plans = [idle(link.before) for link in links]
-        self._choice = np.zeros(0, dtype=np.intp)
         # The best lower bounds so far at each link's kept beliefs.
         self._floors = [np.full(len(moves.before.kept), -np.inf) for moves in self._moves]
         self._work, self._begun = 0.0, False
@@ -269,7 +268,7 @@ class _Search:
         process, count = self._process, len(self._moves)
         relaxed, loop = _Relaxed([np.empty(0)] * count), process.loop
         if loop is not None:
-            relaxed.scores[loop:] = self._loop_scores(self._moves[loop:])
+            relaxed.scores[loop:] = self._loop_scores(self._moves[loop:], self._floors[loop:])
         for at in reversed(range(count if loop is None else loop)):
             moves = self._moves[at]
             relaxed.scores[at] = moves.scores(relaxed.value(process.following(at)))
@@ -278,7 +277,7 @@ class _Search:
             self._floors[at] = np.maximum(floor, relaxed.value(at))
         return relaxed
 
-    def _loop_scores(self, loop: Sequence[_Moves]) -> list[Array]:
+    def _loop_scores(self, loop: Sequence[_Moves], floors: Sequence[Array]) -> list[Array]:
         starts = np.cumsum([0, *(len(moves.loss) for moves in loop)])
         losses = np.full((max(moves.loss.shape[1] for moves in loop), starts[-1], 1), np.inf)
         for moves, start in zip(loop, starts, strict=False):
@@ -294,12 +293,16 @@ class _Search:
                 scores[: own.shape[1], start : start + len(own), 0] = own.T
             return scores
 
+        # A few steps from the best bounds so far leave policy iteration little to do.
         choice = losses.argmin(axis=0)
-        if len(loop) == 1:
-            choice[: len(self._choice), 0] = self._choice
+        if np.isfinite((known := floors)[0]).all():
+            for _ in range(_BACKUPS):
+                found[:] = map(_Moves.scores, loop, [*known[1:], known[0]])
+                known = [own.min(axis=1) for own in found]
+            choice = np.concatenate([own.argmin(axis=1) for own in found])[:, None]
         token = watcher.set(None)
         try:
-            self._choice = policy_iteration(choice, scores_under)[0][:, 0]
+            policy_iteration(choice, scores_under)
         finally:
             watcher.reset(token)
         return found

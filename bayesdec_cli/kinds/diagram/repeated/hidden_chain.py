@@ -77,7 +77,11 @@ class ChainModel(DiagramModel):
         from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
 
         once = RepeatedDiagram(
-            **{one.name: getattr(problem, one.name) for one in fields(Problem)},
+            **{
+                one.name: getattr(problem, one.name)
+                for one in fields(Problem)
+                if one.name != "measures"
+            },
             nodes=problem.nodes,
             order=problem.order,
             spell=repr,

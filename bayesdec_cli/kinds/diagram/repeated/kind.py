@@ -96,7 +96,9 @@ class RepeatedModel(Model[RepeatedDiagram]):
                     self.problem.places["periods"],
                 )
             # Policies for different numbers of periods cannot be compared, so each is the best.
-            self._plain.evaluate({}, chooser)
+            chooser.made.update(chooser.follows or {})
+            if not chooser.follows:
+                self._plain.evaluate({}, chooser)
             groups = [np.flatnonzero(counts == count) for count in set(counts.tolist())]
             found = []
             for group in groups:
@@ -109,13 +111,20 @@ class RepeatedModel(Model[RepeatedDiagram]):
             return solve(self._solver, request)
         with self._explained():
             result = self._plain.solve(request._replace(given=self._plain.given))
-            if self.problem.asked and request.follow is None:
-                from bayesdec_cli.analyses.measures import measured
-                from bayesdec_cli.kinds.diagram.paths import DiagramPaths
-
-                plain = replace(self._plain.problem, measures=self.problem.asked)
-                result = measured(self._plain, DiagramPaths(plain, self._plain.given), result)
         return replace(cast(Solution, result), problem=self.problem, request=request)
+
+    def measured(self, result: Result) -> Result:
+        if not self.problem.measures:
+            return result
+        if self._plain:
+            from bayesdec_cli.analyses.measures import measured
+            from bayesdec_cli.kinds.diagram.paths import DiagramPaths
+
+            plain = self._plain
+            return measured(plain, DiagramPaths(plain.problem, plain.given), result)
+        from bayesdec_cli.kinds.diagram.repeated.averaged_measures import with_averaged_measures
+
+        return result if isinstance(result, Solution) else with_averaged_measures(self, result)
 
     def admissible(self, limit: int | None) -> Result:
         from bayesdec_cli.kinds.diagram.repeated.first_state import admissible

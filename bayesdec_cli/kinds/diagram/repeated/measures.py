@@ -23,14 +23,14 @@ _BATCHES = 20
 def measures_of(
     problem: RepeatedDiagram,
     follower: Follower,
-    mean: float,
-    means: Mapping[str, float],
+    means: tuple[float, Mapping[str, float]] | None,
     profile: Profile | None,
     seed: int,
+    cases: int = 1,
 ) -> Measures:
-    """`mean` is the policy's mean loss, and `means` are those of the problem's channels."""
+    """`means` are the policy's loss and channels, if known. Paths share out the `cases`."""
     values = problem.parameters.resolve()
-    statistics = {k: one for m in problem.asked.values() for k, one in m.statistics.items()}
+    statistics = {k: one for m in problem.measures.values() for k, one in m.statistics.items()}
     sample: dict[str, Value] = {}
 
     def of(one: Statistic, sums: Mapping[str, Value], p: Array) -> float:
@@ -39,21 +39,21 @@ def measures_of(
 
     found: dict[str, Array] = {}
     for key, one in statistics.items():
-        if one.additive:
-            found[key] = np.array([of(one, _sums(problem, mean, means), np.ones(1))])
+        if one.additive and means:
+            found[key] = np.array([of(one, _sums(problem, *means), np.ones(1))])
         elif profile and profile.exact and one.variables.names <= {TOTAL}:
             sums = {TOTAL: problem.sign * profile.losses}
             found[key] = np.array([of(one, sums, profile.probabilities)])
         else:
             if not sample:
-                losses, totals = simulated(follower, len(problem.channels), seed)
+                losses, totals = simulated(follower, len(problem.channels), seed, cases)
                 sample = _sums(problem, losses, dict(zip(problem.channels, totals.T, strict=True)))
             count = np.size(sample[TOTAL])
             parts = [np.arange(count), *np.array_split(np.arange(count), _BATCHES)]
             each = [({k: np.take(x, at) for k, x in sample.items()}, at + 1.0 > 0) for at in parts]
             found[key] = np.array([of(one, sums, p * 1.0) for sums, p in each])
     measures, errors = {}, {}
-    for name, (formula, _) in problem.asked.items():
+    for name, (formula, _) in problem.measures.items():
         whole, *batches = np.atleast_1d(formula.unchecked({**values, **found})).tolist()
         measures[name] = whole + 0.0 if np.isfinite(whole) else None
         spread = [x for x in batches if np.isfinite(x)]

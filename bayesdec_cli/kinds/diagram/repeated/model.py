@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -23,9 +23,6 @@ from bayesdec_cli.kinds.diagram.listed import whole_numbers, with_numbers
 from bayesdec_cli.kinds.diagram.model import DiagramNode
 from bayesdec_cli.model.parts import UNDISCOUNTED, is_part
 from bayesdec_cli.model.problem import Problem
-
-if TYPE_CHECKING:
-    from bayesdec_cli.model.measures import Measure
 
 PERIODS = Limit("periods of a diagram", 100_000)
 
@@ -54,8 +51,6 @@ class RepeatedDiagram(Problem):
         None if they are endless.
     conditions
         The constraints that hold in every period.
-    asked
-        The file's `measures`.
     spell
         Gives the text of a term.
     """
@@ -73,7 +68,6 @@ class RepeatedDiagram(Problem):
     places: Mapping[str, Place] = field(default_factory=dict)
     tolerance: float = TOLERANCE
     conditions: Sequence[Expression] = ()
-    asked: "Mapping[str, Measure]" = field(default_factory=dict)
     open_order: bool = False
     limited: bool = False
     # Whether outcomes have a channel for each amount.

@@ -29,21 +29,24 @@ class HorizonPage(Page[Horizon, Result]):
 
     def blocks(self) -> Iterator[Block]:
         part, tolerance = self.part, self.part.tolerance
+        if part.bound is not None and part.gap is None:
+            best = amount(part.bound, self.problem)
+            yield Paragraph(f"A policy made for these values alone would reach {best} at best.")
+            return
         if part.state == "seen":
             method = "policy iteration" if part.periods == "endless" else "backward induction"
             yield Paragraph(f"Each decision sees its state, so {method} gives the best policy.")
             return
         text = "The state is hidden, so the policy rests on beliefs about it. "
-        if part.bound is None:
+        if part.bound is None or part.gap is None:
             yield Paragraph(text + "No other policy is better.")
             return
         bound = amount(part.bound, self.problem)
         text += f"The value is that of the policy given, and no policy can do better than {bound}."
-        if part.gap is not None:
-            each = ", after every first option," if part.option_bounds else ""
-            text += f" The gap{each} is within {number(100 * part.gap * 1.05, 2)}%."
-            if part.gap > tolerance:
-                text += f" The search stopped at its limit of work, short of {percent(tolerance)}."
+        each = ", after every first option," if part.option_bounds else ""
+        text += f" The gap{each} is {number(100 * part.gap, 2)}%."
+        if part.gap > tolerance:
+            text += f" The search stopped at its limit of work, short of {percent(tolerance)}."
         yield Paragraph(text)
 
 

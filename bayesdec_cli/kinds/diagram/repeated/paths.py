@@ -34,7 +34,7 @@ _FORGOTTEN = 1e-6
 
 
 class Follower(ABC):
-    """A policy on the first case of a process."""
+    """One policy, for all the cases of a process."""
 
     def __init__(self, process: Process) -> None:
         self.process = process
@@ -86,9 +86,10 @@ class GraphFollower(Follower):
         return self._plans[at + 1].option[memory], memory
 
 
-def at_branches(table: Array, branches: Array, states: Array) -> Array:
-    """The first case of a step's table, which may have one row or column for all."""
-    return np.asarray(table[branches * (len(table) > 1), states * (table.shape[1] > 1), ..., 0])
+def at_branches(table: Array, branches: Array, states: Array, case: Array | int = 0) -> Array:
+    """From a step's table, which may have one row, column or case for all."""
+    rows, columns = branches * (len(table) > 1), states * (table.shape[1] > 1)
+    return np.asarray(table[rows, columns, ..., case * (table.shape[-1] > 1)])
 
 
 def profile_of_policy(follower: Follower, room: int = _MOST_BRANCHES) -> Profile | None:
@@ -127,18 +128,22 @@ def profile_of_policy(follower: Follower, room: int = _MOST_BRANCHES) -> Profile
     return profile_of(losses, p, exact)
 
 
-def simulated(follower: Follower, channels: int, seed: int) -> tuple[Array, Array]:
-    """The discounted loss [path] and outcomes [path, channel] of paths drawn at random."""
+def simulated(follower: Follower, channels: int, seed: int, cases: int) -> tuple[Array, Array]:
+    """The discounted loss [path] and outcomes [path, channel] of paths drawn at random.
+
+    Each of the first `cases` of the process has an equal run of them.
+    """
     process, random = follower.process, np.random.default_rng(seed)
     length = len(process.opening.steps) + sum(1 + len(e.chance.steps) for e in process.epochs)
     if process.loop is not None:
         loop = process.epochs[process.loop :]
-        rounds = np.log(_FORGOTTEN) / np.log(loop[-1].chance.factor[0])
+        rounds = np.log(_FORGOTTEN) / np.log(loop[-1].chance.factor.max())
         length += int(np.ceil(rounds)) * sum(1 + len(one.chance.steps) for one in loop)
     SIMULATED.check(length, hint="ask for means only, or take a higher discount")
     count = int(np.clip(_DRAWS // length, *_PATHS))
     states, memory = np.zeros((2, count), dtype=np.intp)
-    losses, totals, scale = np.zeros(count), np.zeros((count, channels)), 1.0
+    losses, totals, scale = np.zeros(count), np.zeros((count, channels)), np.ones(count)
+    case = np.arange(count) * cases // count
     ladders: dict[Step, Array] = {}
     for _, (step, at, before) in zip(
         track(range(length), "Simulating"), follower.steps(), strict=False
@@ -151,15 +156,17 @@ def simulated(follower: Follower, channels: int, seed: int) -> tuple[Array, Arra
             assert step.p is not None
             if step not in ladders:
                 # Each state's running probabilities, above those of the states before it.
-                running = step.p[..., 0].cumsum(axis=0).T
+                running = step.p.reshape(len(step.p), -1).cumsum(axis=0).T
                 ends = np.maximum(running[:, -1:], 1e-300)
                 ladders[step] = (running / ends + np.arange(len(running))[:, None]).ravel()
-            own = states * (step.p.shape[1] > 1)
+            _, columns, batch = step.p.shape
+            own = states * (columns > 1) * batch + case * (batch > 1)
             rungs = ladders[step].searchsorted(own + random.random(count), "right")
             branches = np.minimum(rungs - own * len(step.p), len(step.p) - 1)
-        scale *= 1.0 if step.factor is None else float(step.factor[0])
-        losses += scale * at_branches(step.loss, branches, states)
+        if step.factor is not None:
+            scale *= step.factor[case * (len(step.factor) > 1)]
+        losses += scale * at_branches(step.loss, branches, states, case)
         if step.amounts is not None:
-            totals += scale * at_branches(step.amounts, branches, states)
+            totals += scale[:, None] * at_branches(step.amounts, branches, states, case)
         states = step.targets[branches, states]
     return losses, totals

@@ -347,7 +347,7 @@ def _with_measures(problem: RepeatedDiagram, root: YamlMapping, faults: Faults) 
             Expression(substitute(condition.term, terms), condition.text, condition.place)
         )
     faults.check()
-    return replace(problem, asked=found.measures, conditions=conditions)
+    return replace(problem, measures=found.measures, conditions=conditions)
 
 
 def _ordered(

@@ -1,16 +1,17 @@
 """`solve` for a diagram that repeats: the best policy of the base case, and what is said of it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import ProblemError, listing, note
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.kinds.diagram.repeated import induction
-from bayesdec_cli.kinds.diagram.repeated.evaluation import MADE_FOR, Solver
+from bayesdec_cli.kinds.diagram.repeated.evaluation import FIRST, MADE_FOR, Solver
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.paths import (
     Follower,
@@ -53,10 +54,10 @@ def solve(solver: Solver, request: Request) -> Solution:
     if request.explain:
         note("--explain has no working to show for a diagram that repeats", problem.place)
     brief = request.follow is not None and request.brief
-    if not brief and (_has_parts(problem) or problem.asked):
+    if not brief and (_has_parts(problem) or problem.measures):
         solver = Solver(replace(problem, itemised=True), solver.given, solver.origin)
     describe = _seen if solver.origin.base.seen else _hidden
-    folded, steps, parts, follower, mean = describe(solver, Chooser(request.follow))
+    folded, steps, parts, follower, mean = describe(solver, Chooser(request.follow), brief)
     losses, choice = folded.losses[:, 0], int(folded.choice.item())
     names = folded.options if follower.process.decides else ()
     offered = np.flatnonzero(np.isfinite(losses)).tolist() if names else []
@@ -76,11 +77,11 @@ def solve(solver: Solver, request: Request) -> Solution:
     profile = None if brief else profile_of_policy(follower)
     if profile and points.error is not None:
         profile = profile._replace(exact=False)
-    if problem.asked and not brief:
+    if problem.measures and not brief:
         from bayesdec_cli.kinds.diagram.repeated.measures import measures_of
 
         own = {name: x[choice].item() for name, x in folded.outcomes.items()}
-        parts.append(measures_of(solver.problem, follower, mean, own, profile, request.seed))
+        parts.append(measures_of(solver.problem, follower, (mean, own), profile, request.seed))
     solution = assemble(
         problem,
         request,
@@ -132,7 +133,7 @@ def _opening(solver: Solver, process: Process, folded: Evaluation) -> list[Step]
     ]
 
 
-def _seen(solver: Solver, chooser: Chooser) -> _Described:
+def _seen(solver: Solver, chooser: Chooser, brief: bool) -> _Described:
     problem, process = solver.problem, solver.base
     folded = solver.folded(process, problem.parameters.resolve(), chooser)
     evaluation = solver.evaluation(folded, 1)
@@ -141,11 +142,16 @@ def _seen(solver: Solver, chooser: Chooser) -> _Described:
         neutral = induction.fold(process, NEUTRAL, folded.choices)
         mean = neutral.total(neutral.values[0] if process.epochs else np.zeros((1, 1))).item()
     steps = chain(_opening(solver, process, evaluation), policy.rules())
-    parts: list[Part] = [_horizon(solver, "seen"), policy.actions()]
+    horizon = _horizon(solver, "seen")
+    if chooser.follows and not brief:
+        best = solver.evaluate({}, Chooser()).loss.item()
+        if not tied_best(np.array([[evaluation.loss.item()], [best]]))[0, 0]:
+            horizon.optimum, horizon.bound = "bounded", problem.sign * best + 0.0
+    parts: list[Part] = [horizon, policy.actions()]
     return _Described(evaluation, steps, parts, SeenFollower(process, folded.choices), mean)
 
 
-def _hidden(solver: Solver, chooser: Chooser) -> _Described:
+def _hidden(solver: Solver, chooser: Chooser, brief: bool) -> _Described:
     from bayesdec_cli.kinds.diagram.repeated.beliefs import Layout
     from bayesdec_cli.kinds.diagram.repeated.exact import SAME
     from bayesdec_cli.kinds.diagram.repeated.graph_rows import HiddenPolicy
@@ -161,7 +167,7 @@ def _hidden(solver: Solver, chooser: Chooser) -> _Described:
     policy = HiddenPolicy(problem, process, layout.case(0), graph.plans, start)
     horizon, own = _horizon(solver, "hidden"), solver.made_for(values, 1)[:, 0]
     follower = GraphFollower(process, layout.case(0), graph.plans, start)
-    if (name != own).any():
+    if (name != own).any() and not brief:
         graph = solver.origin.planner.graph(Layout(solver.base), 0, own.tobytes())
     if graph.gap > 100 * SAME or (name != own).any():
         lower = graph.losses if graph.lower is None else graph.lower
@@ -174,6 +180,22 @@ def _hidden(solver: Solver, chooser: Chooser) -> _Described:
         horizon.gap = graph.gap if (name == own).all() else None
     parts: list[Part] = [horizon, policy.responses(), policy.actions()]
     return _Described(evaluation, policy.rules(), parts, follower, evaluation.loss.item())
+
+
+def follower_of(solver: Solver, fixed: Values, policy: Mapping[Hashable, Array]) -> Follower:
+    """A `policy` on the process of a batch, whose cases agree on all that shapes the states."""
+    values, chooser = solver.problem.parameters.resolve(fixed), Chooser(policy)
+    values |= {n: float(np.ravel(values[n])[0]) for n in solver.problem.shaped_by & values.keys()}
+    if solver.base.seen:
+        process = solver.process(values)
+        return SeenFollower(process, solver.folded(process, values, chooser).choices)
+    from bayesdec_cli.kinds.diagram.repeated.beliefs import Layout
+
+    made_for = policy[MADE_FOR][:, 0]
+    layout = Layout(solver.process(solver.beside(values, batch_size(fixed), made_for) or values))
+    graph = solver.planner.graph(layout, -1, made_for.tobytes())
+    start = np.argmax(graph.options == policy[FIRST]) if layout.process.decides else 0
+    return GraphFollower(layout.process, layout.case(0), graph.plans, int(start))
 
 
 def _accuracy(count: int, error: float, loss: float) -> Accuracy:
