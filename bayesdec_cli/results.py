@@ -75,6 +75,7 @@ else:
 
     class _AskedSections(Measures, Feasibility):
         measures: Any
+        error: Any
 
     class _StatisticalSections(
         SamplingPlan, DataAlone, ComparisonSummary, RegressionSummary, Subsets, GroupsSummary,

@@ -54,7 +54,9 @@ class Variables(NamedTuple):
     events: frozenset[tuple[str, str]] = frozenset()
 
     def __or__(self, other: "Variables") -> "Variables":
-        return Variables(*(a | b for a, b in zip(self, other, strict=True)))  # type: ignore[operator]
+        return Variables(
+            self.sums | other.sums, self.nodes | other.nodes, self.events | other.events
+        )
 
     @property
     def names(self) -> frozenset[str]:

@@ -76,7 +76,7 @@ def value_of(statistic: Statistic, x: Array, p: Array, problem: Problem, values:
     side = 1 if statistic.form == "quantile" else -_badness(statistic, problem)
     _, x, p, _ = compact(Totals(np.zeros(len(p), dtype=np.uint8), side * x, p), None)
     if statistic.form == "quantile":
-        return float(x[min(p.cumsum().searchsorted(level - TIE), len(x) - 1)])
+        return float(x[min(int(p.cumsum().searchsorted(level - TIE)), len(x) - 1)])
     shares = np.diff(np.minimum(p.cumsum(), level), prepend=0.0)
     return side * float(shares @ x / shares.sum())
 

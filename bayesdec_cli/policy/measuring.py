@@ -172,7 +172,8 @@ def _distributions(
             found[key].append(
                 compact(own, _BINS) if points.inputs and len(own.p) > ROOM // 8 else own
             )
+    columns = {key: [*zip(*parts, strict=True)] for key, parts in found.items()}
     return {
-        key: Totals(*(np.concatenate(column) for column in [*zip(*parts, strict=True)][:3]))
-        for key, parts in found.items()
+        key: Totals(np.concatenate(groups), np.concatenate(x), np.concatenate(p))
+        for key, (groups, x, p, _) in columns.items()
     }

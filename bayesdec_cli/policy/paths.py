@@ -93,8 +93,12 @@ class Rows(NamedTuple):
         return len(self.p)
 
     def take(self, which: Array, p: Array | None = None) -> "Rows":
-        columns = ({name: x[which] for name, x in part.items()} for part in self[1:])  # type: ignore[union-attr]
-        return Rows(self.p[which] if p is None else p, *columns)
+        return Rows(
+            self.p[which] if p is None else p,
+            {name: x[which] for name, x in self.state.items()},
+            {name: x[which] for name, x in self.sums.items()},
+            {name: x[which] for name, x in self.notes.items()},
+        )
 
     def branch(self, chances: Array) -> tuple["Rows", Array]:
         """After each outcome that can happen, with its index. `chances` is [outcome, row]."""
@@ -128,7 +132,7 @@ class Rows(NamedTuple):
             if name.startswith(MARK):
                 known[name] = self.state[name] if name in self.state else self.sums[name]
             else:
-                known[name] = x[self.state[CASE]] if np.size(x := parameters[name]) > 1 else x
+                known[name] = at_rows(np.ravel(parameters[name]), self.state[CASE])
         found = np.broadcast_to(formula.unchecked(known), self.size)
         if not np.isfinite(found).all():
             hint = "a node has no value on the paths that do not pass through it"
@@ -216,7 +220,7 @@ class Walk:
         if rows.size * branches > self.room:
             rows = rows.merged()
         if rows.size * branches > self.room and len(self.variables.sums) == 1:
-            rows = self.binned(rows, *self.variables.sums, self.room // branches)
+            rows = self.binned(rows, min(self.variables.sums), self.room // branches)
         self.hold(rows.size * branches)
         return rows
 
@@ -263,6 +267,8 @@ class Process(ABC, Generic[ProblemT]):
 
     # Whether histories with the same prospects can be taken together.
     may_merge = False
+    # Whether all its decisions are taken before anything is seen.
+    sees_nothing = False
     # Whether its mesh is made `finer` around the thresholds of a policy.
     refines = False
 

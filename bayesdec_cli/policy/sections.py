@@ -33,6 +33,7 @@ class Feasibility(Part):
     """How the policy meets the constraints, and what drawing lots among policies would reach.
 
     No pure policy that meets them is better by more than `gap`, which is 0 where it is `proven`.
+    Unless `mixture_proven`, the mixture is the best of only some policies.
     `multipliers` are the gains in `mixed_value` for a unit of loosening of each of `bounds`.
     The `error` is that which points for continuous nodes leave in the value.
     """
@@ -40,6 +41,7 @@ class Feasibility(Part):
     proven: bool
     gap: float
     mixed_value: float
+    mixture_proven: bool
     mixture: list[dict[str, Any]]
     multipliers: list[float]
     bounds: list[BoundMet]

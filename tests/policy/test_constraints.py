@@ -9,6 +9,7 @@ from scipy import stats
 from support import answer, printed, refusal, sample
 
 import bayesdec_cli
+from bayesdec_cli.policy.constrained import beam, search
 
 GAMBLE = """
 tree:
@@ -226,3 +227,14 @@ def test_refusals(text, message):
 
 def test_a_budget_that_nothing_fits_says_by_how_much():
     assert "misses it by 3" in refusal("solve", sample("research-portfolio"), "--set", "budget=-3")
+
+
+def test_the_best_few_combinations_hold_the_best_feasible_one(monkeypatch):
+    problem = bayesdec_cli.load(sample("research-portfolio"), {"tolerated": 0.08})
+    whole = bayesdec_cli.solve(problem)
+    monkeypatch.setattr(beam, "WIDTH", 300)
+    monkeypatch.setattr(search, "WIDTH", 300)
+    monkeypatch.setattr(search, "_MOST_COMBINATIONS", 0)
+    few = bayesdec_cli.solve(problem)
+    assert (few.proven, few.mixture_proven, whole.mixture_proven) == (True, False, True)
+    assert few.value == pytest.approx(whole.value)

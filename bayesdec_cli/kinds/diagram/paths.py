@@ -62,6 +62,8 @@ class DiagramPaths(Process[Diagram]):
     def __init__(self, problem: Diagram, given: Given = ()) -> None:
         super().__init__(problem, given)
         self.may_merge = not problem.limited
+        known = {*problem.decisions, *(problem.names.find(name) for name, _ in given)}
+        self.sees_nothing = problem.stages.keys() <= known
         # The chance nodes that every decision sees, whatever the arrows say.
         self._told: Sequence[int] = ()
 
@@ -78,6 +80,7 @@ class DiagramPaths(Process[Diagram]):
     def knowing(self, names: str) -> "tuple[str, DiagramPaths]":
         problem, informed = self.problem, DiagramPaths(self.problem, self.given)
         informed._told = [*map(problem.names.index, problem.names.several(names))]
+        informed.sees_nothing = False
         spelt = [problem.nodes[at].name for at in informed._told]
         if others := [name for name in spelt if name not in self.knowable()]:
             message = f"under 'subject_to', --evpi cannot price '{others[0]}'"

@@ -59,8 +59,8 @@ class TablePaths(Process[DecisionTable]):
         found = {}
         for at, cuts in mesh.items():
             own = cuts.searchsorted([*thresholds.get(self.problem.experiments[at].name, ())])
-            ends = [cuts.take(own + side, mode="clip") for side in (-1, 1)]
-            found[at] = distinct(to_digits(np.append(cuts, np.linspace(*ends, 2 * _PARTS + 1))))
+            low, high = (cuts.take(own + side, mode="clip") for side in (-1, 1))
+            found[at] = distinct(to_digits(np.append(cuts, np.linspace(low, high, 2 * _PARTS + 1))))
         return found
 
     def _cut(self, mesh: _Cuts | None) -> DecisionTable:

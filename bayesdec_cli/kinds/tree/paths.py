@@ -52,7 +52,7 @@ class TreePaths(Process[Tree]):
                 outcomes[node.name] |= dict.fromkeys(branch.label for branch in node.branches)
         numeric = [tree.nodes[at].name for at in tree.draws]
         numeric += [name for name, labels in outcomes.items() if plain_numbers([*labels])]
-        sums = [kind for kind in ("cost", "effect") if kind in _kinds(tree)]
+        sums: list[str] = [kind for kind in ("cost", "effect") if kind in _kinds(tree)]
         sums += [name.partition(".")[2] for name in tree.channels if kind_of(name) == TALLY]
         labelled = {name: [*labels] for name, labels in outcomes.items()}
         caveat = _COHORT_MEANS if any(node.cohort for node in tree.nodes) else None
@@ -165,7 +165,7 @@ class _Moving:
         stages, rows.state[_ROW] = layer.targets[:, branch, rows.state[_ROW]]
         for stage in [*self._graph.successors(layer.index), -1]:
             if (there := stages == stage).any():
-                longer = Rows(rows.p, *map(dict, rows[1:])) if there.all() else rows.take(there)
+                longer = rows._replace(state=dict(rows.state)) if there.all() else rows.take(there)
                 for axis in range(0 if stage < 0 else self._graph.layers[stage].depth, layer.inner):
                     del longer.state[_AXIS, axis]
                 if stage < 0:

@@ -22,6 +22,7 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Part, Result
 from bayesdec_cli.policy.choice import TIE, Chooser, Policy, first_best, pick
 from bayesdec_cli.policy.constrained import report
+from bayesdec_cli.policy.constrained.beam import WIDTH
 from bayesdec_cli.policy.constrained.information import evpi_of
 from bayesdec_cli.policy.constrained.plans import Plan
 from bayesdec_cli.policy.constrained.report import Answer
@@ -135,6 +136,11 @@ class Constrained(Model[Problem]):
         remarks = [*filter(None, dict.fromkeys(caveats))]
         if self._from_start:
             remarks.append(_AFRESH if found.search is self.search else _KEPT_TO)
+        if found.optimum.unfolded.floor < np.inf:
+            remarks.append(
+                f"Only the {WIDTH:,} policies that are best without the bounds were tried. A "
+                "mixture with others may do better, and an option without a value may have one."
+            )
         if not found.optimum.unfolded.exact:
             remarks.append("Totals were too many to keep apart, so the bounds are met only nearly.")
         return remarks
@@ -195,7 +201,7 @@ class Constrained(Model[Problem]):
         if (failed := (batch.numbers < 0).all(axis=0)).any():
             one = cases(fixed, slice(at := int(failed.argmax()), at + 1))
             error = report.infeasible(self.search, self.search.optimum(one), one)
-            error.cases.append(failed)
+            error.cases.append(np.asarray(failed))
             raise error
         numbers = np.array([*map(self._number, batch.plans), -1])[batch.numbers]
         losses = batch.unfolded.objective.certain(batch.means[SCORE])

@@ -16,6 +16,7 @@ from bayesdec_cli.model.result import Part
 from bayesdec_cli.policy import frontier
 from bayesdec_cli.policy.attitude import attitude_of
 from bayesdec_cli.policy.breakdown import breakdown_of
+from bayesdec_cli.policy.constrained.beam import WIDTH
 from bayesdec_cli.policy.constrained.plans import Plan, Watching
 from bayesdec_cli.policy.constrained.search import Optimum, Search
 from bayesdec_cli.policy.constrained.telling import Telling
@@ -138,7 +139,7 @@ def _itemised(search: Search, request: Request, answer: Answer) -> Iterator[Part
 def measured(search: Search, plan: Plan, points: Cases = Cases()) -> Measures:  # noqa: B008
     """A plan that sees points fits only their mesh, so on a coarser one the search is repeated."""
     meshes = [plan.setting.mesh, *search.base[1][1:]]
-    plans = {id(meshes[0]): plan}
+    plans = {id(meshes[0]): plan, id(None): plan}
 
     def walker(
         variables: Variables, summed: frozenset[str], room: int, fixed: Values | None, mesh: Any
@@ -150,9 +151,10 @@ def measured(search: Search, plan: Plan, points: Cases = Cases()) -> Measures:  
                 plans[id(mesh)] = Answer.of(other).plan if other.best else plans[id(mesh)]
         return followed(search, plans[id(mesh)], variables, summed, room, fixed)
 
-    if search.process.refines:
-        return measures_of(search.problem, lambda *a: walker(*a[:4], meshes[0]), [None], {}, points)
-    return measures_of(search.problem, walker, meshes, {}, points)
+    # A table's cuts are no approximation: its policy is exact for the ranges between them.
+    return measures_of(
+        search.problem, walker, [None] if search.process.refines else meshes, {}, points
+    )
 
 
 def feasibility(search: Search, found: Optimum, request: Request) -> Feasibility:
@@ -173,7 +175,7 @@ def feasibility(search: Search, found: Optimum, request: Request) -> Feasibility
             order = np.argsort(-mixture.weights.round(12), kind="stable")
             weights, choices = mixture.weights[order], [mixture.choices[at] for at in order]
             cost = float(mixture.totals[0])
-    least = min(one.least for one in found.pures if one)
+    least = min(found.unfolded.floor, *(one.least for one in found.pures if one))
     if search.bounds and (not form.complete or found.unfolded.ranged):
         least = cost
     gap = (
@@ -184,6 +186,7 @@ def feasibility(search: Search, found: Optimum, request: Request) -> Feasibility
     return Feasibility(
         proven=not gap and found.unfolded.exact,
         gap=gap,
+        mixture_proven=found.unfolded.exact and found.unfolded.floor == np.inf,
         mixed_value=sign * objective.pooled(cost) + 0.0,
         mixture=[
             {
@@ -222,6 +225,13 @@ def infeasible(search: Search, found: Optimum, fixed: Values) -> ProblemError:
     program, form, sign = found.program, found.unfolded.form, search.problem.sign
     if program.unconstrained is None:
         return _no_path(search, fixed, found.unfolded.setting.mesh)
+
+    if found.unfolded.floor < np.inf:
+        message = (
+            f"none of the {WIDTH:,} policies that are best without the bounds meets them, "
+            "and the others are too many to try"
+        )
+        return LimitError(message, search.bounds[0].left.place, "loosen a bound, or decide less")
 
     def reached(weights: Array, choices: Sequence[Array]) -> Array:
         return np.asarray(np.tensordot(weights @ [*map(form.flow, choices)], found.sides, 1))

@@ -9,8 +9,9 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Values, batch_size, equal_rows
 from bayesdec_cli.core.errors import LimitError
 from bayesdec_cli.core.expression import Expression
-from bayesdec_cli.model.measures import EFFECT, TOTAL, Bound
+from bayesdec_cli.model.measures import EFFECT, TOTAL, Bound, Variables
 from bayesdec_cli.policy.choice import tied_best
+from bayesdec_cli.policy.constrained.beam import WIDTH, Beam
 from bayesdec_cli.policy.constrained.optimum import ConstrainedProgram, Pure, best_listed
 from bayesdec_cli.policy.constrained.plans import Plan, Setting, plan_of
 from bayesdec_cli.policy.constrained.telling import thresholds_of
@@ -28,6 +29,8 @@ _WIDE_STEP = 2.0**60
 # How often the ranges of a table's continuous observation are split around its thresholds. The
 # chances of narrower ones would be mostly rounding.
 _REFINEMENTS = 5
+# Beyond so many combinations of decisions that see nothing, only the best of them are tried.
+_MOST_COMBINATIONS = 30_000
 
 
 class Optimum(NamedTuple):
@@ -90,12 +93,18 @@ class Search:
         self._summed = frozenset(priced).union(*additive)
 
     def _walked(
-        self, fixed: Values, setting: Setting, plan: Plan | None, telling: bool = False
+        self,
+        fixed: Values,
+        setting: Setting,
+        plan: Plan | None,
+        telling: bool = False,
+        beam: Beam | None = None,
     ) -> Unfolding:
         values = self.problem.parameters.resolve(fixed)
         walk = Unfolding(
             self.problem, values, self.statistics, self._summed, setting, plan, telling
         )
+        walk.beam = beam
         if plan is None and self.process.may_merge and not setting.merges:
             walk.limit = MOST_APART
         walk.log_evidence = self.process.run(walk, fixed, setting.mesh, None)
@@ -107,13 +116,30 @@ class Search:
     def unfold(self, fixed: Values, mesh: Any) -> Unfolded:
         """Without bounds, histories with equal prospects lose nothing by being taken together."""
         setting = Setting(mesh, False, variables_of(self.problem))
-        if self.bounds or not self.process.may_merge:
+        if not self.process.may_merge:
+            return self._walked(fixed, setting, None).finish()
+        beam = self._beam(fixed, mesh) if setting.variables.sums else None
+        for merges in (False, True) if self.bounds and not beam else (True,):
             try:
-                return self._walked(fixed, setting, None).finish()
+                if beam is None or beam.count <= _MOST_COMBINATIONS:
+                    return self._walked(fixed, setting._replace(merges=merges), None).finish()
             except LimitError:
-                if not self.process.may_merge:
+                if merges and not beam:
                     raise
-        return self._walked(fixed, setting._replace(merges=True), None).finish()
+        return self._walked(fixed, setting._replace(merges=True), None, beam=beam).finish()
+
+    def _beam(self, fixed: Values, mesh: Any) -> Beam | None:
+        """Where it applies: to one case of a diagram that has no utility, and sees nothing."""
+        problem, plain = self.problem, Setting(mesh, True, Variables())
+        if batch_size(fixed) > 1 or problem.utility or not self.process.sees_nothing:
+            return None
+        if any(one.variables.sums for one in problem.constraints.on_paths):
+            return None
+        free = Unfolding(problem, problem.parameters.resolve(fixed), {}, frozenset(), plain)
+        self.process.run(free, fixed, mesh, None)
+        found = free.finish()
+        beam = Beam(found.form, np.where(found.barred, np.inf, found.gains[SCORE])[:, 0])
+        return beam if found.form.unbranched and beam.count > WIDTH else None
 
     @cached_property
     def base(self) -> tuple[Unfolded, list[Any]]:
@@ -145,7 +171,7 @@ class Search:
         """For the mean of some cases, by their `weights`."""
         sides, counted = sides[..., of] @ weights[:, None], weights > 0
         rows = self._rows(unfolded.gains[SCORE][:, of] @ weights[:, None], sides)[..., 0]
-        barred, live = (x[:, of][:, counted].any(axis=1) for x in (unfolded.barred, unfolded.live))
+        barred, live = (x[:, of][:, counted].max(axis=1) for x in (unfolded.barred, unfolded.live))
         program = ConstrainedProgram(unfolded.form, rows, barred, self._strict, unfolded.ranged)
         pures = [program.starting(sequence).pure for sequence in unfolded.form.openings]
         return Optimum(unfolded, program, sides[..., 0], pures, live)

@@ -18,11 +18,22 @@ from bayesdec_cli.core.errors import Limit
 from bayesdec_cli.model.measures import TOTAL, Statistic, Variables
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.choice import TIE
+from bayesdec_cli.policy.constrained.beam import Beam
 from bayesdec_cli.policy.constrained.objective import Objective
 from bayesdec_cli.policy.constrained.plans import MEMORY, Plan, Setting, Watching
 from bayesdec_cli.policy.constrained.sequence_form import SequenceForm
 from bayesdec_cli.policy.measures import masses
-from bayesdec_cli.policy.paths import CASE, NATURE, Labels, Question, Rows, grouped, hashed, mixed
+from bayesdec_cli.policy.paths import (
+    CASE,
+    NATURE,
+    STATES,
+    Labels,
+    Question,
+    Rows,
+    grouped,
+    hashed,
+    mixed,
+)
 
 SEQUENCES = Limit("options at the decisions of all histories, under 'subject_to'", 2_000_000)
 # Beyond so many sequences, histories with the same prospects are taken together where they can be.
@@ -41,7 +52,8 @@ class Unfolded(NamedTuple):
 
     `barred` marks the sequences that are not open, or that break a constraint on paths. `live`
     marks the points that a case can reach. `peak` is the most rows that were held, and `ranged`
-    tells whether a decision sees points that stand for a distribution.
+    tells whether a decision sees points that stand for a distribution. No policy that a `Beam` has
+    left out costs less than `floor`.
     """
 
     form: SequenceForm
@@ -55,6 +67,7 @@ class Unfolded(NamedTuple):
     ranged: bool
     peak: int
     log_evidence: Array | None
+    floor: float
 
 
 class Unfolding(Watching):
@@ -85,7 +98,8 @@ class Unfolding(Watching):
         self._telling, self._cases = telling, 1
         if plan is None and problem.constraints:
             self.conditions = problem.constraints.on_paths
-        self.limit = SEQUENCES
+        self.limit, self.room = SEQUENCES, STATES.most // (1 if setting.mesh is None else 4)
+        self.beam: Beam | None = None
         self.log_evidence: Array | None = None
         self.decided: list[tuple[int, int]] = [(0, 0)]
         self.names: list[tuple[str | None, Sequence[str]]] = [(None, ())]
@@ -199,7 +213,13 @@ class Unfolding(Watching):
             self.names += map(question.names, (own := heads[leads]).tolist())
             self.decided += zip(taken[own].tolist(), rows.state[MEMORY][own].tolist(), strict=True)
         kept = np.flatnonzero(leads[point[edge]] == edge)
-        return self._branch(rows.take(kept), point[edge[kept]], offered[:, kept], question.opening)
+        rows, point, offered = rows.take(kept), point[edge[kept]], offered[:, kept]
+        if self.beam:
+            offered = offered & self.beam.kept(rows, point, len(offered))
+        rows, option = self._branch(rows, point, offered, question.opening)
+        if self.beam:
+            self.beam.advance(rows, option)
+        return rows, option
 
     def _settle(self, rows: Rows, edge: Array, heads: Array) -> dict[str, Array]:
         """Credit the sums so far, and give what is left of them.
@@ -240,6 +260,8 @@ class Unfolding(Watching):
         which, option = np.nonzero(offered.T)
         exists = np.zeros((count, len(offered)), dtype=bool)
         exists[point[which], option] = True
+        # A point without any option gets one, which is barred below since no row is offered it.
+        exists[:, 0] |= ~exists.any(axis=1)
         owner, options = np.nonzero(exists)
         numbers = self._count - 1 + exists.cumsum().reshape(exists.shape)
         self._sequences.append((first + owner, options))
@@ -289,8 +311,9 @@ class Unfolding(Watching):
         if self.problem.utility is None:
             gains[SCORE] = self.problem.sign * gains[TOTAL]
         barred, live = gains.pop(BROKEN) > 0, np.concatenate(self._live)
+        floor = self.beam.floor if self.beam else np.inf
         found = self._options, objective, self._setting, self.exact, self._ranged, self.peak
-        return Unfolded(form, gains, barred, live, *found, self.log_evidence)
+        return Unfolded(form, gains, barred, live, *found, self.log_evidence, floor)
 
 
 def variables_of(problem: Problem) -> Variables:

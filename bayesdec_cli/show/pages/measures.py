@@ -92,7 +92,7 @@ class FeasibilityPage(Page[Feasibility, Result]):
         if len(part.mixture) > 1:
             worth = measured(part.mixed_value, problem, part.mixed_value_error)
             yield f"Drawing lots among these policies meets the bounds on average, with {worth}:"
-        elif part.bounds:
+        elif part.bounds and part.mixture_proven:
             yield "Drawing lots would gain nothing."
 
     def sheets(self) -> dict[str, Sheet]:
