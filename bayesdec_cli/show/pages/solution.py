@@ -127,6 +127,8 @@ class SolutionPage(Page[Solution, Result]):
             return None
         solution = self.part
         settled = {name.lower() for name, _ in solution.request.given}
+        # A rule holds in later periods too, where what was given may be otherwise.
+        settled = set() if any(isinstance(step, Rule) for step in steps) else settled
         news = [
             {n: o for n, o in seen.items() if not (n.lower() in settled and isinstance(o, str))}
             for _, seen in _later_steps(solution.decision, solution.policy)
@@ -347,7 +349,8 @@ def _later_steps(
     known = steps[0].given if steps and decision is not None else {}
     decided = {step.node for step in steps}
     for step in steps[decision is not None :]:
-        yield step, {n: o for n, o in step.given.items() if known.get(n) != o and n not in decided}
+        news = {n: o for n, o in step.given.items() if known.get(n) != o and n not in decided}
+        yield step, step.given if isinstance(step, Rule) else news
 
 
 def _condition(step: Step, seen: Mapping[str, str | Mapping[str, int]]) -> str:
