@@ -4,7 +4,7 @@ Each kind adds its own fields in a subclass of `Problem`, and says in `bind` how
 become numbers.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeAlias, cast
@@ -45,6 +45,13 @@ class Comparator(NamedTuple):
 
     option: str
     place: Place
+
+
+class DecisionNode(NamedTuple):
+    """What a file says of a decision, from which its choices are put into words."""
+
+    options: Sequence[str]
+    description: str = ""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -96,6 +103,10 @@ class Problem:
     @property
     def objective(self) -> str:
         return "minimize" if self.sign > 0 else "maximize"
+
+    def decision_nodes(self) -> Mapping[str, DecisionNode]:
+        """By name, where its decisions have names."""
+        return {}
 
     def at(self, values: Mapping[str, float]) -> Self:
         """A copy with other base values."""

@@ -6,7 +6,7 @@ the diagram's shape: `on_mesh` puts nodes on a shared lattice, or lets their poi
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import count
@@ -33,7 +33,7 @@ from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.model.correlation import Pair
 from bayesdec_cli.model.parts import is_part
-from bayesdec_cli.model.problem import OUTLAY, Problem, expressions_in
+from bayesdec_cli.model.problem import OUTLAY, DecisionNode, Problem, expressions_in
 from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, Use
 from bayesdec_cli.policy.continuous.discretise import Grid, Mesh, common_grids
 from bayesdec_cli.policy.continuous.qmc import index_grid, on_lattice
@@ -121,6 +121,11 @@ class DiagramNode:
         return [entry for entry in self.entries.get("p", ()) if entry.blank]
 
 
+def decision_nodes(nodes: Iterable[DiagramNode]) -> dict[str, DecisionNode]:
+    decisions = (node for node in nodes if node.kind == "decision")
+    return {n.name: DecisionNode(n.states.all, n.description) for n in decisions if n.states}
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Diagram(Problem):
     """`nodes` are in declared order. `order` puts each after its parents and earlier decisions.
@@ -154,6 +159,9 @@ class Diagram(Problem):
     @cached_property
     def decisions(self) -> tuple[int, ...]:
         return tuple(at for at in self.order if self.nodes[at].kind == "decision")
+
+    def decision_nodes(self) -> dict[str, DecisionNode]:
+        return decision_nodes(self.nodes[at] for at in self.decisions)
 
     @cached_property
     def stages(self) -> dict[int, int]:

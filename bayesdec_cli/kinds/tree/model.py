@@ -11,7 +11,7 @@ from bayesdec_cli.core.arrays import Array, Values, stack
 from bayesdec_cli.core.errors import Place, ProblemError
 from bayesdec_cli.core.expression import Expression, Number, Term, evaluate, failing_case, names_of
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.model.problem import Amounts, Problem
+from bayesdec_cli.model.problem import Amounts, DecisionNode, Problem
 
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.formula import Formula
@@ -95,6 +95,13 @@ class Tree(Problem):
     moving: frozenset[str] = frozenset()
     # If it recurs: the cases of the parameters for all of which its states are found together.
     covers: Values = field(default_factory=dict)
+
+    def decision_nodes(self) -> dict[str, DecisionNode]:
+        options: dict[str, dict[str, None]] = {}
+        for node in self.nodes:
+            if node.kind == "decision":
+                options.setdefault(node.name, {}).update({e.label: None for e in node.branches})
+        return {name: DecisionNode([*labels]) for name, labels in options.items()}
 
     @cached_property
     def local_names(self) -> list[str]:

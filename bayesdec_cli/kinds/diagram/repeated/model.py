@@ -20,9 +20,9 @@ from bayesdec_cli.core.expression import (
 )
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.kinds.diagram.listed import whole_numbers, with_numbers
-from bayesdec_cli.kinds.diagram.model import DiagramNode
+from bayesdec_cli.kinds.diagram.model import DiagramNode, decision_nodes
 from bayesdec_cli.model.parts import UNDISCOUNTED, is_part
-from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.problem import DecisionNode, Problem
 
 PERIODS = Limit("periods of a diagram", 100_000)
 
@@ -76,6 +76,9 @@ class RepeatedDiagram(Problem):
     @cached_property
     def written(self) -> Sequence[DiagramNode]:
         return self.nodes[: len(self.order)]
+
+    def decision_nodes(self) -> dict[str, DecisionNode]:
+        return decision_nodes(self.nodes[at] for at in self.order)
 
     @cached_property
     def names(self) -> Names:
