@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from bayesdec_cli.core.arrays import Values
+from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.model.measures import TOTAL, Variables
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
@@ -26,6 +27,10 @@ def measured(model: Model[Problem], process: Process[Problem], result: Result) -
     """The `result` of `solve`, with the measures."""
     if isinstance(result, Solution):
         return replace(result, parts=(_at_base_case(process, result), *result.parts))
+    if model.states and model.states.prior({}) is None:
+        hint = "add 'prior', or see each rule's risks with 'risk-set'"
+        message = "'measures' describe the best policy, and without a prior there is none"
+        raise ProblemError(message, model.problem.place, hint)
     averaged = cast("Averaged", result)
     described = cast(Solution, averaged.described)
     same = (averaged.base_case.policy, averaged.base_case.value) == (

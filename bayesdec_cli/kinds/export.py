@@ -22,6 +22,8 @@ def to_bifxml(problem: Problem) -> str:
         raise cannot_hold(f"a {problem.kind} problem", problem)
     if problem.utility:
         raise cannot_hold("a 'utility' of the total", problem)
+    if problem.constraints:
+        raise cannot_hold("the constraints of 'subject_to'", problem)
     variables = [one._replace(states=[*map(printable, one.states)]) for one in network(problem)]
     if problem.parameters.declared:
         note("BIFXML has no parameters, so each stands at its base value", problem.place)

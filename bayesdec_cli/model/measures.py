@@ -125,3 +125,9 @@ class Constraints(NamedTuple):
     on_paths: Sequence[PathCondition]
     model: Any = None
     process: Any = None
+
+    @property
+    def need_sums(self) -> bool:
+        """Whether a bound needs the distribution of a sum, and not only its mean."""
+        statistics = (one for bound in self.bounds for one in bound.statistics.values())
+        return any(one.variables.sums and not one.additive for one in statistics)

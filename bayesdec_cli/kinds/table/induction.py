@@ -72,6 +72,8 @@ class TableGraph:
         # A utility's choices turn on the past, or on what its amounts tell of states or cases.
         unknown = self.by_state or table.pooled
         forgets = table.utility is None or (self.attitude.additive and not unknown)
+        # So do those under a bound on the chance of a total.
+        forgets &= not (table.constraints and (table.utility or table.constraints.need_sums))
         self.on_branches = table.discount is not None and forgets
         self.ordered = table.discount is not None and not forgets
         self.levels = lattice(table, here.allowed, ordered=self.ordered)

@@ -12,7 +12,6 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, distinct, stack, to_digits
-from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Number, evaluate
 from bayesdec_cli.kinds.table.evidence_lattice import position
 from bayesdec_cli.kinds.table.induction import TableGraph
@@ -139,9 +138,6 @@ class _Moving:
         if any(len(move.nodes) < level.size for move in level.moves):
             offered = offered.repeat(rows.size, axis=1)
             offered[-len(level.moves) :] = [np.isin(nodes, move.nodes) for move in level.moves]
-        if t > 1 and graph.on_branches and self._walk.variables.sums:
-            message = "under a discount, the total depends on the order of the results"
-            raise ProblemError(message, self._table.place, "bound a mean or a risk instead")
         names = None, graph.option_names(level)
         return Question(lambda _: names, offered, opening=not t, same=np.int64(t * _LEVEL) + nodes)
 

@@ -152,6 +152,9 @@ class Constrained(Model[Problem]):
         part, search = report.feasibility(found.search, found.optimum, request), found.search
         if coarser := search.base[1][1:3]:
             optima = [found.optimum, *(search.optimum(fixed, weights, mesh) for mesh in coarser)]
+            if len({one.unfolded.peak for one in optima}) == 1:
+                # Discrete distributions have the same values on any mesh.
+                return part
             losses = np.array([_pure_and_mixed(one) for one in optima if one.best])
             changes = np.abs(np.diff(losses, axis=0)) / 2 ** np.arange(len(losses) - 1)[:, None]
             part.error, part.mixed_value_error = (2 * changes.max(axis=0, initial=0)).tolist()

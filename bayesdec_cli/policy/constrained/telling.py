@@ -88,7 +88,11 @@ class Telling:
         first = list(islice(rows, _MOST_JOINED + 1))
         if len(first) <= _MOST_JOINED:
             opening = first[0].node if first and self._form.opening else None
-            first = _shortened(first, {opening, *dict(given)}) if briefly else first
+            first = (
+                _shortened(first, {opening, *dict(given)}, not self._form.tied)
+                if briefly
+                else first
+            )
             if self.unfolded.ranged:
                 cells, first = first, _joined_ranges(first)
                 first = first if exact else _rounded(first, cells)
@@ -209,18 +213,23 @@ def _groups(steps: Iterable[Step], keys: Iterable[Hashable]) -> list[list[Step]]
     return list(found.values())
 
 
-def _shortened(steps: Sequence[Step], kept: set[str | None]) -> list[Step]:
-    """Each decision's rows without what it need not know, the oldest going first."""
-    found, decisions = [], {step.node for step in steps}
+def _shortened(steps: Sequence[Step], kept: set[str | None], recalls: bool) -> list[Step]:
+    """Each decision's rows without what it need not know, the oldest going first.
+
+    For one who `recalls` all, earlier choices follow from the outcomes, and so go before those.
+    """
+    found, choices = [], {step.node for step in steps if recalls}
     for own in _groups(steps, (step.node for step in steps)):
-        for name in sorted(own[0].given.keys() - kept, key=[*own[0].given].index):
+        for name in sorted(
+            (n for n in own[0].given if n not in kept), key=lambda n: n not in choices
+        ):
             rest = [{k: x for k, x in step.given.items() if k != name} for step in own]
             groups = _groups(own, (repr((one, s.ranges)) for one, s in zip(rest, own, strict=True)))
             if all(len({step.choose for step in group}) == 1 for group in groups):
                 without = [{k: x for k, x in g[0].given.items() if k != name} for g in groups]
                 own = [_one(g, given=one) for g, one in zip(groups, without, strict=True)]
         found += own
-    return found if decisions else []
+    return found
 
 
 def _joined_ranges(steps: Sequence[Step]) -> list[Step]:
