@@ -244,6 +244,7 @@ def two_sample_prior(
             known[name] - null.unchecked(known),
             (value_of(s, known) for s in sds),
         )
+        logs: Value
         with np.errstate(all="ignore"):
             if loose[0] & loose[1]:
                 # Three observations train it, and their contrast has 3 times the variance of one.
