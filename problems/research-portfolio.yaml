@@ -8,40 +8,40 @@ parameters:
   tolerated: 5%
 
 diagram:
-  a: {decision: [0, 1]}
+  a: {decision: [0, 1], description: Fund project a}
   a_works: {chance: [0, 1], p: [rest, 0.6]}
   a_profit: {payoff: a * (40 * a_works - 12)}
-  b: {decision: [0, 1]}
+  b: {decision: [0, 1], description: Fund project b}
   b_works: {chance: [0, 1], p: [rest, 0.4]}
   b_profit: {payoff: b * (95 * b_works - 20)}
-  c: {decision: [0, 1]}
+  c: {decision: [0, 1], description: Fund project c}
   c_works: {chance: [0, 1], p: [rest, 0.7]}
   c_profit: {payoff: c * (22 * c_works - 8)}
-  d: {decision: [0, 1]}
+  d: {decision: [0, 1], description: Fund project d}
   d_works: {chance: [0, 1], p: [rest, 0.5]}
   d_profit: {payoff: d * (60 * d_works - 15)}
-  e: {decision: [0, 1]}
+  e: {decision: [0, 1], description: Fund project e}
   e_works: {chance: [0, 1], p: [rest, 0.3]}
   e_profit: {payoff: e * (160 * e_works - 25)}
-  f: {decision: [0, 1]}
+  f: {decision: [0, 1], description: Fund project f}
   f_works: {chance: [0, 1], p: [rest, 0.8]}
   f_profit: {payoff: f * (24 * f_works - 10)}
-  g: {decision: [0, 1]}
+  g: {decision: [0, 1], description: Fund project g}
   g_works: {chance: [0, 1], p: [rest, 0.45]}
   g_profit: {payoff: g * (75 * g_works - 18)}
-  h: {decision: [0, 1]}
+  h: {decision: [0, 1], description: Fund project h}
   h_works: {chance: [0, 1], p: [rest, 0.9]}
   h_profit: {payoff: h * (12 * h_works - 6)}
-  i: {decision: [0, 1]}
+  i: {decision: [0, 1], description: Fund project i}
   i_works: {chance: [0, 1], p: [rest, 0.35]}
   i_profit: {payoff: i * (120 * i_works - 22)}
-  j: {decision: [0, 1]}
+  j: {decision: [0, 1], description: Fund project j}
   j_works: {chance: [0, 1], p: [rest, 0.55]}
   j_profit: {payoff: j * (50 * j_works - 14)}
-  k: {decision: [0, 1]}
+  k: {decision: [0, 1], description: Fund project k}
   k_works: {chance: [0, 1], p: [rest, 0.65]}
   k_profit: {payoff: k * (30 * k_works - 9)}
-  l: {decision: [0, 1]}
+  l: {decision: [0, 1], description: Fund project l}
   l_works: {chance: [0, 1], p: [rest, 0.5]}
   l_profit: {payoff: l * (62 * l_works - 16)}
 

@@ -96,7 +96,7 @@ def _bayesian(model: Model[Problem], draws: DrawsRequest, seed: int, rows: int) 
     if parameters.uncertain:
         yield "Probabilistic sensitivity analysis: all doubts together", drawn
     if ranged:
-        yield "Over all ranges at once", partial(analyse, model, None, seed)
+        yield "Robustness analysis: over all ranges at once", partial(analyse, model, None, seed)
 
 
 def _of_rules(model: Model[Problem]) -> _Plan:

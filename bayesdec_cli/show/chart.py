@@ -71,7 +71,7 @@ _METADATA: dict[str, dict[str, None]] = {
 class Chart(NamedTuple):
     """One picture, WIDTH by `height` inches. `name` is what `--chart` takes.
 
-    In the report it follows the tables of the heading that starts with `under`, or else them all.
+    In the report it follows the tables of the heading that holds `under`, or else them all.
     """
 
     name: str

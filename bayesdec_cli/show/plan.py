@@ -2,13 +2,15 @@
 
 The words all come from the file. A yes-or-no decision is told by its description or its name, where
 that starts with a verb, and is otherwise said "yes" or "no" to. Such decisions that are taken
-whatever happens are listed together. Any other choice is told by its option.
+whatever happens are listed together. Any other choice is told by its option. A policy that such a
+sentence would blur gets none.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, takewhile
+from math import isclose
 from typing import NamedTuple
 
 from bayesdec_cli.core.errors import listing
@@ -22,7 +24,9 @@ from bayesdec_cli.show.words import evidence, number, outcome, span
 _MOST_LETTERS, _MOST_ROWS = 200, 100
 # A longer description explains a decision, and does not name it.
 _MOST_WORDS = 8
-_YES, _NO = {"yes", "true", "on", "1"}, {"no", "false", "off", "0"}
+_YES, _NO = {"yes", "true", "1"}, {"no", "false", "0"}
+# Options that mean nothing without the name of their decision.
+_BARE = _YES | _NO | {"on", "off"}
 # Names that say only that something is decided.
 _GENERIC = {"act", "action", "alternative", "answer", "choice", "choose", "decide", "decision"}
 _GENERIC |= {"do", "go", "move", "option", "plan", "policy", "strategy"}
@@ -60,31 +64,42 @@ class Wording:
 
     def answer(self, node: str | None, option: str) -> bool | None:
         """Whether the option is the yes of a yes-or-no decision; None at any other."""
-        options = self._nodes[node].options if node in self._nodes else ()
-        said = {one.lower() for one in options} if len(options) == 2 else set()
-        return option.lower() in _YES if said & _YES and said & _NO else None
+        if node is None or node not in self._nodes:
+            return None
+        said = {one.lower() for one in self._nodes[node].options}
+        # Without a verb, 0 and 1 may be just numbers, such as two guesses.
+        numbers = said == {"0", "1"} and not self._deed(node).verb
+        if len(said) != 2 or numbers or not (said & _YES and said & _NO):
+            return None
+        return option.lower() in _YES
 
     def choice(self, node: str | None, option: str, first: bool = False) -> str:
-        """`drill`, `do not launch`, `order 5`, `choose painted for coating`."""
+        """`drill`, `do not launch`, `order 5`, `for coating, choose painted`."""
+        return self._subject(node, option) + self._action(node, option, first)
+
+    def _subject(self, node: str | None, option: str) -> str:
+        """A tree's or a table's option stands alone, but a diagram's is a state of its node."""
+        told = self.answer(node, option) is not None or _is_amount(option)
+        if told or not (self._problem.kind == "diagram" or option.lower() in _BARE):
+            return ""
+        return f"for {name}, " if (name := _name(node)) else ""
+
+    def _action(self, node: str | None, option: str, formal: bool) -> str:
+        """If `formal`, an option is said to be chosen even where it seems to be a verb."""
         if option in self._costs:
             cost = self._costs[option]
-            return f"run {option}" + (f" (cost {number(cost)})" if cost and first else "")
-        name = "" if not node or node.lower() in _GENERIC else _spaced(node)
+            return f"run {option}" + (f" (cost {number(cost)})" if cost and formal else "")
         if node and (yes := self.answer(node, option)) is not None:
             return _told([self._deed(node)], yes)
-        if name and PLAIN.fullmatch(option.removeprefix("up to ")):
+        if (name := _name(node)) and _is_amount(option):
             if _VERBS.fullmatch(name):
-                return f"{name} {'nothing' if option == '0' else option}"
+                return f"{name} {option}"
             return f"set {name} {'' if option.startswith('up to') else 'to '}{option}"
-        # A tree's or a table's option stands alone, but a diagram's is a state of its node.
-        if name and (self._problem.kind == "diagram" or option.lower() in _YES | _NO):
-            return f"{option} ({name})" if _VERBS.match(option) else f"choose {option} for {name}"
-        stands = _VERBS.match(option) and (not first or self._problem.kind == "diagram")
-        return option if stands else f"choose {option}"
+        return option if _VERBS.match(option) and not formal else f"choose {option}"
 
     def rival(self, node: str | None, option: str) -> str:
         """What follows "better than"."""
-        if node and (self.answer(node, option) is not None or PLAIN.fullmatch(option)):
+        if self.answer(node, option) is not None or (_name(node) and _is_amount(option)):
             return f"if you {self.choice(node, option)}"
         return option
 
@@ -109,31 +124,51 @@ class Wording:
         found = _WHICH.search(self._problem.title or "")
         return _Deed(found[2].lower(), found[1]) if found else _Deed("", "")
 
-    def plan(self, steps: Sequence[Step], opens: bool) -> str | None:
-        """A whole policy, or None if it is too long. If it `opens`, its first row is taken now."""
+    def plan(self, steps: Sequence[Step], opens: bool, settled: Collection[str] = ()) -> str | None:
+        """A whole policy, or None if it is too long.
+
+        If it `opens`, its first row is taken now. The outcomes of the `settled` names go unsaid.
+        """
         if not steps or len(steps) > _MOST_ROWS or any(step.vague for step in steps):
             return None
-        now, later = steps[:opens], steps[opens:]
-        if self._problem.kind == "diagram" or any(isinstance(step, Rule) for step in later):
-            nodes = dict.fromkeys(step.node for step in later)
-            groups = [_requisite([s for s in later if s.node == node], steps) for node in nodes]
-        else:
-            groups = [_news(steps, opens)] if later else []
+        groups = self._groups(steps, opens, settled)
+        if groups is None or not all(map(_told_apart, groups)):
+            return None
         stages = []
-        for sure, run in groupby([*([_Case(s, {})] for s in now), *groups], self._sure_answer):
+        for sure, run in groupby(groups, self._sure):
             if sure:
                 stages.append(self._together([cases[0].step for cases in run]))
             else:
                 stages += [
-                    self._stage(cases, bool(now) and cases[0].step is now[0]) for cases in run
+                    self._stage(cases, opens and cases is groups[0], len(groups) > 1 + opens)
+                    for cases in run
                 ]
         text = "; then ".join(stages)
         return text if len(text) <= _MOST_LETTERS else None
 
-    def _sure_answer(self, cases: Sequence["_Case"]) -> bool:
+    def _groups(
+        self, steps: Sequence[Step], opens: bool, settled: Collection[str]
+    ) -> "list[list[_Case]] | None":
+        """The rows of each stage of the plan, if they fall into stages."""
+        now, later = [[_Case(step, {})] for step in steps[:opens]], steps[opens:]
+        nodes = dict.fromkeys(step.node for step in later)
+        repeats, diagram = any(isinstance(s, Rule) for s in later), self._problem.kind == "diagram"
+        if repeats and not diagram and len(nodes) > 1:
+            # The decisions of a tree that recurs come in no fixed order.
+            return None
+        if repeats or diagram:
+            return now + [_requisite([s for s in later if s.node == n], steps) for n in nodes]
+        news = _news(steps, opens, settled)
+        blind = list(takewhile(lambda case: not case.conditional, news))
+        if not all(isclose(case.step.probability, 1) for case in blind):
+            return None
+        return now + [[case] for case in blind] + list(filter(None, [news[len(blind) :]]))
+
+    def _sure(self, cases: Sequence["_Case"]) -> bool:
+        """Whether it is a yes or a no that is said once, whatever happens."""
         step = cases[0].step
-        once = not isinstance(step, Rule) and not any(c.seen or c.step.ranges for c in cases)
-        return once and len(cases) == 1 and self.answer(step.node, step.choose) is not None
+        once = len(cases) == 1 and not isinstance(step, Rule) and not cases[0].conditional
+        return once and self.answer(step.node, step.choose) is not None
 
     def _together(self, steps: Sequence[Step]) -> str:
         """Yes-or-no decisions, with nothing seen between them."""
@@ -148,36 +183,47 @@ class Wording:
         rest = "say no to the rest" if len(no) > 3 else _told(no, False)
         return f"{_told(yes, True)}, but {rest}"
 
-    def _stage(self, cases: Sequence["_Case"], first: bool) -> str:
-        """`if present, drill; if absent, sell`."""
+    def _stage(self, cases: Sequence["_Case"], first: bool, among_others: bool) -> str:
+        """`if present, drill; if absent, sell`, or `treat if test is positive, otherwise pass`."""
         by_choice: dict[str, list[_Case]] = {}
-        for case in cases:
-            step = case.step
-            by_choice.setdefault(self.choice(step.node, step.choose, first), []).append(case)
+        steps = [case.step for case in cases]
+        subjects = {self._subject(step.node, step.choose) for step in steps}
+        shared = subjects.pop() if len(subjects) == 1 else ""
+        formal = first and self._problem.kind != "diagram"
+        choices = [self.choice(s.node, s.choose, formal).removeprefix(shared) for s in steps]
+        if not all(choice.startswith("choose ") for choice in choices):
+            # Beside a verb, the other options read as verbs too.
+            choices = [choice.removeprefix("choose ") for choice in choices]
+        for case, choice in zip(cases, choices, strict=True):
+            by_choice.setdefault(choice, []).append(case)
         names = {name for case in cases for name in case.seen}
         single = len(names) == 1 and all(case.seen and not case.step.ranges for case in cases)
         # In a table, the words before have just named the experiment.
-        subject = f"{'the result' if self._problem.kind == 'table' else min(names, default='')} is "
+        subject = "the result" if self._problem.kind == "table" else min(names, default="")
+
+        def condition(own: Sequence[_Case], named: bool = True) -> str:
+            if single:
+                return f"{subject} is " * named + _either([outcome(*c.seen.values()) for c in own])
+            each = [evidence(case.seen, case.step.ranges, " and ") for case in own]
+            return ", or if ".join(dict.fromkeys(each)) if all(each) else ""
+
+        def usual(choice: str) -> tuple[int, bool]:
+            step = by_choice[choice][0].step
+            return len(by_choice[choice]), self.answer(step.node, step.choose) is False
+
         repeats = isinstance(cases[0].step, Rule)
-        otherwise = None
-        if (repeats or self._problem.kind == "diagram") and not single and len(by_choice) > 1:
-            # The rows of one decision cover all that can happen, so the longest may go unsaid.
-            otherwise = max(reversed(by_choice), key=lambda choice: len(by_choice[choice]))
-        clauses = []
-        for choice, own in by_choice.items():
-            if choice == otherwise:
-                continue
-            if not all(case.seen or case.step.ranges for case in own):
-                clauses.append(f"always {choice}" if repeats else choice)
-            elif single:
-                either = _either([outcome(*case.seen.values()) for case in own])
-                clauses.append(f"if {subject}{either}, {choice}")
-                subject = ""
-            else:
-                each = (evidence(case.seen, case.step.ranges, " and ") for case in own)
-                clauses.append(f"if {', or if '.join(dict.fromkeys(each))}, {choice}")
-        text = "; ".join(clauses + [f"otherwise {otherwise}"] * bool(otherwise))
-        return f"each time, {text}" if repeats and len(by_choice) > 1 else text
+        # The rows of such a decision cover all that can happen, so the longest may go unsaid.
+        covers = repeats or (self._problem.kind == "diagram" and (among_others or not single))
+        if covers and len(by_choice) > 1:
+            del by_choice[rest := max(reversed(by_choice), key=usual)]
+            clauses = [f"{choice} if {condition(own)}" for choice, own in by_choice.items()]
+            return "each time, " * repeats + shared + ", ".join([*clauses, f"otherwise {rest}"])
+        return shared + "; ".join(
+            f"if {when}, {choice}"
+            if (when := condition(own, not at))
+            else "always " * repeats + choice
+            for at, (choice, own) in enumerate(by_choice.items())
+        )
 
 
 class _Case(NamedTuple):
@@ -185,6 +231,16 @@ class _Case(NamedTuple):
 
     step: Step
     seen: dict[str, str | dict[str, int]]
+
+    @property
+    def conditional(self) -> bool:
+        return bool(self.seen or self.step.ranges)
+
+
+def _told_apart(cases: Sequence[_Case]) -> bool:
+    """Whether each row of a stage has a condition of its own, where there are several."""
+    conditions = {repr((case.seen, case.step.ranges)) for case in cases if case.conditional}
+    return len(cases) in (1, len(conditions))
 
 
 def later_steps(
@@ -197,14 +253,21 @@ def later_steps(
         yield step, {n: o for n, o in step.given.items() if known.get(n) != o and n not in decided}
 
 
-def _news(steps: Sequence[Step], opens: bool) -> list[_Case]:
-    return [_Case(*pair) for pair in later_steps(steps, opens)]
+def _news(steps: Sequence[Step], opens: bool, settled: Collection[str]) -> list[_Case]:
+    return [
+        _Case(
+            step,
+            {n: o for n, o in seen.items() if n.lower() not in settled or not isinstance(o, str)},
+        )
+        for step, seen in later_steps(steps, opens)
+    ]
 
 
 def _requisite(own: Sequence[Step], steps: Sequence[Step]) -> list[_Case]:
     """The rows of one decision, without what its choice does not turn on: decisions go first."""
     cases = [_Case(step, step.given) for step in own]
-    if isinstance(own[0], Rule):
+    # Rows that name different nodes could overlap once a name is dropped.
+    if isinstance(own[0], Rule) or len({frozenset(step.given) for step in own}) > 1:
         return cases
     decided = {step.node for step in steps}
     for name in sorted(own[0].given, key=lambda name: name not in decided):
@@ -247,6 +310,15 @@ def _things(things: Sequence[str], word: str) -> str:
         plural = nouns[0] if re.search(r"(s|x|ch|sh|[^aeiou]y)$", nouns[0]) else f"{nouns[0]}s"
         return f"{plural} {listing(marks, word, len(marks))}"
     return listing(things, word, len(things))
+
+
+def _is_amount(option: str) -> bool:
+    return bool(PLAIN.fullmatch(option.removeprefix("up to ")))
+
+
+def _name(node: str | None) -> str:
+    """Empty where it says only that something is decided."""
+    return "" if not node or node.lower() in _GENERIC else _spaced(node)
 
 
 def _spaced(name: str) -> str:

@@ -110,7 +110,7 @@ def _section(
     def pictures(heading: str | None) -> Iterator[str]:
         """Those that belong under a heading; without one, all that are left."""
         for chart in charts:
-            due = heading is None or (chart.under and heading.startswith(chart.under))
+            due = heading is None or (chart.under and chart.under in heading)
             if due and chart.title not in drawn:
                 drawn.add(chart.title)
                 yield chart_html(chart)

@@ -26,7 +26,7 @@ def test_version():
 def test_a_pipe_gets_the_recommendation_first_and_no_escape_codes():
     text = output(BAYESDEC, "solve", "-", input=output(BAYESDEC, "example", "oil").stdout).stdout
     assert " ".join(text.split("\n\n")[1].split()) == (
-        "Run survey (cost 90). If present, drill; if absent, sell. "
+        "Run survey (cost 90); then if the result is present, drill; if absent, sell. "
         "Expected loss -2,210, 10 better than drill."
     )
     assert "\x1b" not in text

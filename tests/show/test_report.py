@@ -93,7 +93,7 @@ def opened(browser, problem, tmp_path):
 
 def test_the_page_leads_with_the_answer_folds_and_fits(browser, tmp_path):
     page = opened(browser, sample("oil-uncertain"), tmp_path)
-    assert page.locator("p").first.inner_text().startswith("Run survey (cost 90).")
+    assert page.locator("p").first.inner_text().startswith("Run survey (cost 90); then")
     assert page.locator("figure svg").count() >= 3
     chosen = page.locator(".tree .chosen")
     assert [text.split()[1] for text in chosen.all_inner_texts()] == ["survey", "drill", "sell"]

@@ -54,7 +54,7 @@ class InformationPage(Page[Information, Solution]):
         return Table(["rule", measure(self.problem), "worse than the best by"], rows)
 
     def blocks(self) -> Iterator[Block]:
-        yield Heading("What information is worth, against acting now")
+        yield Heading("Value of information (EVSI, EVPI): what it is worth, against acting now")
         if (table := self._experiments(every=False).without_empty()).rows:
             yield table if self.part.adaptive else table.without(table.header[-1])
         if self.part.evpi is None:

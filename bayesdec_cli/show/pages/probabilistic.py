@@ -116,8 +116,8 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
         part = self.part
         figures = ["mean", "error", f"{percent(part.level)} from", "to"]
         if len(part.strategies) > 1:
-            what = f"{capital(measure(self.problem))} over {part.draws:,} draws"
-            yield Heading(f"{what} (probabilistic sensitivity analysis)")
+            what = f"{measure(self.problem)} over {part.draws:,} draws"
+            yield Heading(f"Probabilistic sensitivity analysis: {what}")
             rows: list[list[Cell]] = [
                 [name, *_supported(one), self._chance(name)]
                 for name, one in part.strategies.items()
@@ -225,7 +225,7 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
         # With effects, most of the spread is common to all options; the plane shows the rest.
         plain = part.comparator is None
         title = f"{what} over {part.draws:,} draws"
-        yield Chart("draws", title, self._spread, 3.6, plain, under=title)
+        yield Chart("draws", title, self._spread, 3.6, plain, under="Probabilistic sensitivity")
         yield from self._effects.charts()
         if len(part.evppi) > 1:
             height = 1.4 + 0.3 * min(len(part.evppi), MOST_BARS)

@@ -174,7 +174,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
             if self._several and (leads := part.leads()):
                 yield Heading(f"Lead of {part.decision} over the best other choice")
                 yield self._tornado(leads)
-            yield Heading(f"{capital(self._what)}, one parameter at a time")
+            yield Heading(f"Tornado: {self._what}, one parameter at a time")
             yield self._tornado(self._curves)
         if part.error:
             yield Paragraph(
@@ -194,7 +194,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
             if not (crowded and switch.later)
         ]
         if found:
-            yield Heading("Switch points")
+            yield Heading("Threshold analysis: the switch points")
         if rows:
             yield Table(["parameter", "at", measure(self.problem), "as it rises"], rows)
         if crowded:
@@ -241,7 +241,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
             [c.names[code] for code in c.codes] if isinstance(c, Labels) else np.asarray(c).tolist()
             for _, c in named
         ]
-        yield Heading(f"{capital(self._what)} along {table.parameter}")
+        yield Heading(f"One-way sensitivity analysis: {self._what} along {table.parameter}")
         yield Table(
             [table.parameter, *header],
             list(zip(x[shown].tolist(), *map(self._supported, cells), strict=True)),
@@ -254,14 +254,14 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         down = _spaced(len(y), _MAP_SIDE)[::-1]
         if not self._deciding:
             seen = self._watched(folded).reshape(len(x), len(y))
-            yield Heading(f"{capital(self._what)} by {first} (across)")
+            yield Heading(f"Two-way sensitivity analysis: {self._what} by {first} (across)")
             rows = [[float(y[j]), *self._supported(seen[across, j].tolist())] for j in down]
             yield Table([second, *map(number, x[across].tolist())], rows)
             return
         choice = folded.choice.reshape(len(x), len(y))
         best = np.unique(choice).tolist()
         letters = dict(zip(best, ascii_letters + "?" * len(best), strict=False))
-        yield Heading("Best choice")
+        yield Heading("Two-way sensitivity analysis: the best choice")
         yield Table(
             [second, f"{first} from {interval(x[0], x[-1])}, left to right"],
             [[float(y[j]), " ".join(letters[c] for c in choice[across, j].tolist())] for j in down],
@@ -342,7 +342,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
                 yield self._tornado_chart("lead", title, leads, base)._replace(
                     in_report=self._several
                 )
-            title = f"{what}, one parameter at a time"
+            title = f"Tornado: {self._what}, one parameter at a time"
             chart = self._tornado_chart("tornado", title, self._curves, self._watched(part.base))
             yield chart._replace(in_report=not leads)
         name = next((name for name in swept if swept[name].switches), next(iter(swept)))

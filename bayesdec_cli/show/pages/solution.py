@@ -38,6 +38,7 @@ from bayesdec_cli.show.pages.increments import (
     strategy_cells,
 )
 from bayesdec_cli.show.pages.rules import ActionsPage, rule_blocks
+from bayesdec_cli.show.plan import Wording, later_steps
 from bayesdec_cli.show.words import (
     Cell,
     are,
@@ -48,7 +49,6 @@ from bayesdec_cli.show.words import (
     measure,
     measured,
     number,
-    outcome,
     percent,
     probability,
     rounded,
@@ -57,9 +57,6 @@ from bayesdec_cli.show.words import (
 
 FEWEST_OPTIONS = 10  # --rows cuts the options no shorter
 
-# A longer policy is not put into the verdict, but left to its table.
-_STEPS_IN_WORDS, _LETTERS_IN_WORDS = 8, 200
-_BARE_ANSWERS = {"yes", "no", "true", "false", "on", "off", "0", "1"}
 # Of --rows, the tree takes this share: a deep tree is read less easily than a table.
 _TREE_SHARE = 0.4
 # Posteriors are shown only where they and the evidence fit in this many columns.
@@ -94,77 +91,57 @@ class SolutionPage(Page[Solution, Result]):
         worth = capital(measured(self.part.value, self.problem, self._error))
         return f"{self.advice()} {worth}{self._margin()}."
 
+    @cached_property
+    def _wording(self) -> Wording:
+        return Wording(self.problem, self.part.option_costs)
+
+    @cached_property
+    def _plan(self) -> str | None:
+        """The whole policy in words, where that is short."""
+        solution, steps = self.part, self.part.policy
+        # The rules of a policy graph lead to each other, and have no conditions of their own.
+        graph = self.problem.kind != "table" and any(p.shows_policy for p in solution.parts)
+        if graph or not solution.policy_complete:
+            return None
+        settled = {name.lower() for name, _ in solution.request.given}
+        return self._wording.plan(steps, solution.decision is not None, settled)
+
     def advice(self) -> str:
         """What to do, without what that is worth."""
-        solution, sentences = self.part, []
-        given, later = solution.request.given, solution.policy
-        if solution.decision is not None:
-            node = later[0].node if later else None
-            opening = self._choice(node, solution.decision, first=True)
-            known = listing([f"{name} = {seen}" for name, seen in given])
-            sentences.append(f"Given {known}, {opening}." if given else f"{capital(opening)}.")
-            later = later[1:]
-        elif not later and solution.policy_complete:
+        solution, plan = self.part, self._plan
+        given, steps = solution.request.given, solution.policy
+        if solution.decision is None and not steps and solution.policy_complete:
             return "There is nothing left to decide." if given else "There is no decision."
-        if later or not solution.policy_complete:
-            plan = self._plan(later) if solution.policy_complete else None
-            sentences.append(
-                plan or f"{'Then follow' if sentences else 'Follow'} the policy below."
-            )
-        return " ".join(sentences)
-
-    def _choice(self, node: str | None, option: str, first: bool = False) -> str:
-        if self.problem.kind == "table" and option in self.part.option_costs:
-            cost = self.part.option_costs[option]
-            return f"run {option}" + (f" (cost {number(cost)})" if cost and first else "")
-        if node and (self.problem.kind == "diagram" or option.lower() in _BARE_ANSWERS):
-            return f"choose {node} = {option}"
-        return f"choose {option}" if first else option
-
-    def _plan(self, steps: Sequence[Step]) -> str | None:
-        """`If present, drill; if absent, sell.`"""
-        if len(steps) > _STEPS_IN_WORDS or any(step.vague for step in steps):
-            return None
-        solution = self.part
-        settled = {name.lower() for name, _ in solution.request.given}
-        # A rule holds in later periods too, where what was given may be otherwise.
-        settled = set() if any(isinstance(step, Rule) for step in steps) else settled
-        news = [
-            {n: o for n, o in seen.items() if not (n.lower() in settled and isinstance(o, str))}
-            for _, seen in _later_steps(solution.decision, solution.policy)
-        ]
-        names = {name for seen in news for name in seen}
-        single = len(names) == 1 and all(news) and not any(step.ranges for step in steps)
-        conditions: dict[str, list[str]] = {}
-        for step, seen in zip(steps, news, strict=True):
-            case = outcome(*seen.values()) if single else evidence(seen, step.ranges, " and ")
-            conditions.setdefault(self._choice(step.node, step.choose), []).append(case)
-        # In a table, the sentence before has just named the experiment.
-        subject = f"{names.pop()} is " if single and self.problem.kind != "table" else ""
-        clauses = []
-        for choice, cases in conditions.items():
-            either = (" or " if single else ", or if ").join(dict.fromkeys(cases))
-            clauses.append(f"if {subject}{either}, {choice}" if all(cases) else f"then {choice}")
-            subject = "" if all(cases) else subject
-        text = capital("; ".join(clauses)) + "."
-        return text if len(text) <= _LETTERS_IN_WORDS else None
+        if plan is None:
+            stages = []
+            if solution.decision is not None:
+                node = steps[0].node if steps else None
+                stages.append(self._wording.choice(node, solution.decision, first=True))
+            if steps[len(stages) :] or not solution.policy_complete:
+                stages.append("follow the policy below")
+            plan = "; then ".join(stages)
+        known = listing([f"{name} = {seen}" for name, seen in given])
+        return f"Given {known}, {plan}." if given else f"{capital(plan)}."
 
     def _margin(self) -> str:
         solution = self.part
+        node = solution.policy[0].node if solution.policy else None
         if solution.ties:
+            if self._wording.answer(node, solution.ties[0]) is not None:
+                return f"; it is as good {self._wording.rival(node, solution.ties[0])}"
             return f"; {are(solution.ties)} as good"
         others = {name: v for name, v in solution.options.items() if name != solution.decision}
         if others and not (others := {name: v for name, v in others.items() if math.isfinite(v)}):
-            return "; no other option meets the constraints"
+            # A diagram's other decisions may well have other options.
+            several = self.problem.kind == "diagram" and len(solution.policy) > 1
+            return "" if several else "; no other option meets the constraints"
         if not others:
             return ""
         rival = min(others, key=lambda name: self.problem.sign * others[name])
         lead = self._supported(abs(others[rival] - solution.value))
         if self._error and not lead:
             return f"; it is too close to call against {rival}"
-        node = solution.policy[0].node if solution.policy else None
-        name = self._choice(node, rival).removeprefix("choose ").removeprefix("run ")
-        return f", {number(lead)} better than {name}"
+        return f", {number(lead)} better than {self._wording.rival(node, rival)}"
 
     def blocks(self) -> Iterator[Block]:
         yield from self.beliefs_now()
@@ -267,7 +244,7 @@ class SolutionPage(Page[Solution, Result]):
     def information(self) -> Iterator[Block]:
         if not (worths := self.part.evpi_of):
             return
-        yield Heading("What it is worth to know a chance node before deciding")
+        yield Heading("Value of perfect information (EVPI): what knowing a node first is worth")
         if known := [(n, self._supported(x)) for n, x in worths.items() if x is not None]:
             yield Table(["chance node", "value of perfect information"], known)
         if unknown := [name for name, worth in worths.items() if worth is None]:
@@ -338,19 +315,8 @@ def later_choices(decision: str | None, steps: Sequence[Step]) -> list[tuple[str
     """What is chosen after the first `decision`, and on seeing what."""
     return [
         (f"{step.node} = {step.choose}" if step.node else step.choose, _condition(step, seen))
-        for step, seen in _later_steps(decision, steps)
+        for step, seen in later_steps(steps, decision is not None)
     ]
-
-
-def _later_steps(
-    decision: str | None, steps: Sequence[Step]
-) -> Iterator[tuple[Step, dict[str, str | dict[str, int]]]]:
-    """Each step after the first `decision`, with the outcomes that are news since that."""
-    known = steps[0].given if steps and decision is not None else {}
-    decided = {step.node for step in steps}
-    for step in steps[decision is not None :]:
-        news = {n: o for n, o in step.given.items() if known.get(n) != o and n not in decided}
-        yield step, step.given if isinstance(step, Rule) else news
 
 
 def _condition(step: Step, seen: Mapping[str, str | Mapping[str, int]]) -> str:

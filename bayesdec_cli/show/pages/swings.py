@@ -6,7 +6,7 @@ from bayesdec_cli.analyses.sensitivity.swings import Swing, Swings
 from bayesdec_cli.core.errors import listing
 from bayesdec_cli.show.chart import BLUE, MOST_BARS, ORANGE, Chart, Plot, label
 from bayesdec_cli.show.document import Block, Heading, Page, Sheet, Table, paragraph, sheet_of
-from bayesdec_cli.show.words import Cell, capital, interval, measure, number, rounded, with_unit
+from bayesdec_cli.show.words import Cell, interval, measure, number, rounded, with_unit
 
 
 class SwingsPage(Page[Swings, Swings]):
@@ -46,7 +46,7 @@ class SwingsPage(Page[Swings, Swings]):
             ]
             for name, one in part.parameters.items()
         ]
-        yield Heading(f"{capital(measure(self.problem))}, one chance node at a time")
+        yield Heading(f"Tornado: {measure(self.problem)}, one chance node at a time")
         header = ["node", "P10", "P90", "at P10", "at P90", "swing", "best choice"]
         yield Table(header, rows).without_empty()
         named = any(isinstance(one.base, str) for one in part.parameters.values())
@@ -65,7 +65,7 @@ class SwingsPage(Page[Swings, Swings]):
             for s in one.switches
         ]
         if switches:
-            yield Heading("Switch points")
+            yield Heading("Threshold analysis: the switch points")
             yield Table(["node", "at", measure(self.problem), "as it rises"], switches)
 
     def sheets(self) -> dict[str, Sheet]:
@@ -87,7 +87,7 @@ class SwingsPage(Page[Swings, Swings]):
 
     def charts(self) -> Iterator[Chart]:
         height = 1.3 + 0.5 * max(min(len(self.part.parameters), MOST_BARS), 2)
-        title = f"{capital(measure(self.problem))}, one chance node at a time"
+        title = f"Tornado: {measure(self.problem)}, one chance node at a time"
         yield Chart("tornado", title, self._tornado, height)
 
     def _tornado(self, plot: Plot) -> None:
