@@ -89,6 +89,7 @@ else:
         """Of `solve`. An attribute is `Any` where its type depends on the kind of problem."""
 
         problem: Any
+        error: Any
         value: float | Any
         evpi: float | Any
         policy: Any

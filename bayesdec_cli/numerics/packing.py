@@ -35,7 +35,7 @@ def pack(targets: Array, points: Array, gains: Array, basis: Array) -> tuple[Arr
     for row, entries in zip(rows.T, points.T, strict=True):
         np.maximum(fits, row[:, None] * entries, out=fits)
     fits = 1 / fits
-    inverse = np.tile(np.eye(size), (count, 1, 1))
+    inverse: Array = np.tile(np.eye(size), (count, 1, 1))
     with suppress(np.linalg.LinAlgError):
         inverse = np.linalg.inv(points[basis] * rows[:, None] * fits[own, basis][..., None])
     x = inverse.sum(axis=1)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size, distinct
-from bayesdec_cli.core.errors import LimitError, ProblemError
+from bayesdec_cli.core.errors import LimitError, ProblemError, note
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.model.measures import EFFECT, TOTAL
 from bayesdec_cli.model.problem import Problem
@@ -95,10 +95,8 @@ class Constrained(Model[Problem]):
 
     def solve(self, request: Request) -> Result:
         if request.explain:
-            message = "--explain shows backward induction, which does not hold under 'subject_to'"
-            raise ProblemError(
-                message, hint="leave 'subject_to' out, to see the working without it"
-            )
+            note("--explain shows backward induction, which does not hold under 'subject_to'")
+            request = request._replace(explain=False)
         if request.follow is not None:
             return self._following(request)
         if self.given and len(self.search.base[0].form.same) == 1 and self.search.bounds:

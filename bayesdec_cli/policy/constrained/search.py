@@ -106,7 +106,7 @@ class Search:
         )
         walk.beam = beam
         if plan is None and self.process.may_merge and not setting.merges:
-            walk.limit = MOST_APART
+            walk.limit = walk.limit._replace(most=MOST_APART)
         walk.log_evidence = self.process.run(walk, fixed, setting.mesh, None)
         return walk
 

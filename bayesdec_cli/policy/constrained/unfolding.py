@@ -37,7 +37,7 @@ from bayesdec_cli.policy.paths import (
 
 SEQUENCES = Limit("options at the decisions of all histories, under 'subject_to'", 2_000_000)
 # Beyond so many sequences, histories with the same prospects are taken together where they can be.
-MOST_APART = SEQUENCES._replace(most=50_000)
+MOST_APART = 50_000
 
 # Columns of the state: the last sequence and the first option. A note: what has been seen since.
 _SEQUENCE, _FIRST, _TRAIL = "sequence", "first", "trail"

@@ -213,7 +213,7 @@ class Determined(Sure):
 
     def __init__(self, value: Value) -> None:
         super().__init__(value)
-        self.discrete = not np.any(np.mod(value, 1))  # type: ignore[misc]
+        self.discrete = not np.any(np.mod(value, 1))
 
 
 def node_grids(

@@ -152,7 +152,8 @@ class InferencePage(Page[Inference, Inference]):
         if self.part.options:
             yield from self._options()
         if (ends := self.part.equal_tail) and (estimate := self.part.problem.estimate):
-            within = interval(*(rounded(end, self._interval_error(ends)) for end in ends))
+            low, high = (rounded(end, self._interval_error(ends)) for end in ends)
+            within = interval(low, high)
             yield Paragraph(
                 f"With probability {percent(self.part.level)}, {estimate.of.text} lies in {within} "
                 "(equal tails)."
@@ -265,7 +266,8 @@ class InferencePage(Page[Inference, Inference]):
             ),
         )
         if result.estimate is not None:
-            row = [result.estimate, result.value, *(result.equal_tail or [None, None])]
+            low, high = result.equal_tail or (None, None)
+            row = [result.estimate, result.value, low, high]
             found["estimate"] = sheet_of(["estimate", "value", "lower", "upper"], [row])
         if result.test:
             keys = "h0", "p_h0", "prior_p_h0", "bayes_factor", "log_bayes_factor", "evidence"

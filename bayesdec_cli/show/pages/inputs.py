@@ -11,7 +11,7 @@ def input_tables(problem: Problem) -> dict[str, Table]:
     values, declared = problem.parameters.resolve(), problem.parameters.declared
     rows: list[list[Cell]] = []
     for name, parameter in declared.items():
-        ends = [float(evaluate(end, values)) for end in parameter.range or ()]
+        ends: list[Cell] = [float(evaluate(end, values)) for end in parameter.range or ()]
         rows.append(
             [
                 name,

@@ -140,7 +140,7 @@ def _levels(x: Array, visits: Array, most: int) -> Array:
 
 def _edges(levels: Array) -> Array:
     half = np.diff(levels) / 2 if len(levels) > 1 else np.array([0.5])
-    return np.concatenate([levels[:1] - half[0], levels[:-1] + half, levels[-1:] + half[-1]])
+    return np.concatenate([levels[:1] - half.min(), levels[:-1] + half, levels[-1:] + half.min()])
 
 
 def _nearest(values: Array, wanted: Array) -> Array:

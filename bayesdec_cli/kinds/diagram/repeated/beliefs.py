@@ -144,7 +144,7 @@ class Layout:
         self.blocks = self._blocks()
         self._cells = {before: self._placed(before, after) for before, _, after in self._links}
         self.cells = sum(int(np.prod(shape)) for shape, *_ in self._cells.values())
-        TRANSITIONS.check(self.cells, hint="let the hidden nodes take fewer values")
+        TRANSITIONS.check(self.cells, process.place, "let the hidden nodes take fewer values")
         self._losses = {
             before: (before.scores if before else chance.scores)(np.zeros((1, 1)))
             for before, chance, _ in self._links
@@ -163,7 +163,9 @@ class Layout:
             source = firsts[kind]
             middle = epoch.decision.targets[option, source]
         starts = chance.moves.starts(chance.size)
-        TRANSITIONS.check(np.diff(starts)[middle].sum(), hint="let the states take fewer values")
+        TRANSITIONS.check(
+            np.diff(starts)[middle].sum(), self.process.place, "let the states take fewer values"
+        )
         rows, owners = runs(starts, middle)
         return _Edges(source[owners], option[owners], rows, chance.moves.targets[rows])
 
@@ -212,7 +214,9 @@ class Layout:
         into[block, option, slot], signs[block, option, slot] = there.block[target], sign
         whole = (*shape, here.members.shape[1], there.members.shape[1])
         TRANSITIONS.check(
-            np.prod(whole, dtype=float), hint="let the hidden nodes take fewer values"
+            np.prod(whole, dtype=float),
+            self.process.place,
+            "let the hidden nodes take fewer values",
         )
         places = (block, option, slot, here.place[source], there.place[target])
         return whole, np.ravel_multi_index(places, whole), into, signs, there
@@ -230,7 +234,7 @@ class Layout:
         before = self._blocks_at(epoch)
         loss = self._by_place(epoch, of_case(self._losses[epoch], case))
         broken = np.isinf(loss)
-        barred = broken.any(axis=2)
+        barred: Array = np.any(broken, axis=2)
         real = (before.members >= 0)[:, None]
         if (barred[..., None] & real & ~broken).any() or barred.all(axis=1).any():
             raise NeedsHistoriesError("whether an option breaks 'subject_to' is hidden")

@@ -134,8 +134,8 @@ class Brancher:
             self._values[PERIOD] = float(period)
         if stage.shifts:
             kept = {self._problem.nodes[at].name for at in self._problem.once}
-            own = {node.name for node in self._problem.written} - kept
-            named = {PREVIOUS * (name in own) + name: x for name, x in states.columns.items()}
+            aged = {node.name for node in self._problem.written} - kept
+            named = {PREVIOUS * (name in aged) + name: x for name, x in states.columns.items()}
             states = States(states.size, named)
         outcomes, p, possible = self._opened(stage.opens, states)
         shape = len(possible), states.size
@@ -177,7 +177,7 @@ class Brancher:
             return np.zeros((1, 1)), None if opens else np.ones((1, 1, 1)), np.ones((1, 1), bool)
         if opens.key == "chance":
             outcomes, p = self._distributed(opens, node, states)
-            return outcomes, p, p.any(axis=-1)
+            return outcomes, p, np.any(p, axis=-1)
         node = self._problem.by_name[node.name] if opens.key != "p" else node
         outcomes = np.array(node.numbers or range(len(node.states or ())), dtype=float)[:, None]
         within = self._within(node, outcomes, opens.key == "p")
@@ -196,7 +196,7 @@ class Brancher:
         p = _gathered(pieces, states.size)
         if opens.value is not None:
             p = p * (outcomes == opens.value)[..., None]
-        return outcomes, p, p.any(axis=-1)
+        return outcomes, p, np.any(p, axis=-1)
 
     def _within(self, node: DiagramNode, outcomes: Array, all_of_them: bool) -> Array:
         """Which of the listed numbers lie between the node's ends in this case."""
@@ -312,7 +312,7 @@ class Brancher:
     ) -> tuple[Array, Array]:
         """The values [branch, state or 1] of a distribution, and their probabilities."""
         if (found := self._constants.get(id(table))) is not None:
-            return found  # type: ignore[no-any-return]
+            return found
         # A distribution is dear to tabulate, and many states share each.
         firsts, kinds = states.only(sorted(table.inputs)).kinds()
         cells = list(self._cells(table, states.take(firsts)))

@@ -17,7 +17,7 @@ from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.repeated import induction
 from bayesdec_cli.kinds.diagram.repeated.induction import Folded
 from bayesdec_cli.kinds.diagram.repeated.model import NeedsHistoriesError, RepeatedDiagram
-from bayesdec_cli.kinds.diagram.repeated.process import Process, process_of
+from bayesdec_cli.kinds.diagram.repeated.process import Epoch, Process, process_of
 from bayesdec_cli.kinds.diagram.repeated.schedule import WAIT
 from bayesdec_cli.model.parts import UNDISCOUNTED
 from bayesdec_cli.policy.attitude import attitude_of
@@ -38,7 +38,7 @@ _SETTLED, _MOST_CELLS = 1e-4, 3_000_000
 class Points(NamedTuple):
     """How many values stand for a continuous node, and the `error` that leaves, if any."""
 
-    count: int
+    size: int
     error: float | None = None
 
 
@@ -51,7 +51,7 @@ class Solver:
 
     def process(self, values: Values, points: int | None = None) -> Process:
         problem = self.problem
-        process = process_of(problem, values, self.given, points or self.origin.points.count)
+        process = process_of(problem, values, self.given, points or self.origin.points.size)
         attitude = attitude_of(problem, values)
         if not attitude.additive:
             raise NeedsHistoriesError("a utility that is not exponential needs the total so far")
@@ -332,7 +332,7 @@ def _of_cases(policy: Policy, which: Array) -> Policy:
 
 
 class _Matches(dict[Hashable, Array]):
-    def of(self, among, wanted) -> Array:
+    def of(self, among: Epoch, wanted: Epoch) -> Array:
         """Where each state of the `wanted` epoch is `among` those of another, or -1."""
         if (key := (among.decision, wanted.decision)) not in self:
             same = among.decision is wanted.decision

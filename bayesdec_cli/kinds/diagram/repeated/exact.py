@@ -134,7 +134,11 @@ def _regions(alphas: Array) -> tuple[Array, Array, Array]:
     if count > _FEW_VECTORS or comb(count + size // 2, size // 2) > _FEW_VERTICES:
         raise TooManyError
     if count == 1 or size == 1:
-        return alphas[:, 0].argmin(keepdims=True), np.full((1, size), 1 / size), np.eye(size)
+        return (
+            alphas[:, 0].argmin(axis=0, keepdims=True),
+            np.full((1, size), 1 / size),
+            np.eye(size),
+        )
     if size == 2:
         return _intervals(alphas)
     from bayesdec_cli.analyses.admissibility.polyhedra import VertexRegions

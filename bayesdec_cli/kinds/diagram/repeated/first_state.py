@@ -68,7 +68,7 @@ class FirstStates:
             sure = {f"{at} is {state}": (column == state) * 1.0 for state in range(len(own))}
             row = ProbabilityRow("start", [*own], [Expression(name, name) for name in sure])
             free = replace(nodes[at], parents=(), entries={"p": [Entry((), row)]})
-            (starts if at in starts else nodes)[at] = free  # type: ignore[index]
+            (starts if at in starts else nodes)[at] = free
             values |= sure
         solver = Solver(replace(problem, nodes=nodes, starts=starts), (), Solver(problem, ()))
         self._process = replace(solver.process(values), decides=False)

@@ -13,6 +13,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.kinds.diagram.repeated.beliefs import BeliefProcess, Blocks
+from bayesdec_cli.kinds.diagram.repeated.branching import Step
 from bayesdec_cli.kinds.diagram.repeated.model import PREVIOUS, RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.plans import Plans, reduced, values, visits
 from bayesdec_cli.kinds.diagram.repeated.process import Epoch, Process
@@ -60,7 +61,8 @@ class HiddenPolicy:
         links, loop = list(beliefs.links), beliefs.loop
         epochs, periods = list(process.epochs), list(process.periods)
         plans = reduced(beliefs, plans, start)
-        counts, self._spelt, rows = np.ones(1), 0, 0.0
+        counts: Array = np.ones(1)
+        self._spelt, rows = 0, 0.0
         while self._spelt < min(_SPELT_DECISIONS, len(links) - 1 if loop is None else np.inf):
             sequels = plans[self._spelt].next
             counts = np.bincount(sequels.ravel() + 1, counts.repeat(sequels.shape[1]))[1:]
@@ -88,7 +90,8 @@ class HiddenPolicy:
             self._levels.append(
                 _Level(epoch, period, link.before, own, mass, belief, worth, signs, flows)
             )
-        self._words: dict[tuple[object, ...], object] = {}
+        self._signs: dict[tuple[Step, int], dict[str, str]] = {}
+        self._blocks: dict[tuple[Step, int], tuple[dict[str, str], list[str]]] = {}
 
     def _following(self, at: int) -> int | None:
         following = self.process.following(at + 1)
@@ -101,12 +104,12 @@ class HiddenPolicy:
         return (self._problem.by_name[level.epoch.name].states or ())[level.plans.option[plan]]
 
     def _seen(self, level: _Level, sign: int) -> dict[str, str]:
-        if (key := (level.epoch.decision, "seen", sign)) not in self._words:
+        if (key := (level.epoch.decision, sign)) not in self._signs:
             state = int(np.argmax(level.blocks.signs == sign))
-            self._words[key] = outcomes_of(
+            self._signs[key] = outcomes_of(
                 self._problem, level.epoch.states.only(level.epoch.sees), state
             )
-        return dict(self._words[key])  # type: ignore[call-overload,no-any-return]
+        return dict(self._signs[key])
 
     def _hidden(self, level: _Level) -> list[str]:
         """The variables that differ within some block."""
@@ -116,7 +119,7 @@ class HiddenPolicy:
 
     def _states(self, level: _Level, block: int) -> tuple[dict[str, str], list[str]]:
         """What is known in a block, and the names of its states."""
-        if (key := (level.epoch.decision, "block", block)) not in self._words:
+        if (key := (level.epoch.decision, block)) not in self._blocks:
             states, hidden = level.epoch.states, self._hidden(level)
             members = [at for at in level.blocks.members[block].tolist() if at >= 0]
             known = states.only(name for name in level.epoch.bearing if name not in hidden)
@@ -125,12 +128,13 @@ class HiddenPolicy:
                 ", ".join(f"{n} = {x}" if len(one) > 1 else x for n, x in one.items())
                 for one in each
             ]
-            self._words[key] = outcomes_of(self._problem, known, members[0]), names * bool(hidden)
-        return self._words[key]  # type: ignore[return-value]
+            self._blocks[key] = outcomes_of(self._problem, known, members[0]), names * bool(hidden)
+        return self._blocks[key]
 
     def _numbers(self) -> list[Array]:
         """Each plan's number. After the first periods, they are given anew in each, by belief."""
-        found, first, counted = [], 1, 0
+        found: list[Array] = []
+        first, counted = 1, 0
         for at, level in enumerate(self._levels):
             count = len(level.plans.block)
             if at <= self._spelt or self._looped(at):
@@ -223,7 +227,7 @@ class HiddenPolicy:
                 yield at, level
 
     def responses(self) -> Responses:
-        times: dict[tuple[object, ...], dict[str, float]] = {}
+        times: dict[tuple[str, str, int, tuple[tuple[str, str], ...]], dict[str, float]] = {}
         for at, level in self._counted():
             if (following := self._following(at)) is None:
                 continue

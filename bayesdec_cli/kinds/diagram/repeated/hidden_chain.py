@@ -49,7 +49,7 @@ class ChainModel(DiagramModel):
     def solve(self, request: Request) -> Solution:
         return self._either(
             lambda: DiagramModel.solve(self, request),
-            lambda model: replace(model.solve(request), problem=self.problem),  # type: ignore[arg-type,return-value]
+            lambda model: replace(model.solve(request), problem=self.problem),  # type: ignore[return-value]
         )
 
     def _either(self, plainly: Callable[[], T], otherwise: Callable[[Model[Any]], T]) -> T:

@@ -55,14 +55,20 @@ def history_of(problem: RepeatedDiagram, given: Given, horizon: int | None) -> H
 
 def is_opening(problem: RepeatedDiagram, history: History) -> bool:
     """Whether all that the pending decision sees is given."""
-    if history.pending is None or history.recalled:
-        return False
+    return history.pending is not None and not ungiven(problem, history)
+
+
+def ungiven(problem: RepeatedDiagram, history: History) -> list[tuple[Time, int]]:
+    """The period and the node of all that the pending decision knows, and is not given."""
+    if history.pending is None:
+        return []
     (time, at), count = history.pending, len(problem.order)
-    return all(
-        (START if problem.once.get(p) else time - (p >= count), p % count) in history.given
+    sees = [
+        (START if problem.once.get(p) else time - (p >= count), p % count)
         for p in problem.nodes[at].parents
         if p < count or time > 1
-    )
+    ]
+    return [one for one in dict.fromkeys([*history.recalled, *sees]) if one not in history.given]
 
 
 def _value(node: DiagramNode, outcome: str) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import cast
 
+from bayesdec_cli.kinds.diagram.repeated.model import PREVIOUS
 from bayesdec_cli.kinds.diagram.repeated.sections import (
     AdmissiblePolicies,
     GraphRule,
@@ -85,7 +86,7 @@ class GraphPage(Page[Responses, Result]):
         rules = self._rules
         states = list(dict.fromkeys(state for row in rules for state in row.belief))
         header = ["rule", "node", "given", "choose", "next", "probability", "value"]
-        rows = (
+        rows: Iterator[list[Cell]] = (
             [
                 row.rule,
                 row.node,
@@ -100,7 +101,7 @@ class GraphPage(Page[Responses, Result]):
             ]
             for row in rules
         )
-        responses = (
+        responses: Iterator[list[Cell]] = (
             [one["node"], evidence(one["after"]), evidence(one["seen"]), action, share]
             for one in self.part.responses
             for action, share in one["shares"].items()
@@ -136,6 +137,8 @@ def _either(seen: Sequence[Mapping[str, str]], named: bool) -> str:
     if len(seen[0]) != 1:
         return " or ".join(evidence(one, separator=" and ") for one in seen)
     (name,), outcomes = seen[0], [x for one in seen for x in one.values()]
+    # It was seen since the decision before, so its period goes without saying.
+    name = name.removeprefix(PREVIOUS)
     numbers = [int(x) for x in outcomes if x.isdecimal() and x.isascii()]
     run = len(numbers) == len(outcomes) > 2 and numbers == [*range(numbers[0], numbers[-1] + 1)]
     return f"{name} = " * named + (span(numbers[0], numbers[-1]) if run else " or ".join(outcomes))
@@ -149,8 +152,9 @@ def _cells(row: GraphRule, several: bool) -> list[Cell]:
         f"{_either(seen, False)}: {rule}" if len(ways) > 1 else f"{rule}"
         for rule, seen in ways.items()
     )
-    ends = next(iter((row.ranges or {}).values()), None)
-    periods = "" if ends is None else span(*ends) if ends[1] else f"{number(ends[0])} on"
+    periods = ""
+    for first, last in (row.ranges or {}).values():
+        periods = span(first, last) if last else f"{number(first)} on"
     # A history is read more easily without the names, which only repeat.
     history = row.spelt_out and len(row.given) > 1
     when = ", ".join(map(str, row.given.values())) if history else evidence(row.given)
@@ -239,7 +243,8 @@ class MinimaxPage(Page[MinimaxPolicies, Result]):
 
     def _states(self) -> Table:
         part = self.part
-        rows = [[s, p, part.risk[s], part.regret[s]] for s, p in part.least_favorable_prior.items()]
+        prior = part.least_favorable_prior
+        rows: list[list[Cell]] = [[s, p, part.risk[s], part.regret[s]] for s, p in prior.items()]
         return Table(
             ["first state", "least favourable prior", measure(self.problem), "regret"], rows
         )

@@ -120,9 +120,8 @@ def profile_of_policy(follower: Follower, room: int = _MOST_BRANCHES) -> Profile
         states = step.targets[branches, states]
         if len(step.targets) > 1 and at is None:
             rows = memory * step.size + states
-            most = max(
-                share // (len(step.targets) * np.count_nonzero(np.bincount(rows))), _FEWEST_BINS
-            )
+            held = int(np.count_nonzero(np.bincount(rows)))
+            most = max(share // (len(step.targets) * held), _FEWEST_BINS)
             rows, losses, p, exact = compact(Totals(rows, losses, p, exact), most)
             memory, states = np.divmod(rows, step.size)
     return profile_of(losses, p, exact)
@@ -139,7 +138,7 @@ def simulated(follower: Follower, channels: int, seed: int, cases: int) -> tuple
         loop = process.epochs[process.loop :]
         rounds = np.log(_FORGOTTEN) / np.log(loop[-1].chance.factor.max())
         length += int(np.ceil(rounds)) * sum(1 + len(one.chance.steps) for one in loop)
-    SIMULATED.check(length, hint="ask for means only, or take a higher discount")
+    SIMULATED.check(length, process.place, "ask for means only, or take a higher discount")
     count = int(np.clip(_DRAWS // length, *_PATHS))
     states, memory = np.zeros((2, count), dtype=np.intp)
     losses, totals, scale = np.zeros(count), np.zeros((count, channels)), np.ones(count)

@@ -236,12 +236,13 @@ def reduced(process: BeliefProcess, plans: Sequence[Plans], start: int) -> list[
     """
     links, loop, count = process.links, process.loop, len(process.links)
     reached = [np.zeros(one.alpha.shape, dtype=bool) for one in plans]
-    reached[0][start], possible = True, [np.empty(0)] * count
+    reached[0][start] = True
+    possible: list[Array] = [np.empty(0)] * count
     at: int | None = 0
     while at is not None:
         own, following = plans[at], process.following(at)
         ahead = links[at].forwards(own.block, own.option)(reached[at] * 1.0) > _UNREACHED
-        possible[at] = ahead.any(axis=2) & (following is not None)
+        possible[at] = np.any(ahead, axis=2) & (following is not None)
         if following is not None:
             sequels, size = own.next.ravel().clip(min=0), len(reached[following])
             now = reached[following] | (

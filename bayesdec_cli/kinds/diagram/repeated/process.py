@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values
-from bayesdec_cli.core.errors import CELLS, Limit, LimitError, ProblemError, listing
+from bayesdec_cli.core.errors import CELLS, Limit, LimitError, Place, ProblemError, listing
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.repeated.branching import Brancher, DeadEndError, Step
 from bayesdec_cli.kinds.diagram.repeated.history import history_of, is_opening
@@ -200,6 +200,7 @@ class Process:
     decides: bool
     log_evidence: Array
     branches: int
+    place: Place
 
     def following(self, at: int) -> int | None:
         return at + 1 if at + 1 < len(self.epochs) else self.loop
@@ -242,7 +243,7 @@ class Process:
         """The same, with its loop written out so many times more."""
         assert self.loop is not None
         own, period = self.epochs[self.loop :], self.periods[-1]
-        CHOICES.check(rounds * sum(epoch.states.size for epoch in own))
+        CHOICES.check(rounds * sum(epoch.states.size for epoch in own), self.place)
         later = [period + 1 + at for at in range(rounds) for _ in own]
         return replace(
             self,
@@ -371,6 +372,10 @@ class _Builder:
                     states = self._brancher.reached(stage, states, done)
             except DeadEndError:
                 states = found[-1]
+            if (size := max(len(known), states.size)) > STATES.most:
+                if self._horizon:
+                    return None
+                STATES.check(size, self._problem.place, self._growth(joined(found)))
             keys = states.keys()
             fresh = np.array([key not in known for key in keys])
             if not fresh.any():
@@ -378,10 +383,6 @@ class _Builder:
                 return states.take(states.kinds()[0])
             known.update(keys)
             found.append(states.take(fresh))
-            if len(known) > STATES.most:
-                if self._horizon:
-                    return None
-                STATES.check(len(known), self._problem.place, self._growth(joined(found)))
         if self._horizon is None:
             SEARCHED.check(SEARCHED.most + 1, self._problem.place, self._growth(joined(found)))
         return None
@@ -415,6 +416,7 @@ class _Builder:
             is_opening(self._problem, self._history),
             log_evidence,
             self._branches,
+            self._problem.place,
         )
 
     def _conditioned(self, steps: list[Step]) -> tuple[list[Step], Array]:

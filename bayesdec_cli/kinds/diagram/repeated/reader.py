@@ -245,8 +245,8 @@ class _Nodes:
             return None
         if once or node.kind == "decision":
             what = "a node that does not repeat" if once else "a decision"
-            hint = None if once else f"fix its first choice with --given {node.name}=OPTION"
-            raise ProblemError(f"'start' does not go with {what}", start, hint)
+            hint = f"fix its first choice with --given {node.name}=OPTION"
+            raise ProblemError(f"'start' does not go with {what}", start, None if once else hint)
         keys = [key for key in _TABLES if key in fields]
         if node.kind == "chance" and not node.determined and node.states:
             keys, start = ["p"], _as_row(start, node.states)

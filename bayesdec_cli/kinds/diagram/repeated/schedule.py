@@ -12,7 +12,7 @@ needing little. Three things keep it small:
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from bayesdec_cli.core.algebra import call, substitute, term_of
@@ -264,7 +264,7 @@ class _Period:
             named = names_in(term) & self._variables
             if named <= known and (self._time != START or PERIOD not in names_in(term)):
                 level = self._level(term)
-                entry = Entry((), rewritten(condition, lambda t, own=level: self._parted(t, own)))
+                entry = Entry((), rewritten(condition, partial(self._parted, level=level)))
                 inputs = self._inputs([entry])
                 self._then[level].append(Operation("condition", "", inputs, entries=[entry]))
 

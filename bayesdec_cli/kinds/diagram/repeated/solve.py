@@ -12,6 +12,7 @@ from bayesdec_cli.core.errors import ProblemError, listing, note
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.kinds.diagram.repeated import induction
 from bayesdec_cli.kinds.diagram.repeated.evaluation import FIRST, MADE_FOR, Solver
+from bayesdec_cli.kinds.diagram.repeated.history import history_of, ungiven
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.paths import (
     Follower,
@@ -21,6 +22,7 @@ from bayesdec_cli.kinds.diagram.repeated.paths import (
 )
 from bayesdec_cli.kinds.diagram.repeated.process import Process
 from bayesdec_cli.kinds.diagram.repeated.rows import SeenPolicy
+from bayesdec_cli.kinds.diagram.repeated.schedule import START
 from bayesdec_cli.kinds.diagram.repeated.sections import Horizon
 from bayesdec_cli.model.parts import TALLY, kind_of
 from bayesdec_cli.model.result import Part
@@ -29,7 +31,7 @@ from bayesdec_cli.policy.breakdown import breakdown_of
 from bayesdec_cli.policy.choice import Chooser, pick, tied_best
 from bayesdec_cli.policy.continuous.accuracy import Accuracy
 from bayesdec_cli.policy.frontier import Frontier, Plan, frontier_of, trace_frontier
-from bayesdec_cli.policy.model import Evaluation, Request
+from bayesdec_cli.policy.model import Evaluation, Given, Request
 from bayesdec_cli.policy.solution import Solution, Step, assemble
 
 # Continuous nodes have settled where their error is within this share of the value.
@@ -73,7 +75,7 @@ def solve(solver: Solver, request: Request) -> Solution:
             )
         )
     if (points := solver.origin.points).error is not None:
-        parts.append(_accuracy(points.count, points.error, losses[choice]))
+        parts.append(_accuracy(points.size, points.error, losses[choice]))
     profile = None if brief else profile_of_policy(follower)
     if profile and points.error is not None:
         profile = profile._replace(exact=False)
@@ -92,7 +94,7 @@ def solve(solver: Solver, request: Request) -> Solution:
         steps=steps,
         profile=profile,
         outline=None,
-        remarks=[*_remarks(problem)],
+        remarks=[*_remarks(problem, request.given)],
         parts=parts,
     )
     if profile:
@@ -101,7 +103,11 @@ def solve(solver: Solver, request: Request) -> Solution:
     return replace(solution, profile=[], spread=None, risk_premium=premium)
 
 
-def _remarks(problem: RepeatedDiagram) -> Iterator[str]:
+def _remarks(problem: RepeatedDiagram, given: Given) -> Iterator[str]:
+    history = history_of(problem, given, problem.horizon(problem.parameters.resolve()))
+    if given and (wanted := ungiven(problem, history)):
+        names = (problem.nodes[at].name + f" in period {t}" * (t != START) for t, at in wanted)
+        yield f"For the next choice alone, also give {listing(names)}."
     if problem.open_order:
         nodes = (problem.nodes[at] for at in problem.order)
         order = listing((node.name for node in nodes if node.kind == "decision"), "then")
@@ -118,8 +124,8 @@ def _has_parts(problem: RepeatedDiagram) -> bool:
 def _horizon(solver: Solver, state: Literal["seen", "hidden"]) -> Horizon:
     problem = solver.problem
     count = problem.horizon(problem.parameters.resolve())
-    periods = None if "periods" not in problem.places else count or "endless"
-    return Horizon(periods=periods, state=state, tolerance=problem.tolerance)
+    horizon = Horizon(periods=count or "endless", state=state, tolerance=problem.tolerance)
+    return horizon if "periods" in problem.places else replace(horizon, periods=None)
 
 
 def _opening(solver: Solver, process: Process, folded: Evaluation) -> list[Step]:

@@ -79,8 +79,9 @@ def unrolled(problem: RepeatedDiagram, values: Values, why: str) -> Diagram:
             nodes.append(_listed(written, nodes, problem, values))
     common = {one.name: getattr(problem, one.name) for one in fields(Problem)}
     formulas = [c for node in nodes for c in node.cells if isinstance(c, Expression) and c.names]
+    common["formulas"] = (*problem.formulas, *formulas)
     return Diagram(
-        **common | {"formulas": (*problem.formulas, *formulas)},
+        **common,
         nodes=nodes,
         order=range(len(nodes)),
         limited=problem.limited,
