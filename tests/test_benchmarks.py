@@ -39,7 +39,7 @@ def test_the_grid_has_every_command_that_applies_to_each_kind(tmp_path):
         (folder := tmp_path / str(at)).mkdir()
         if (path := family.make(family.small, folder)).is_file():
             kind = bayesdec_cli.load(path).kind
-            examples[kind] = path
+            examples.setdefault(kind, path)
             timed[kind] |= {analysis(c) for c in family.commands if "--format" not in c}
     assert set(timed) == set(MARKERS.values())
     for kind, path in examples.items():

@@ -141,7 +141,7 @@ REFUSALS = [
         "values of one node, from '0..N' or 'is'",
         partial(_file, nodes={"order": {"decision": "0..100000"}, "fee": {"cost": "order"}}),
     ),
-    Refusal("numbers in one table of a tree or a diagram", partial(pigs, 14)),
+    Refusal("numbers in one table of a tree or a diagram", partial(signs, 25)),
     Refusal("cells in all the tables that solve a diagram", partial(signs, 20, bets=40)),
     Refusal("rows of a policy listed whole", partial(signs, 20), "solve --format csv"),
 ]

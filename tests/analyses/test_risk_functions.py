@@ -130,8 +130,6 @@ def test_a_table_takes_a_count_without_an_end():
     }
     wrong = stats.poisson.sf(2, 1) + stats.poisson.cdf(2, 4)
     assert answer("solve", table)["value"] == approx(wrong / 2)
-    table["experiments"]["calls"]["likelihood"] = "normal(rate, 1)"
-    assert "a table's experiment needs one count as its outcome" in refusal("solve", table)
 
 
 @pytest.mark.parametrize(

@@ -229,7 +229,8 @@ def test_a_wide_network_keeps_the_mean_and_spread_of_a_binned_profile():
 
 
 def test_a_diagram_too_large_is_refused_with_its_size_and_node():
-    message = refusal("solve", {"diagram": pigs(30)})
+    # Beliefs alone would solve it, but they do not carry the total that a utility needs.
+    message = refusal("solve", {"diagram": pigs(30), "utility": {"risk_tolerance": 500}})
     assert "too many numbers in one table" in message
     assert "  health6:" in message
     assert "where the limit is 40,000,000" in message

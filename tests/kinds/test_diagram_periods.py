@@ -1,0 +1,109 @@
+"""Diagrams with `periods`: published values, plain recursions, and what a user is told."""
+
+from functools import cache
+
+import numpy as np
+import periods
+import pytest
+from scipy import stats
+from support import answer, printed, refusal, sample
+
+approx = pytest.approx
+
+
+def given(*history):
+    return [word for one in history for word in ("--given", one)]
+
+
+def test_the_pig_of_lauritzen_and_nilsson(tmp_path):
+    assert answer("solve", periods.pigs(3, tmp_path))["value"] == approx(729.225)
+    forgetful = answer("solve", periods.pigs(3, tmp_path, recall="limited"))
+    assert forgetful["value"] == approx(726.8121)
+
+
+def test_a_long_chain_stays_exact(tmp_path):
+    found = answer("solve", periods.pigs(119, tmp_path))
+    assert (found["value"], found["optimum"]) == (approx(650.137733), "global")
+
+
+def test_an_inventory_equals_value_iteration_and_is_told_as_a_level():
+    units, worth = np.arange(51), np.zeros(51)
+    left = np.maximum(units[:, None] - np.arange(60), 0)
+    order, chances = units - units[:, None], stats.poisson.pmf(np.arange(60), 5)
+    for _ in range(800):
+        stocked = (8 * (units[:, None] - left) - 0.1 * left + 0.97 * worth[left]) @ chances
+        each = np.where(order < 0, -np.inf, stocked - 3 * order - 20 * (order > 0))
+        worth = each.max(axis=1)
+    found = answer("solve", sample("restock"))
+    assert found["value"] == approx(worth[0])
+    level, last = each[0].argmax(), np.flatnonzero(each.argmax(axis=1) > units).max()
+    rule = found["policy"][0]
+    assert (rule["ranges"], rule["up_to"]) == ({"stock": [None, last]}, level)
+
+
+def test_the_bearing_equals_a_recursion_over_beliefs():
+    wear = np.array([[0.9, 0.1], [0, 0.7]])
+    readings = np.array([[0.1, 0.85], [0.9, 0.15]])
+
+    @cache
+    def running(good, quarters):
+        """The cost from a quarter in which the pump runs, with this chance of a good bearing."""
+        belief = np.array([good, 1 - good])
+        surveyed = 2 + sum(settled(belief * row, quarters) for row in readings)
+        return min(surveyed, settled(belief, quarters))
+
+    def settled(mass, quarters):
+        if quarters == 1:
+            return 0
+        renewed = 30 + running(0.9, quarters - 1) / 1.02
+        after = mass @ wear
+        # A seized bearing is overhauled, unless the last quarter has come.
+        seized = 150 + (30 + running(0.9, quarters - 2) / 1.02 if quarters > 2 else 0)
+        kept = after.sum() * running(round(after[0] / after.sum(), 12), quarters - 1)
+        return min(mass.sum() * renewed, (kept + 0.3 * mass[1] * seized) / 1.02)
+
+    text = sample("bearing").read_text(encoding="utf-8").replace("periods: 20", "periods: 10")
+    assert answer("solve", text)["value"] == approx(running(1.0, 10), rel=1e-9)
+
+
+def test_bounds_on_hidden_wear_are_within_the_tolerance(tmp_path):
+    found = answer("solve", periods.inspection(tmp_path))
+    assert found["optimum"] == "bounded"
+    assert found["bound"] <= 76.8745
+    assert 76.8707 <= found["value"] <= 1.001 * found["bound"]
+
+
+def test_a_history_with_a_gap_names_what_is_still_to_be_given():
+    history = given("pump=runs", "survey=no", "overhaul=no", "pump=runs")
+    assert "also give vibration in period 1." in printed("solve", sample("bearing"), *history)
+    found = answer("solve", sample("bearing"), *history, *given("vibration=not measured"))
+    assert found["decision"] == "no"
+    assert not any("also give" in remark for remark in found["remarks"])
+
+
+def test_a_sweep_agrees_with_each_point_solved_alone():
+    for name, parameter, ends in [
+        ("restock", "delivery", (5, 60)),
+        ("tiger", "heard", (0.7, 0.95)),
+    ]:
+        (swept,) = answer("sensitivity", sample(name), "--vary", parameter)["parameters"].values()
+        alone = [answer("solve", sample(name), "--set", f"{parameter}={x}")["value"] for x in ends]
+        assert [swept["low"]["value"], swept["high"]["value"]] == approx(alone, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("discount: 1 / 0.97 - 1\n", "", "discount"),
+        (", start: 0}", "}", "needs a 'start'"),
+        ("  - stock + order <= shelf", "  - mean(total) >= 0", "bounds a statistic"),
+        ("0.1 * unsold", "0.1 * unsold * period", "cannot be named where periods are endless"),
+        ("storage: {", "storage: {at: end, ", "endless periods have no end"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(old, new, message):
+    text = sample("restock").read_text(encoding="utf-8")
+    assert old in text
+    error = refusal("solve", text.replace(old, new))
+    assert message in error
+    assert "<stdin>:" in error
