@@ -16,7 +16,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from bayesdec_cli.core.algebra import term_of
-from bayesdec_cli.core.expression import Call, Number, Term, names_of
+from bayesdec_cli.core.expression import Call, Expression, Number, Term, names_of
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.model.problem import Amounts, Problem
 
@@ -128,8 +128,14 @@ class Degrees:
         worth = self.of([self._problem.willingness_to_pay]) if key == "effect" else CONSTANT
         return _times(worth, self.of(numbers))
 
-    def amounts(self, amounts: Amounts) -> Degree:
-        return sum_of(self.amount(key, [number]) for key, number in amounts.items())
+    def amounts(self, several: Iterable[Amounts]) -> Degree:
+        """The degree of their sum. A large tree has few distinct formulas, and many numbers."""
+        distinct = {
+            (key, number if isinstance(number, Expression) else 1.0)
+            for amounts in several
+            for key, number in amounts.items()
+        }
+        return sum_of(self.amount(key, [number]) for key, number in distinct)
 
     def multilinear(self, form: LossForm) -> bool:
         """Whether the expected loss is, or under a utility the expected utility.

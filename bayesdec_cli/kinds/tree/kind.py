@@ -95,7 +95,7 @@ class TreeModel(Model[Tree]):
         chances, amounts = set[Degree](), set[Degree]()
         for at in tree.order:
             node = tree.nodes[at]
-            own = sum_of(degrees.amounts(branch.amounts) for branch in node.branches)
+            own = degrees.amounts(branch.amounts for branch in node.branches)
             if node.cohort:
                 worth = degrees.of([tree.willingness_to_pay])
                 own = sum_of([own, worth, degrees.function_of(node.cohort.names)])
