@@ -34,6 +34,7 @@ def fraction(value: float) -> str | None:
     """The ratio, where fractions are wanted and the value is one."""
     if not WANTED.get() or isinstance(value, Approximate) or not math.isfinite(value):
         return None
+    value = float(value)
     size = abs(value)
     top, bottom = size.as_integer_ratio()
     p, q, p_before, q_before = 1, 0, 0, 1
