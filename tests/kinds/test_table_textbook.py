@@ -218,3 +218,8 @@ def test_only_ratios_become_fractions():
     assert {*map(str, ratios), "3.14159", "1.41421"} <= {*text.split()}
     assert "/" not in printed("solve", sample("launch"), "--fractions").split("\n\n")[1]
     assert "for text" in run("solve", GRID, "--fractions", "--format", "json").stderr
+
+
+def test_the_priors_of_admissible_rules_are_given_as_fractions():
+    table = {"states": ["a", "b"], "actions": ["x", "y"], "loss": {"x": [0, 2], "y": [1, 0]}}
+    assert "2/3" in printed("risk-set", table, "--fractions")

@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 
+import numpy as np
+
 from bayesdec_cli.kinds.table.working import Arithmetic, Comparison, Term, Update, Working
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
+from bayesdec_cli.policy.choice import first_best
 from bayesdec_cli.show.document import Block, Heading, Page, Paragraph, Table
 from bayesdec_cli.show.words import Cell, capital, counted, evidence, measure, number
 from bayesdec_cli.show.working import best_of, bracketed, weighted_sum
@@ -51,8 +54,10 @@ def _bayes_rule(name: str, update: Update) -> Iterator[Block]:
 
 
 def _acting_after(name: str, update: Update, value: float, problem: Problem) -> Iterator[Block]:
-    best = min if problem.sign > 0 else max
-    chosen = {seen: best(row, key=row.__getitem__) for seen, row in update.actions.items()}
+    chosen = {
+        seen: [*row][first_best(problem.sign * np.array([*row.values()]))]
+        for seen, row in update.actions.items()
+    }
     yield Heading(f"Posterior {measure(problem)} of each action, costs included")
     yield _grid("result", update.actions, ("best", chosen))
     terms = [(update.marginal[x], bracketed(update.actions[x][a])) for x, a in chosen.items()]
