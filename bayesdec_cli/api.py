@@ -110,12 +110,14 @@ def solve(
     method: str | None = None,
     seed: int = SEED,
     base_case: bool = False,
+    profiles: bool = False,
 ) -> SolveResult:
     """The best policy, its value, and what information is worth.
 
     `given` is what has been seen and done so far; pairs may repeat a name. `rows` cuts long
     lists, and None leaves them whole. `evpi` names the chance nodes to price, by default all;
-    `"a,b"` or `("a", "b")` among them prices several together.
+    `"a,b"` or `("a", "b")` among them prices several together. `profiles` gives the risk of every
+    first option, and the probabilities of every node, even where that is slow.
     The answer is averaged over the parameters' distributions, unless only the `base_case` is
     wanted.
     """
@@ -125,7 +127,7 @@ def solve(
     if explain and model.infers:
         note(f"--explain has no working to show for a {problem.kind} problem", problem.place)
     priced = tuple(one if isinstance(one, str) else ",".join(one) for one in evpi)
-    request = Request(model.given, rows, explain, priced, method, seed)
+    request = Request(model.given, rows, explain, priced, method, seed, profiles=profiles)
     if base_case or not problem.parameters.uncertain:
         return cast(SolveResult, _measured(model, model.solve(request)))
     from bayesdec_cli.analyses.averaged.solve import solve_averaged

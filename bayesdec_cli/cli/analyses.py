@@ -59,6 +59,9 @@ class Analysis(click.Command):
         cut = _format(params) != "csv" or (params["table"] or "").lower() in _NEVER_CUT
         if "rows" in own and own["rows"] is None and cut:
             own["rows"] = DEFAULT_ROWS
+        if "profiles" in own:
+            asked = {name.lower() for name in (*params["chart"], params["table"] or "")}
+            own["profiles"] |= not asked.isdisjoint(["profiles", "risks", "nodes"])
         assert self.callback is not None
         return self.callback(problem, **own)
 
@@ -91,6 +94,9 @@ def _format(params: dict[str, Any]) -> str:
 @click.option("--explain", is_flag=True, help="Show the working, as a textbook would.")
 @click.option(
     "--evpi", multiple=True, metavar="A[,B]", help="Price knowing these chance nodes (repeatable)."
+)
+@click.option(
+    "--profiles", is_flag=True, help="Give every first option's risk, even where that is slow."
 )
 @click.option(
     "--method",

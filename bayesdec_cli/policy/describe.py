@@ -20,6 +20,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.profile import MOST_VALUES, Profile, Totals, compact, profile_of
+from bayesdec_cli.policy.risks import Allowance, rival_profiles
 from bayesdec_cli.policy.solution import OUTLINE_BRANCHES, Branch, Step, rows_wanted
 from bayesdec_cli.policy.staged import Rollback
 
@@ -80,6 +81,9 @@ class PolicyGraph(Protocol[NodeT]):
     def ends(self) -> Iterable[Paths]:
         """The paths at their leaves, from `walk`."""
 
+    def ends_under(self, other: Rollback, allowance: Allowance) -> Iterable[Paths]:
+        """The same with the choices of `other`."""
+
 
 class PolicyReport(NamedTuple):
     """The arguments of `assemble` that describe the policy."""
@@ -90,10 +94,13 @@ class PolicyReport(NamedTuple):
     steps: list[Step]
     profile: Profile | None
     outline: Branch | None
+    rivals: dict[str, Profile] | None
 
 
-def describe(graph: PolicyGraph[NodeT], problem: Problem, request: Request) -> PolicyReport:
-    """What `solve` says about a policy, in the base case."""
+def describe(
+    graph: PolicyGraph[NodeT], problem: Problem, request: Request, compares: bool = True
+) -> PolicyReport:
+    """What `solve` says about a policy in the base case; if it `compares`, others' risks too."""
     folded = graph.rollback
 
     def values(scores: Sequence[float]) -> list[float]:
@@ -113,7 +120,22 @@ def describe(graph: PolicyGraph[NodeT], problem: Problem, request: Request) -> P
         if graph.root is not None:
             drawn = outline(drawn, graph.root, graph.expand, values)
     options = dict(zip(names, losses, strict=False))
-    return PolicyReport(losses[chosen], options, best, steps, profile, drawn)
+
+    def rival(name: str, allowance: Allowance) -> Profile:
+        return risk_profile(graph.ends_under(_opening_with(folded, name), allowance))
+
+    # The choices after another option would not keep to the constraints.
+    compares = compares and profile is not None and not problem.constraints
+    rivals = rival_profiles(options, best[:1], rival, request.profiles) if compares else None
+    return PolicyReport(losses[chosen], options, best, steps, profile, drawn, rivals)
+
+
+def _opening_with(folded: Rollback, option: str) -> Rollback:
+    """The same choices, but for the first."""
+    t, node, options, *_ = folded.start
+    choice = np.array(folded.stages[t].choice)
+    choice[node] = options[option]
+    return folded._replace(stages={**folded.stages, t: folded.stages[t]._replace(choice=choice)})
 
 
 def outline(

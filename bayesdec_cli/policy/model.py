@@ -45,7 +45,8 @@ class Request(NamedTuple):
     """The options of `solve`. `rows` cuts long lists, and None leaves them whole.
 
     With `follow`, that policy is described instead of the best, and information is not priced.
-    If `brief`, only its rows are wanted.
+    If `brief`, only its rows are wanted. With `profiles`, every first option gets its risk profile,
+    and every node its probabilities, however long that takes.
     """
 
     given: Given = ()
@@ -56,6 +57,7 @@ class Request(NamedTuple):
     seed: int = SEED
     follow: Policy | None = None
     brief: bool = True
+    profiles: bool = False
 
 
 class Evaluation(NamedTuple):

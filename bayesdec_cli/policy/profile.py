@@ -8,7 +8,7 @@ extremes and every likely total; quantiles are then off by at most the width of 
 of the worst 5% of the probability (Rockafellar and Uryasev, 2002).
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -141,6 +141,12 @@ class Spread:
     cvar: float
 
 
+def quantiles_of(profile: Profile, sign: int, levels: Sequence[float]) -> list[float]:
+    """In the file's sign: for each level, the least total with that much at or below it."""
+    at = profile.probabilities[::sign].cumsum().searchsorted([q - TIE for q in levels])
+    return [*map(float, sign * profile.losses[::sign][at] + 0.0)]
+
+
 def spread_of(profile: Profile, sign: int, grids: "Collection[Grid]" = ()) -> Spread:
     """`grids` are those of the distributions that the profile was made from."""
     losses, p, _ = profile
@@ -154,8 +160,7 @@ def spread_of(profile: Profile, sign: int, grids: "Collection[Grid]" = ()) -> Sp
     widest = np.abs(losses - mean).max() or 1.0
     in_tail = np.minimum(p[::-1].cumsum(), TAIL)
     in_tail[1:] -= in_tail[:-1]
-    at = p[::sign].cumsum().searchsorted([q - TIE for q in QUANTILES])
-    quantiles = (sign * losses[::sign][at] + 0.0).tolist()
+    quantiles = quantiles_of(profile, sign, QUANTILES)
     return Spread(
         mean=sign * mean + 0.0,
         sd=None if heavy else float(widest * np.sqrt(((losses - mean) / widest) ** 2 @ p)),

@@ -4,7 +4,7 @@ Engines work in losses. `assemble` turns their figures into the file's sign, cut
 adds what follows from the risk profile.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict
@@ -17,6 +17,7 @@ from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part, Result
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.profile import MOST_VALUES, Profile, Spread, profile_of, spread_of
+from bayesdec_cli.policy.risks import Risk, risks_of
 
 if TYPE_CHECKING:
     from bayesdec_cli.policy.continuous.discretise import Grid
@@ -62,6 +63,18 @@ class Branch(NamedTuple):
     more: int = 0
 
 
+@dataclass
+class NodeChances:
+    """Under the policy: the chance that a node is `reached`, and that each of its `branches` is.
+
+    Where a path `repeats` the node's name, these are mean numbers of times.
+    """
+
+    reached: float
+    branches: dict[str, float]
+    repeats: bool = False
+
+
 class Mass(TypedDict):
     value: float
     probability: float
@@ -72,6 +85,7 @@ class Solution(Result):
     """`remarks` are sentences on how the answer was reached, which its reader should see.
 
     Where the distribution of the total is not found, `profile` is empty and `spread` is None.
+    `risks` has the first options whose profiles were found, the best first.
     """
 
     analysis = "solve"
@@ -88,8 +102,11 @@ class Solution(Result):
     profile: list[Mass] = field(repr=False)
     profile_exact: bool
     spread: Spread | None
+    risks: dict[str, Risk]
+    nodes: dict[str, NodeChances] | None = field(metadata=OPTIONAL, repr=False)
     evpi_of: dict[str, float | None] | None = field(metadata=OPTIONAL)
     remarks: list[str]
+    compares_risks: bool = field(metadata=HIDDEN, repr=False)
     criterion: str = field(metadata=HIDDEN)
     outline: Branch | None = field(metadata=HIDDEN, repr=False)
     option_costs: dict[str, float] = field(metadata=HIDDEN, repr=False)
@@ -115,6 +132,8 @@ def assemble(
     steps: Iterable[Step],
     profile: Profile | None,
     outline: Branch | None,
+    rivals: Mapping[str, Profile] | None = None,
+    nodes: dict[str, NodeChances] | None = None,
     evpi_of: dict[str, float | None] | None = None,
     option_costs: dict[str, float] | None = None,
     criterion: str = "mean",
@@ -128,13 +147,17 @@ def assemble(
     already in the file's sign. `best` lists the first choice, then its ties; it and `options`
     are empty where no decision comes first. `steps` is read only as far as `request.rows`, so it
     may be a generator; earlier decisions come first. A policy that is followed is wanted for its
-    rows, and may come without a `profile`.
+    rows, and may come without a `profile`. `rivals` are the profiles of other first options,
+    where the kind looks for them.
     """
     sign = problem.sign
     rows = rows_wanted(request)
     policy = list(islice(steps, rows + 1))
     if request.rows is None:
         check_rows(len(policy), problem)
+    risks = {}
+    if best and profile and not any(part.hides_profile for part in parts):
+        risks = risks_of({best[0]: profile, **(rivals or {})}, sign)
     profile = profile or Profile(np.array([loss]), np.ones(1), exact=False)
     spread = spread_of(profile, sign, grids)
     losses, probabilities, exact = profile_of(*profile, MOST_VALUES)
@@ -158,6 +181,9 @@ def assemble(
         ],
         profile_exact=exact,
         spread=spread,
+        risks=risks,
+        nodes=nodes,
+        compares_risks=rivals is not None,
         evpi_of=evpi_of,
         remarks=list(remarks),
         criterion=criterion,

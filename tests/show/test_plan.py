@@ -83,6 +83,7 @@ def test_a_reader_who_follows_the_sentence_takes_the_best_option(seed):
             cases = [dict(re.findall(r"(\w) = (\w+)", one)) for one in when.split(", or if ")]
             if any(case.items() <= seen.items() for case in cases):
                 return option
+        return None
 
     for a, b in itertools.product(range(2), repeat=2):
         assert read({"a": states[a], "b": states[b]}) == options[payoffs[a, b].argmax()]

@@ -119,5 +119,5 @@ def test_a_report_takes_the_draws_that_are_asked_for():
 
 
 def test_a_sure_total_gets_no_picture_of_its_risk():
-    assert "Risk profile of the best policy" in printed("report", sample("oil"))
-    assert "Risk profile of the best policy" not in printed("report", sample("hiv"))
+    assert "Cumulative risk profiles" in printed("report", sample("oil"))
+    assert "Cumulative risk profiles" not in printed("report", sample("hiv"))

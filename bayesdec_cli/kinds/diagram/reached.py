@@ -23,6 +23,7 @@ from bayesdec_cli.kinds.diagram.factors import Factor, Network
 from bayesdec_cli.kinds.diagram.model import check_cells
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.profile import MOST_VALUES, Profile, Totals, compact, profile_of
+from bayesdec_cli.policy.risks import Allowance
 
 # Distributions are binned rather than have a sum of two of them list more pairs than this.
 _MOST_PAIRS = 2_000_000
@@ -72,7 +73,10 @@ class _Clique:
 
 
 class Reached:
-    """`network` has the scores of `losses`, as `attitude` sees them, in one case."""
+    """`network` has the scores of `losses`, as `attitude` sees them, in one case.
+
+    Only the variables that bear on the amounts are walked, and any others that are `wanted`.
+    """
 
     def __init__(
         self,
@@ -81,8 +85,11 @@ class Reached:
         attitude: Attitude,
         removals: Sequence[Removal],
         policy: Mapping[int, Factor],
+        wanted: Collection[int] = (),
+        allowance: Allowance | None = None,
     ) -> None:
         self.network, self._attitude = network, attitude
+        self._allowance = allowance or Allowance(unlimited=True)
         self._turn = {removal.variable: at for at, removal in enumerate(removals)}
         # The last clique is the root, which has no variable.
         self._all = [_Clique() for _ in range(len(removals) + 1)]
@@ -92,6 +99,8 @@ class Reached:
             self._home(factor.scope).losses.append(factor)
         for decision, choice in policy.items():
             self._home((decision, *choice.scope))
+        for variable in wanted:
+            self._home((variable,))
         for (variable, factor, _), clique in zip(removals, self._all, strict=False):
             if clique.needed:
                 clique.separator = {*clique.separator, *factor.scope} - {variable}
@@ -111,12 +120,27 @@ class Reached:
         groups, columns = self._grouped(clique, variables)
         return ReachedStates(columns, *self.within(groups, *self._rows(clique)))
 
+    def distributions(self) -> dict[int, Array]:
+        """The probability of each state, for each variable that is walked."""
+        rows: dict[_Clique, Array] = {self._all[-1]: np.ones(1)}
+        for clique in self._downward[1:]:
+            assert clique.parent is not None
+            contexts = np.bincount(clique.link, rows[clique.parent])
+            rows[clique] = contexts[clique.context] * clique.p[clique.state, clique.context]
+        return {
+            variable: np.bincount(clique.state, rows[clique], len(clique.p))
+            for variable, at in self._turn.items()
+            if (clique := self._all[at]) in rows
+        }
+
     def profile(self) -> Profile:
         below: dict[_Clique, Totals] = {}
         for clique in track(self._downward[::-1], "Adding up the risk profile"):
             totals = _sure(clique.values(clique.losses))._replace(exact=not self.network.binning)
             for child in clique.children:
-                totals = _added(totals, below.pop(child), child.link)
+                other = below.pop(child)
+                self._allowance.spend(len(totals.p) * len(other.p) // child.p.shape[1])
+                totals = _added(totals, other, child.link)
             weights = clique.p[clique.state, clique.context]
             below[clique] = _merged(totals, clique.context, weights)
         whole = below[self._all[-1]]
@@ -134,6 +158,7 @@ class Reached:
         assert clique.parent is not None
         clique.link, columns = self._grouped(clique.parent, sorted(clique.separator))
         contexts, size = int(clique.link.max()) + 1, self.network.sizes[variable]
+        self._allowance.spend(size * contexts)
         check_cells(size * contexts, self.network.problem.nodes[variable])
         states = np.arange(size)[:, None]
         found = factor.array[(*[columns.get(v, states) for v in factor.scope], 0)]

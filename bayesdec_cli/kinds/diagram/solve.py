@@ -6,14 +6,14 @@ corners by solving at other values of the willingness to pay.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Values
-from bayesdec_cli.core.errors import listing
+from bayesdec_cli.core.errors import LimitError, listing
 from bayesdec_cli.core.expression import evaluate
-from bayesdec_cli.kinds.diagram.elimination import OptimalPolicy, query
+from bayesdec_cli.kinds.diagram.elimination import OptimalPolicy, Removal, query
 from bayesdec_cli.kinds.diagram.evaluation import (
     Batches,
     Situation,
@@ -48,7 +48,9 @@ from bayesdec_cli.policy.frontier import (
     trace_frontier,
 )
 from bayesdec_cli.policy.model import Request
-from bayesdec_cli.policy.solution import Solution, Step, assemble, check_rows
+from bayesdec_cli.policy.profile import Profile
+from bayesdec_cli.policy.risks import Allowance, Spent, rival_profiles
+from bayesdec_cli.policy.solution import NodeChances, Solution, Step, assemble, check_rows
 
 # Every policy is listed for the frontier only where histories are no more than this.
 _MOST_HISTORIES = 2**14
@@ -111,19 +113,23 @@ def _described(
     parts: list[Part] = [accuracy, Structure(problem)] if accuracy else [Structure(problem)]
     error = accuracy.discretisation["error"] if accuracy else None
     reached = Reached(optimum.network, network.losses, attitude, optimum.removals, optimum.policy)
-    # These are the largest tables, and pricing information needs the room.
-    optimum.removals.clear()
     if request.rows is None:
         check_rows(least_rows(reached, optimum.policy), problem)
-    profile = reached.profile() if request.follow is None or not request.brief else None
-    grids = situation.bound.grids.values()
-    if profile and any(len(grid.p) > 1 and not grid.discrete for grid in grids):
-        profile = profile._replace(exact=False)
     losses = attitude.certain(optimum.options.array)[:, 0].tolist()
     choice = int(optimum.choice.item())
     options = () if network.opening is None else problem.nodes[network.opening].states or ()
     tied = np.flatnonzero(tied_best(optimum.options.array, optimum.options.channels[SIZE]))
     names = list(options)
+    by_option, grids = dict(zip(names, losses, strict=False)), situation.bound.grids.values()
+    profile, rivals, nodes = None, {}, None
+    if request.follow is None or not request.brief:
+        nodes = _node_chances(situation, optimum, reached, request.profiles, remarks.append)
+        rival = partial(_rival_profile, situation, optimum, request)
+        rivals = rival_profiles(by_option, names[choice : choice + 1], rival, request.profiles)
+    # These are the largest tables, and pricing information needs the room.
+    optimum.removals.clear()
+    if nodes is not None:
+        profile = _profile(situation, reached)
     prices = None
     if binning := optimum.network.binning:
         parts.insert(0, BinnedTotal(binning))
@@ -152,16 +158,87 @@ def _described(
         request,
         attitude,
         loss=losses[choice],
-        options=dict(zip(names, losses, strict=False)),
+        options=by_option,
         best=[names[at] for at in (choice, *tied[tied != choice])] if names else [],
         steps=steps_of(situation, reached, optimum.policy, error or 0.0),
         profile=profile,
         outline=outline_of(network, attitude, optimum.levels) if optimum.levels else None,
+        rivals=rivals,
+        nodes=nodes,
         evpi_of=prices,
         remarks=remarks,
         parts=parts,
         grids=grids,
     )
+
+
+def _profile(situation: Situation, reached: Reached) -> Profile:
+    profile, grids = reached.profile(), situation.bound.grids.values()
+    on_points = any(len(grid.p) > 1 and not grid.discrete for grid in grids)
+    return profile._replace(exact=profile.exact and not on_points)
+
+
+def _rival_profile(
+    situation: Situation, optimum: OptimalPolicy, request: Request, name: str, allowance: Allowance
+) -> Profile:
+    """The elimination holds the best sequel of every first option, unless recall is limited."""
+    network, attitude = situation.network, situation.attitude
+    opening = network.decisions[0]
+    states = network.problem.nodes[opening].states
+    assert states is not None
+    option = states.all.index(name)
+    if network.problem.limited:
+        # Each option needs a search of its own, whose length cannot be told beforehand.
+        if request.follow is not None or (len(network.decisions) > 1 and not request.profiles):
+            raise Spent
+        allowance.spend(optimum.cells)
+        network = network.given({opening: option})
+        optimum = optimise(network, attitude, Chooser(), record=True)
+        removals = optimum.removals
+    else:
+        taken = Removal(opening, Factor((), np.array([option])), True)
+        removals = [taken if one.variable == opening else one for one in optimum.removals]
+    allowance.spend(len(removals))
+    losses = [_simplest(factor.at({opening: option})) for factor in network.losses]
+    bare = replace(optimum.network, losses=())
+    return _profile(situation, Reached(bare, losses, NEUTRAL, removals, {}, (), allowance))
+
+
+def _simplest(loss: Factor) -> Factor:
+    """An amount that is sure, as under "sell", needs no walk over what it might have turned on."""
+    first = loss.array.flat[0]
+    return Factor((), np.array([first])) if (loss.array == first).all() else loss
+
+
+def _node_chances(
+    situation: Situation,
+    optimum: OptimalPolicy,
+    reached: Reached,
+    every: bool,
+    say: Callable[[str], None],
+) -> dict[str, NodeChances]:
+    """Of the nodes with states. Those that bear on no amount need a wider walk."""
+    network, nodes = situation.network, situation.network.problem.nodes
+    listed = {
+        at: states
+        for at in network.problem.order
+        if nodes[at].kind != "value" and (states := nodes[at].states)
+    }
+    found = reached.distributions()
+    found |= {at: np.arange(network.sizes[at]) == state for at, state in network.known.items()}
+    if rest := listed.keys() - found.keys():
+        bare = replace(optimum.network, losses=())
+        try:
+            wider = Reached(bare, (), NEUTRAL, optimum.removals, {}, rest, Allowance(every))
+            found |= wider.distributions()
+        except (Spent, LimitError):
+            hint = "they are too many" if every else "'solve --profiles' adds them"
+            say(f"Nodes that bear on no amount are given no probabilities; {hint}.")
+    return {
+        nodes[at].name: NodeChances(1.0, dict(zip(states, (found[at] + 0.0).tolist(), strict=True)))
+        for at, states in listed.items()
+        if at in found
+    }
 
 
 def _breakdown(

@@ -18,6 +18,7 @@ each order of results.
 """
 
 from collections.abc import Iterator
+from copy import copy
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -38,8 +39,18 @@ from bayesdec_cli.policy.attitude import Attitude, attitude_of
 from bayesdec_cli.policy.choice import Chooser, Decision
 from bayesdec_cli.policy.describe import END, HELD, OutlineNode, Paths, merged, walk
 from bayesdec_cli.policy.model import Evaluation, Given
+from bayesdec_cli.policy.risks import Allowance
 from bayesdec_cli.policy.solution import Branch, Step
-from bayesdec_cli.policy.staged import SCORE, BranchSet, Channels, Link, Stage, StartNode, rollback
+from bayesdec_cli.policy.staged import (
+    SCORE,
+    BranchSet,
+    Channels,
+    Link,
+    Rollback,
+    Stage,
+    StartNode,
+    rollback,
+)
 
 # This many nodes are decided at once: enough for numpy, and few enough for the cache.
 _SLAB = 2**14
@@ -249,18 +260,28 @@ class TablePolicy:
         self.names = [*self.table.actions, *(one.name for one in self.table.experiments)]
         self.visits: list[Visit] = []
         self._log_joint = lru_cache(maxsize=2)(graph.log_joint)
-        first = None
+        self._allowance = Allowance(unlimited=True)
+        self._ends = list(self._walk())
+
+    def _walk(self) -> Iterator[Paths]:
+        graph, first = self.graph, None
         if graph.on_branches and graph.by_state:
             (states,) = (prior := graph.posterior[:, 0]).nonzero()
             first = Paths(np.array([0 * states, states]), np.zeros(len(states)), prior[states])
-        self._ends = list(walk(graph.order[::-1], self._advance, first))
+        return walk(graph.order[::-1], self._advance, first)
 
     def ends(self) -> list[Paths]:
         return self._ends
 
+    def ends_under(self, other: Rollback, allowance: Allowance) -> Iterator[Paths]:
+        rival = copy(self)
+        rival.rollback, rival.visits, rival._allowance = other, [], allowance
+        return rival._walk()
+
     def _advance(self, t: int, paths: Paths) -> Iterator[tuple[int, Paths]]:
         """Totals hold only the amounts on branches. Where those are by state, so are the paths."""
         graph, actions = self.graph, len(self.table.actions)
+        self._allowance.spend(len(paths.p) * len(self.table.states))
         level, loss = graph.levels[t], graph.loss(t)[..., 0]
         if graph.on_branches:
             room = HELD // (len(self.table.states) * np.count_nonzero(np.bincount(paths.places[0])))

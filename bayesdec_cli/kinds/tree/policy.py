@@ -5,9 +5,10 @@ a time, first decisions first. Where a decision has seen continuous nodes, its r
 the ranges of their values in which each option is best.
 """
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, pairwise
+from copy import copy
+from itertools import compress, islice, pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,8 +18,9 @@ from bayesdec_cli.kinds.tree.graph import BranchNumbers, Layer
 from bayesdec_cli.kinds.tree.induction import TreeGraph
 from bayesdec_cli.model.ranges import Ranges, narrowed
 from bayesdec_cli.policy.describe import END, HELD, OutlineNode, Paths, merged, walk
-from bayesdec_cli.policy.solution import Branch, Step, check_rows
-from bayesdec_cli.policy.staged import SCORE, rollback
+from bayesdec_cli.policy.risks import Allowance
+from bayesdec_cli.policy.solution import Branch, NodeChances, Step, check_rows
+from bayesdec_cli.policy.staged import SCORE, Rollback, rollback
 
 # A continuous node is drawn without its points, and a cohort as the end of its path.
 DRAWN_AS: dict[str, Literal["decision", "chance", "end"]] = {
@@ -109,6 +111,9 @@ class TreePolicy:
         self.rollback = rollback(graph, graph.attitude, graph.chooser, whole=True)
         start = graph.position.start
         self.root = (start, graph.start.paid[SCORE]) if start >= 0 else None
+        self._allowance = Allowance(unlimited=True)
+        # By layer, the probability that `ends` has carried along each [branch, row].
+        self._flows: dict[int, Array] = {}
 
     def possible(self, at: int) -> bool:
         t, row = self.positions[at]
@@ -197,11 +202,44 @@ class TreePolicy:
         return OutlineNode(kind, here.name, branches, int(count) - len(ways))
 
     def ends(self) -> Iterator[Paths]:
+        self._flows = {}
         return walk(self.graph.order[::-1], self._advance)
+
+    def ends_under(self, other: Rollback, allowance: Allowance) -> Iterator[Paths]:
+        rival = copy(self)
+        rival.rollback, rival._allowance = other, allowance
+        return rival.ends()
+
+    def node_chances(self) -> dict[str, NodeChances]:
+        """Once `ends` has been read. Nodes of one name are one, and the first reached is first."""
+        layers = [self.graph.layers[t] for t in self._flows]
+        spread = Counter(name for x in layers for name in {v.node.name for v in x.vertices})
+        # A path meets a layer once, so only a name in several may repeat. Each gets a bit.
+        bits = {name: 1 << at for at, name in enumerate(n for n in spread if spread[n] > 1)}
+        passed: dict[int, int] = defaultdict(int)
+        found: dict[str, NodeChances] = {}
+        for layer in sorted(layers, key=lambda layer: -layer.index):
+            flows = self._flows[layer.index].T
+            rows = np.flatnonzero(flows.any(axis=1))
+            for row, flow in zip(rows.tolist(), flows[rows].tolist(), strict=True):
+                node, _, _, children, _ = layer.vertices[row]
+                above, bit = passed.pop(layer.members[row], 0), 0
+                if node.kind != "link":
+                    bit = bits.get(node.name, 0)
+                    own = found.setdefault(node.name, NodeChances(0.0, {}))
+                    own.reached += sum(flow)
+                    own.repeats |= bool(above & bit)
+                    if node.kind in ("decision", "chance"):
+                        for edge, p in zip(node.branches, flow, strict=True):
+                            own.branches[edge.label] = own.branches.get(edge.label, 0.0) + p
+                for child in compress(children, flow):
+                    passed[child] |= above | bit
+        return found
 
     def _advance(self, t: int, paths: Paths) -> Iterator[tuple[int, Paths]]:
         layer = self.graph.layers[t]
         if layer.kind != "continuous":
+            self._allowance.spend(len(paths.p) * (layer.shape[0] if layer.kind == "chance" else 1))
             yield from self._along(layer, paths)
             return
         vertex = layer.vertices[0]
@@ -210,6 +248,7 @@ class TreePolicy:
         paths = merged(paths, max(2, HELD // (count * groups)))
         exact = paths.exact and (grid.discrete or vertex.node.name in self.bound.pinned)
         known = len(paths.p)
+        self._allowance.spend(known * count)
         # Too many go on in parts. Parts never meet again, so they would multiply at a later draw.
         if known > 1 and known * count > 2 * HELD and not vertex.inner[0].draws[-1].height:
             for part in np.array_split(np.arange(known), min(known, known * count // HELD)):
@@ -237,6 +276,8 @@ class TreePolicy:
             branches, which, p = on_paths(choice[None])[0], np.arange(len(paths.p)), paths.p
         places = paths.places[:, which]
         totals = paths.totals[which] + on_paths(self.bound.loss(numbers))[branches, which]
+        flow = np.bincount(branches * layer.size + places[0], p, layer.children.size)
+        self._flows[layer.index] = self._flows.get(layer.index, 0.0) + flow.reshape(layer.shape)
         stages, places[0] = layer.targets[:, branches, places[0]]
         for stage in [*self.graph.successors(layer.index), END]:
             if (there := stages == stage).any():

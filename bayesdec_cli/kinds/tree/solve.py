@@ -52,7 +52,9 @@ def solve(tree: Tree, request: Request, mesh: "Mesh | None" = None) -> Solution:
         mesh = accuracy.mesh
     graph = TreeGraph(tree, given, Chooser(follow), None if follow is None else {}, mesh)
     policy = TreePolicy(graph)
-    report = describe(policy, tree, request)
+    # A cohort's total is only a mean, so it tells nothing of an option's risk.
+    has_cohorts = any(layer.cohort for layer in graph.layers)
+    report = describe(policy, tree, request, compares=not has_cohorts)
     report = report._replace(options={o: x for o, x in report.options.items() if x < inf})
     remarks = list(graph.position.remarks)
     if graph.position.known:
@@ -70,7 +72,7 @@ def solve(tree: Tree, request: Request, mesh: "Mesh | None" = None) -> Solution:
     if tree.channels and follow is None:
         itemised = graph.itemised().fold().evaluation(1, None, 0)
         parts.append(breakdown_of(itemised.options, itemised.outcomes))
-    if (follow is None or not request.brief) and any(layer.cohort for layer in graph.layers):
+    if (follow is None or not request.brief) and has_cohorts:
         parts.append(cohorts := cohorts_of(policy, request.rows))
         remarks += cohorts.horizon_remarks() if cohorts else []
     return assemble(
@@ -78,6 +80,7 @@ def solve(tree: Tree, request: Request, mesh: "Mesh | None" = None) -> Solution:
         request,
         graph.attitude,
         **report._asdict(),
+        nodes=policy.node_chances() if report.profile else None,
         evpi_of=information,
         criterion=tree.criterion,
         remarks=remarks + notes,

@@ -11,7 +11,7 @@ from bayesdec_cli.core.errors import listing
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.continuous.accuracy import Accuracy
 from bayesdec_cli.policy.frontier import Frontier, Strategy
-from bayesdec_cli.policy.rules import Rule
+from bayesdec_cli.policy.rules import Actions, Rule
 from bayesdec_cli.policy.solution import Branch, Solution, Step
 from bayesdec_cli.show.chart import BLUE, GREEN, GREY, INK, ORANGE, RED, WIDTH, Chart, Plot, label
 from bayesdec_cli.show.document import (
@@ -36,6 +36,13 @@ from bayesdec_cli.show.pages.increments import (
     increment_sheet,
     price,
     strategy_cells,
+)
+from bayesdec_cli.show.pages.risks import (
+    node_blocks,
+    node_sheet,
+    risk_blocks,
+    risk_chart,
+    risk_sheet,
 )
 from bayesdec_cli.show.pages.rules import ActionsPage, rule_blocks
 from bayesdec_cli.show.plan import Wording, later_steps
@@ -63,7 +70,7 @@ _TREE_SHARE = 0.4
 _ROOM_FOR_BELIEFS = 56
 # A longer risk profile is given by its quantiles, and drawn as a distribution function.
 _PROFILE_ROWS, _PROFILE_BARS = 12, 40
-_DRAWN_BRANCHES, _DRAWN_DEPTH = 40, 4
+_DRAWN_BRANCHES, _DRAWN_DEPTH, _POLICY_DEPTH, _POLICY_ROWS = 40, 4, 6, 24
 _FONT, _LETTERS_AN_INCH, _LINE_INCHES = 8, 13, 0.135
 _NODE_MARKS = {"decision": ("s", BLUE), "chance": ("o", ORANGE), "end": ("<", GREY)}
 _STATUS_MARKS = {"frontier": ("o", BLUE), "extended": ("^", ORANGE), "dominated": ("X", GREY)}
@@ -213,7 +220,20 @@ class SolutionPage(Page[Solution, Result]):
         """Whether there is a risk profile to show."""
         return len(self.part.profile) > 1 and not any(p.hides_profile for p in self.part.parts)
 
+    @property
+    def _options_risky(self) -> bool:
+        return any(len(risk.profile.losses) > 1 for risk in self.part.risks.values())
+
     def risk(self) -> Iterator[Block]:
+        """What may happen: at each node, to the total, and under each other first option."""
+        nodes = self.part.nodes or {}
+        if any(sum(map(bool, node.branches.values())) > 1 for node in nodes.values()):
+            yield from node_blocks(nodes, self.problem.kind == "tree")
+        yield from self._total()
+        if self._options_risky:
+            yield from risk_blocks(self.part)
+
+    def _total(self) -> Iterator[Block]:
         solution, spread = self.part, self.part.spread
         if spread is None or not self._risky:
             return
@@ -268,6 +288,10 @@ class SolutionPage(Page[Solution, Result]):
             "options": sheet_of(["option", "value", "best"], options),
             "profile": sheet_of(["value", "probability"], self._masses()),
         }
+        if solution.risks:
+            found["risks"] = risk_sheet(solution)
+        if solution.nodes:
+            found["nodes"] = node_sheet(solution.nodes)
         if solution.evpi_of:
             found["information"] = sheet_of(["node", "evpi"], solution.evpi_of.items())
         return found if solution.policy else {"profile": found["profile"]} | found
@@ -278,9 +302,38 @@ class SolutionPage(Page[Solution, Result]):
             title = f"Folded-back tree: {measure(self.problem)} of the whole path"
             # The report has a tree that folds, so it needs no picture of one.
             yield Chart("tree", title, tree.draw, tree.height, in_report=False)
+        if chosen := self._chosen_branches():
+            tree = _TreePicture(self._supported_tree(chosen))
+            title = f"The policy: only the chosen branches, with the {measure(self.problem)}"
+            yield Chart("policy", title, tree.draw, tree.height, in_report=False)
+        overlaid = len(self.part.risks) > 1
         if self.part.profile:
             title = "Risk profile of the best policy"
-            yield Chart("profile", title, self._profile, 3.2, self._risky)
+            yield Chart("profile", title, self._profile, 3.2, self._risky and not overlaid)
+        if self.part.risks:
+            yield risk_chart(self.part, self._options_risky and overlaid)
+
+    def _chosen_branches(self) -> Branch | None:
+        """From the outline if that has every row of the policy, and otherwise from the rows."""
+        solution, steps = self.part, self.part.policy
+        # A policy over states has its map.
+        mapped = any(isinstance(part, Actions) for part in solution.parts)
+        if not steps or mapped or any(isinstance(step, Rule) for step in steps):
+            return None
+        root = solution.outline and pruned(
+            _chosen(solution.outline), _DRAWN_BRANCHES, _POLICY_DEPTH
+        )
+        if root and _choices(root) >= len(steps):
+            return root
+        rows = []
+        for step in steps[:_POLICY_ROWS]:
+            told = self._wording.choice(step.node, step.choose)
+            choice = Branch(told, "end", None, step.value, chosen=True)
+            when = _condition(step, step.given) or "at the start"
+            rows.append(
+                Branch(when, "decision", None, step.value, step.probability, False, [choice])
+            )
+        return Branch("", "end", None, 0.0, children=rows, more=len(steps) - len(rows))
 
     def _profile(self, plot: Plot) -> None:
         axes, spread = plot.axes, self.part.spread
@@ -330,12 +383,25 @@ def _figures(step: Step, states: Sequence[str], error: float = 0.0) -> list[Cell
     return [step.choose, step.probability, value, *[beliefs[state] for state in states]]
 
 
+def _chosen(branch: Branch) -> Branch:
+    """Without the options that are not taken, and the outcomes that cannot happen."""
+    kept = [x for x in branch.children if follows(branch, x) and x.probability != 0]
+    more = 0 if kept and branch.kind == "decision" else branch.more
+    return branch._replace(children=[*map(_chosen, kept)], more=more)
+
+
+def _choices(branch: Branch) -> int:
+    return branch.chosen + sum(map(_choices, branch.children))
+
+
 class _TreePicture:
     """Each level has a column and each leaf a row, and text is wrapped to stay in its cell."""
 
     def __init__(self, root: Branch) -> None:
         self.root = root
-        self.columns = _depth(root)
+        # An end with branches stands for none: they are drawn as separate rows.
+        self.tops = root.children if root.kind == "end" and root.children else [root]
+        self.columns = max(map(_depth, self.tops))
         self.letters = int((WIDTH / self.columns - 0.25) * _LETTERS_AN_INCH)
         self.above, self.below = self._lines(root)
         self.height = _rows(root) * ((self.above + self.below) * _LINE_INCHES + 0.14) + 0.7
@@ -359,7 +425,12 @@ class _TreePicture:
     def draw(self, plot: Plot) -> None:
         plot.axes.set_axis_off()
         plot.axes.set(xlim=(0, self.columns + 0.15), ylim=(_rows(self.root), 0))
-        self._branch(plot, self.root, 0, 0, True)
+        start = 0
+        for top in self.tops:
+            self._branch(plot, top, 0, start, True)
+            start += _rows(top)
+        if self.root.kind == "end" and self.root.more:
+            plot.axes.text(0, start + 0.5, "and more", style="italic")
 
     def _branch(self, plot: Plot, branch: Branch, column: int, top: int, taken: bool) -> float:
         """Draws a branch in the rows from `top` on, and gives the height of its line."""
