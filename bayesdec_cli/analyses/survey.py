@@ -87,7 +87,10 @@ def _bayesian(model: Model[Problem], draws: DrawsRequest, seed: int, rows: int) 
         averaged if parameters.uncertain else partial(model.solve, request),
     )
     if model.problem.scenarios and model.problem.scenario is None:
-        yield "Scenarios", partial(compare_scenarios, model, request, False)
+        yield (
+            "Scenario analysis: the answer in each",
+            partial(compare_scenarios, model, request, False),
+        )
     heading = "One-way sensitivity analysis: would the decision change?"
     if swings_nodes(model):
         yield heading, partial(swing_chance_nodes, model)
@@ -103,8 +106,12 @@ def _of_rules(model: Model[Problem]) -> _Plan:
     if model.given:
         return
     if states := model.states:
-        plan = [("Admissible rules", partial(model.admissible, _MOST_RULES))] * states.few_rules
-        plan.append(("Without a prior: minimax", partial(model.minimax, False, False)))
+        plan = [
+            ("Admissible rules: those that no other beats", partial(model.admissible, _MOST_RULES))
+        ] * states.few_rules
+        plan.append(
+            ("Minimax: the safest rule without a prior", partial(model.minimax, False, False))
+        )
         # Without a prior, minimax is the recommendation.
         if states.prior({}) is None:
             criteria = ("The classical criteria", partial(model.solve, Request()))

@@ -20,7 +20,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.profile import MOST_VALUES, Profile, Totals, compact, profile_of
-from bayesdec_cli.policy.risks import Allowance, rival_profiles
+from bayesdec_cli.policy.risks import Budget, rival_profiles
 from bayesdec_cli.policy.solution import OUTLINE_BRANCHES, Branch, Step, rows_wanted
 from bayesdec_cli.policy.staged import Rollback
 
@@ -81,7 +81,7 @@ class PolicyGraph(Protocol[NodeT]):
     def ends(self) -> Iterable[Paths]:
         """The paths at their leaves, from `walk`."""
 
-    def ends_under(self, other: Rollback, allowance: Allowance) -> Iterable[Paths]:
+    def ends_under(self, other: Rollback, budget: Budget) -> Iterable[Paths]:
         """The same with the choices of `other`."""
 
 
@@ -121,8 +121,8 @@ def describe(
             drawn = outline(drawn, graph.root, graph.expand, values)
     options = dict(zip(names, losses, strict=False))
 
-    def rival(name: str, allowance: Allowance) -> Profile:
-        return risk_profile(graph.ends_under(_opening_with(folded, name), allowance))
+    def rival(name: str, budget: Budget) -> Profile:
+        return risk_profile(graph.ends_under(_opening_with(folded, name), budget))
 
     # The choices after another option would not keep to the constraints.
     compares = compares and profile is not None and not problem.constraints

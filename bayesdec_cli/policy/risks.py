@@ -1,7 +1,7 @@
 """The risk of each first option: percentiles of its total, and its chance of a loss.
 
 An option's total is that of taking it first and the best choices after. Its profile costs as much
-again as that of the best policy, so the others share an `Allowance` of work, the better ones first.
+again as that of the best policy, so the others share a `Budget` of work, the better ones first.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -22,11 +22,11 @@ _UNASKED = 100_000
 _STEP = 1_000
 
 
-class Spent(Exception):
-    """A step needs more than is left of an allowance."""
+class OverBudget(Exception):
+    """A step needs more than is left of a budget."""
 
 
-class Allowance:
+class Budget:
     """Counts work, not time, so that every machine gives the same output."""
 
     def __init__(self, unlimited: bool = False) -> None:
@@ -36,7 +36,7 @@ class Allowance:
         """Before a step that will hold so many. What is refused is left for smaller work."""
         self.left -= _STEP
         if paths > self.left:
-            raise Spent
+            raise OverBudget
         self.left -= paths
 
 
@@ -56,16 +56,16 @@ class Risk:
 def rival_profiles(
     losses: Mapping[str, float],
     best: Collection[str],
-    profile: Callable[[str, Allowance], Profile],
+    profile: Callable[[str, Budget], Profile],
     every: bool,
 ) -> dict[str, Profile]:
     """Of the open options that are not `best`: `every` one, or as many as are quick."""
-    allowance, found = Allowance(every), {}
+    budget, found = Budget(every), {}
     for name in sorted(losses, key=losses.__getitem__):
-        if name not in best and losses[name] < inf and allowance.left > 0:
+        if name not in best and losses[name] < inf and budget.left > 0:
             # The best policy must not be refused for a limit that only another option passes.
-            with suppress(Spent, LimitError):
-                found[name] = profile(name, allowance)
+            with suppress(OverBudget, LimitError):
+                found[name] = profile(name, budget)
     return found
 
 

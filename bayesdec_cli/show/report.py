@@ -8,6 +8,7 @@ from bayesdec_cli.analyses.survey import Finding
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.frontier import Frontier
+from bayesdec_cli.policy.solution import Solution
 from bayesdec_cli.show.document import (
     Document,
     Heading,
@@ -19,6 +20,7 @@ from bayesdec_cli.show.document import (
 from bayesdec_cli.show.html import block_html, chart_html, escape, style
 from bayesdec_cli.show.pages.increments import headline
 from bayesdec_cli.show.pages.inputs import input_tables
+from bayesdec_cli.show.pages.risks import with_risks
 from bayesdec_cli.show.words import Digits, number
 from bayesdec_cli.version import __version__
 
@@ -88,13 +90,14 @@ def _summary(
         yield from map(block_html, headline(part, problem) if isinstance(part, Frontier) else ())
     tables = (block for block in document.blocks() if isinstance(block, Table))
     if (table := next(tables, None)) and table.marked and len(table.rows) <= _SUMMARY_ROWS:
-        yield block_html(table)
+        yield block_html(with_risks(table, answer) if isinstance(answer, Solution) else table)
     yield "<nav><ul>"
     for at, (heading, result) in enumerate(findings):
         text = "Not worked out." if isinstance(result, str) else document_of(result).verdict()
         first = shorten(text, _SUMMARY_TEXT, placeholder=" ...")
-        yield f'<li><a href="#part{at}">{escape(heading)}</a> {escape(first) if at else ""}</li>'
-    yield f'<li><a href="#part{len(findings)}">The inputs</a></li></ul></nav>'
+        link = f'<a href="#part{at}">{escape(heading)}</a>'
+        yield f"<li>{link} {escape(first)}</li>" if at else f'<li class="bare">{link}</li>'
+    yield f'<li class="bare"><a href="#part{len(findings)}">The inputs</a></li></ul></nav>'
 
 
 def _section(

@@ -106,6 +106,15 @@ def test_the_page_leads_with_the_answer_folds_and_fits(browser, tmp_path):
     assert page.locator("header").bounding_box()["height"] < 800
 
 
+def test_the_summary_has_the_risks_and_fits_a_screen(browser, tmp_path):
+    page = opened(browser, sample("wildcatter-tree"), tmp_path)
+    best = page.locator("header .chosen").inner_text().split()
+    assert best == ["test", "22.5", "-80", "-10", "190", "61%"]
+    assert page.locator("header").bounding_box()["height"] < 700
+    page.emulate_media(media="print")
+    assert "The inputs" not in page.locator("header").inner_text()
+
+
 def test_names_appear_as_typed_on_the_page(browser, tmp_path):
     page = opened(browser, AWKWARD, tmp_path)
     assert page.title() == NAMES[0]

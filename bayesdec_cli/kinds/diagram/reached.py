@@ -23,7 +23,7 @@ from bayesdec_cli.kinds.diagram.factors import Factor, Network
 from bayesdec_cli.kinds.diagram.model import check_cells
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.profile import MOST_VALUES, Profile, Totals, compact, profile_of
-from bayesdec_cli.policy.risks import Allowance
+from bayesdec_cli.policy.risks import Budget
 
 # Distributions are binned rather than have a sum of two of them list more pairs than this.
 _MOST_PAIRS = 2_000_000
@@ -86,10 +86,10 @@ class Reached:
         removals: Sequence[Removal],
         policy: Mapping[int, Factor],
         wanted: Collection[int] = (),
-        allowance: Allowance | None = None,
+        budget: Budget | None = None,
     ) -> None:
         self.network, self._attitude = network, attitude
-        self._allowance = allowance or Allowance(unlimited=True)
+        self._budget = budget or Budget(unlimited=True)
         self._turn = {removal.variable: at for at, removal in enumerate(removals)}
         # The last clique is the root, which has no variable.
         self._all = [_Clique() for _ in range(len(removals) + 1)]
@@ -139,7 +139,7 @@ class Reached:
             totals = _sure(clique.values(clique.losses))._replace(exact=not self.network.binning)
             for child in clique.children:
                 other = below.pop(child)
-                self._allowance.spend(len(totals.p) * len(other.p) // child.p.shape[1])
+                self._budget.spend(len(totals.p) * len(other.p) // child.p.shape[1])
                 totals = _added(totals, other, child.link)
             weights = clique.p[clique.state, clique.context]
             below[clique] = _merged(totals, clique.context, weights)
@@ -158,7 +158,7 @@ class Reached:
         assert clique.parent is not None
         clique.link, columns = self._grouped(clique.parent, sorted(clique.separator))
         contexts, size = int(clique.link.max()) + 1, self.network.sizes[variable]
-        self._allowance.spend(size * contexts)
+        self._budget.spend(size * contexts)
         check_cells(size * contexts, self.network.problem.nodes[variable])
         states = np.arange(size)[:, None]
         found = factor.array[(*[columns.get(v, states) for v in factor.scope], 0)]

@@ -49,7 +49,7 @@ from bayesdec_cli.policy.frontier import (
 )
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.profile import Profile
-from bayesdec_cli.policy.risks import Allowance, Spent, rival_profiles
+from bayesdec_cli.policy.risks import Budget, OverBudget, rival_profiles
 from bayesdec_cli.policy.solution import NodeChances, Solution, Step, assemble, check_rows
 
 # Every policy is listed for the frontier only where histories are no more than this.
@@ -179,7 +179,7 @@ def _profile(situation: Situation, reached: Reached) -> Profile:
 
 
 def _rival_profile(
-    situation: Situation, optimum: OptimalPolicy, request: Request, name: str, allowance: Allowance
+    situation: Situation, optimum: OptimalPolicy, request: Request, name: str, budget: Budget
 ) -> Profile:
     """The elimination holds the best sequel of every first option, unless recall is limited."""
     network, attitude = situation.network, situation.attitude
@@ -190,18 +190,18 @@ def _rival_profile(
     if network.problem.limited:
         # Each option needs a search of its own, whose length cannot be told beforehand.
         if request.follow is not None or (len(network.decisions) > 1 and not request.profiles):
-            raise Spent
-        allowance.spend(optimum.cells)
+            raise OverBudget
+        budget.spend(optimum.cells)
         network = network.given({opening: option})
         optimum = optimise(network, attitude, Chooser(), record=True)
         removals = optimum.removals
     else:
         taken = Removal(opening, Factor((), np.array([option])), True)
         removals = [taken if one.variable == opening else one for one in optimum.removals]
-    allowance.spend(len(removals))
+    budget.spend(len(removals))
     losses = [_simplest(factor.at({opening: option})) for factor in network.losses]
     bare = replace(optimum.network, losses=())
-    return _profile(situation, Reached(bare, losses, NEUTRAL, removals, {}, (), allowance))
+    return _profile(situation, Reached(bare, losses, NEUTRAL, removals, {}, (), budget))
 
 
 def _simplest(loss: Factor) -> Factor:
@@ -229,9 +229,9 @@ def _node_chances(
     if rest := listed.keys() - found.keys():
         bare = replace(optimum.network, losses=())
         try:
-            wider = Reached(bare, (), NEUTRAL, optimum.removals, {}, rest, Allowance(every))
+            wider = Reached(bare, (), NEUTRAL, optimum.removals, {}, rest, Budget(every))
             found |= wider.distributions()
-        except (Spent, LimitError):
+        except (OverBudget, LimitError):
             hint = "they are too many" if every else "'solve --profiles' adds them"
             say(f"Nodes that bear on no amount are given no probabilities; {hint}.")
     return {

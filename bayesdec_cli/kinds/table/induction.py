@@ -39,7 +39,7 @@ from bayesdec_cli.policy.attitude import Attitude, attitude_of
 from bayesdec_cli.policy.choice import Chooser, Decision
 from bayesdec_cli.policy.describe import END, HELD, OutlineNode, Paths, merged, walk
 from bayesdec_cli.policy.model import Evaluation, Given
-from bayesdec_cli.policy.risks import Allowance
+from bayesdec_cli.policy.risks import Budget
 from bayesdec_cli.policy.solution import Branch, Step
 from bayesdec_cli.policy.staged import (
     SCORE,
@@ -260,7 +260,7 @@ class TablePolicy:
         self.names = [*self.table.actions, *(one.name for one in self.table.experiments)]
         self.visits: list[Visit] = []
         self._log_joint = lru_cache(maxsize=2)(graph.log_joint)
-        self._allowance = Allowance(unlimited=True)
+        self._budget = Budget(unlimited=True)
         self._ends = list(self._walk())
 
     def _walk(self) -> Iterator[Paths]:
@@ -273,15 +273,16 @@ class TablePolicy:
     def ends(self) -> list[Paths]:
         return self._ends
 
-    def ends_under(self, other: Rollback, allowance: Allowance) -> Iterator[Paths]:
+    def ends_under(self, other: Rollback, budget: Budget) -> Iterator[Paths]:
         rival = copy(self)
-        rival.rollback, rival.visits, rival._allowance = other, [], allowance
+        rival.rollback, rival.visits, rival._budget = other, [], budget
         return rival._walk()
 
     def _advance(self, t: int, paths: Paths) -> Iterator[tuple[int, Paths]]:
         """Totals hold only the amounts on branches. Where those are by state, so are the paths."""
         graph, actions = self.graph, len(self.table.actions)
-        self._allowance.spend(len(paths.p) * len(self.table.states))
+        # Posteriors are found for a whole level, however few of its nodes are reached.
+        self._budget.spend(max(len(paths.p), graph.levels.sizes[t]) * len(self.table.states))
         level, loss = graph.levels[t], graph.loss(t)[..., 0]
         if graph.on_branches:
             room = HELD // (len(self.table.states) * np.count_nonzero(np.bincount(paths.places[0])))

@@ -18,7 +18,7 @@ from bayesdec_cli.kinds.tree.graph import BranchNumbers, Layer
 from bayesdec_cli.kinds.tree.induction import TreeGraph
 from bayesdec_cli.model.ranges import Ranges, narrowed
 from bayesdec_cli.policy.describe import END, HELD, OutlineNode, Paths, merged, walk
-from bayesdec_cli.policy.risks import Allowance
+from bayesdec_cli.policy.risks import Budget
 from bayesdec_cli.policy.solution import Branch, NodeChances, Step, check_rows
 from bayesdec_cli.policy.staged import SCORE, Rollback, rollback
 
@@ -111,7 +111,7 @@ class TreePolicy:
         self.rollback = rollback(graph, graph.attitude, graph.chooser, whole=True)
         start = graph.position.start
         self.root = (start, graph.start.paid[SCORE]) if start >= 0 else None
-        self._allowance = Allowance(unlimited=True)
+        self._budget = Budget(unlimited=True)
         # By layer, the probability that `ends` has carried along each [branch, row].
         self._flows: dict[int, Array] = {}
 
@@ -205,9 +205,9 @@ class TreePolicy:
         self._flows = {}
         return walk(self.graph.order[::-1], self._advance)
 
-    def ends_under(self, other: Rollback, allowance: Allowance) -> Iterator[Paths]:
+    def ends_under(self, other: Rollback, budget: Budget) -> Iterator[Paths]:
         rival = copy(self)
-        rival.rollback, rival._allowance = other, allowance
+        rival.rollback, rival._budget = other, budget
         return rival.ends()
 
     def node_chances(self) -> dict[str, NodeChances]:
@@ -239,7 +239,7 @@ class TreePolicy:
     def _advance(self, t: int, paths: Paths) -> Iterator[tuple[int, Paths]]:
         layer = self.graph.layers[t]
         if layer.kind != "continuous":
-            self._allowance.spend(len(paths.p) * (layer.shape[0] if layer.kind == "chance" else 1))
+            self._budget.spend(len(paths.p) * (layer.shape[0] if layer.kind == "chance" else 1))
             yield from self._along(layer, paths)
             return
         vertex = layer.vertices[0]
@@ -248,7 +248,7 @@ class TreePolicy:
         paths = merged(paths, max(2, HELD // (count * groups)))
         exact = paths.exact and (grid.discrete or vertex.node.name in self.bound.pinned)
         known = len(paths.p)
-        self._allowance.spend(known * count)
+        self._budget.spend(known * count)
         # Too many go on in parts. Parts never meet again, so they would multiply at a later draw.
         if known > 1 and known * count > 2 * HELD and not vertex.inner[0].draws[-1].height:
             for part in np.array_split(np.arange(known), min(known, known * count // HELD)):

@@ -28,29 +28,38 @@ _ROUGH = 0.025
 # A long thin tail would squeeze the bulk against one edge, so this much of each is not drawn.
 _UNDRAWN = 0.005
 _LEVELS = (0.1, 0.5, 0.9)
+_COLUMNS = ("P10", "P50", "P90", "chance of a loss")
 _HEADING = "Risk of each option: percentiles of its total, and its chance of a loss"
 
 
-def _percentiles(risk: Risk) -> list[float]:
-    error = 0.0 if risk.exact else _ROUGH * (risk.p90 - risk.p10)
-    return [rounded(x, error) for x in (risk.p10, risk.p50, risk.p90)]
+def _figures(risk: Risk) -> list[Cell]:
+    error, chance = _ROUGH * (risk.p90 - risk.p10) * (not risk.exact), risk.chance_of_loss
+    if not risk.exact:
+        chance = float(f"{chance:.{2 if chance >= 0.1 else 1}g}")
+    return [*(rounded(x, error) for x in (risk.p10, risk.p50, risk.p90)), Digits(percent(chance))]
 
 
-def _chance_of_loss(risk: Risk) -> str:
-    chance = risk.chance_of_loss
-    digits = 2 if chance >= 0.1 else 1
-    return Digits(percent(chance if risk.exact else float(f"{chance:.{digits}g}")))
+def is_risky(solution: Solution) -> bool:
+    return any(len(risk.profile.losses) > 1 for risk in solution.risks.values())
+
+
+def with_risks(options: Table, solution: Solution) -> Table:
+    """A table of options with their risks beside them, if all are known."""
+    risks = [solution.risks.get(str(row[0])) for row in options.rows]
+    if not (all(risks) and is_risky(solution)):
+        return options
+    pairs = zip(options.rows, filter(None, risks), strict=True)
+    rows = [[*row, *_figures(risk)] for row, risk in pairs]
+    return Table([*options.header, *_COLUMNS], rows, options.marked)
 
 
 def risk_blocks(solution: Solution) -> Iterator[Block]:
     risks = dict(islice(solution.risks.items(), _LISTED))
-    rows: list[list[Cell]] = [
-        [name, *_percentiles(risk), _chance_of_loss(risk)] for name, risk in risks.items()
-    ]
+    rows = [[name, *_figures(risk)] for name, risk in risks.items()]
     if not solution.compares_risks:
         rows[0][0] = "the best policy"
     yield Heading(_HEADING)
-    yield Table(["option", "P10", "P50", "P90", "chance of a loss"], rows, [0])
+    yield Table(["option", *_COLUMNS], rows, [0])
     notes = [cut_short("best", len(rows), len(solution.risks), "options", "risks", rows=False)]
     if not all(risk.exact for risk in risks.values()):
         notes.append("Figures that rest on points or bins are approximate.")

@@ -38,6 +38,7 @@ from bayesdec_cli.show.pages.increments import (
     strategy_cells,
 )
 from bayesdec_cli.show.pages.risks import (
+    is_risky,
     node_blocks,
     node_sheet,
     risk_blocks,
@@ -220,24 +221,20 @@ class SolutionPage(Page[Solution, Result]):
         """Whether there is a risk profile to show."""
         return len(self.part.profile) > 1 and not any(p.hides_profile for p in self.part.parts)
 
-    @property
-    def _options_risky(self) -> bool:
-        return any(len(risk.profile.losses) > 1 for risk in self.part.risks.values())
-
     def risk(self) -> Iterator[Block]:
         """What may happen: at each node, to the total, and under each other first option."""
         nodes = self.part.nodes or {}
         if any(sum(map(bool, node.branches.values())) > 1 for node in nodes.values()):
             yield from node_blocks(nodes, self.problem.kind == "tree")
         yield from self._total()
-        if self._options_risky:
+        if is_risky(self.part):
             yield from risk_blocks(self.part)
 
     def _total(self) -> Iterator[Block]:
         solution, spread = self.part, self.part.spread
         if spread is None or not self._risky:
             return
-        yield Heading("Risk profile")
+        yield Heading("Risk profile: how the total may turn out")
         if len(solution.profile) <= _PROFILE_ROWS:
             yield Table(["total", "probability"], list(self._masses()))
         else:
@@ -311,7 +308,7 @@ class SolutionPage(Page[Solution, Result]):
             title = "Risk profile of the best policy"
             yield Chart("profile", title, self._profile, 3.2, self._risky and not overlaid)
         if self.part.risks:
-            yield risk_chart(self.part, self._options_risky and overlaid)
+            yield risk_chart(self.part, is_risky(self.part) and overlaid)
 
     def _chosen_branches(self) -> Branch | None:
         """From the outline if that has every row of the policy, and otherwise from the rows."""
