@@ -250,7 +250,7 @@ def test_shares_in_the_long_run():
         "share": pytest.approx(1 / 11),
         "times": None,
     }
-    assert "if wear >= 4, replace" in " ".join(
+    assert "run if wear <= 3, otherwise replace" in " ".join(
         printed("solve", sample("machine-replacement")).split()
     )
 
