@@ -36,7 +36,7 @@ from bayesdec_cli.numerics.roots import find_root
 # A search for a root narrows its bracket to this share of its width. It is repeated until that is
 # below the root's last digit, or below `_NEAR_ZERO`.
 _NARROWED, _LAST_DIGIT, _NEAR_ZERO = 1e-28, 1e-15, 1e-20
-# A certain equivalent is rounded to so many places if that leaves its utility as it was.
+# A certain equivalent is rounded to so many places if that moves only its utility's last digit.
 _TIDY_PLACES = 9
 # A utility is checked at so many totals, and may seem to rise by this share through rounding.
 _CHECKED_TOTALS, _ROUNDING = 33, 1e-12
@@ -193,7 +193,8 @@ class GeneralUtility(Attitude):
             low, high = np.maximum(low, root - doubt), np.minimum(high, root + doubt)
         # Many neighbouring floats share one utility; a sure 0 should come back as 0.
         tidy = np.round(root, _TIDY_PLACES)
-        return np.where(self._curve(tidy) == -score, tidy, root)
+        same = np.abs(self._curve(tidy) + score) <= _LAST_DIGIT * np.abs(score)
+        return np.where(same, tidy, root)
 
     def utility(self, loss: Value) -> Value:
         return self._curve(loss)

@@ -490,3 +490,15 @@ def test_a_parameter_that_is_held_at_its_mean_is_named():
     assert "This holds z at the base case" in text
     assert "whatever" not in text
     assert answer("robust", problem)["at_base_case"] == ["z"]
+
+
+def test_rounding_in_a_sure_option_neither_shows_nor_stalls_the_search():
+    problem = {
+        "parameters": {"p": {"range": [0.3, 0.7]}, "gain": {"range": [8, 14]}},
+        "states": ["a", "b"],
+        "actions": ["go", "stop"],
+        "prior": ["p", "rest"],
+        "payoff": {"go": {"a": "gain", "b": -8}, "stop": 0},
+        "utility": "log(60 + x)",
+    }
+    assert answer("robust", problem)["options"]["stop"] == [0, 0]

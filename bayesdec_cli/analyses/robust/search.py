@@ -162,7 +162,7 @@ class Search:
         scans = [np.union1d(grids[s], own) for s, *own in zip(side, here, inwards, strict=True)]
         line, x = np.repeat(np.arange(len(scans)), [*map(len, scans)]), np.concatenate(scans)
         best_y, best_x = values[owner], origins[owner, side]
-        y, used = along(line, x), len(x)
+        y, used, most = along(line, x), len(x), len(x)
         # Each run of equal `group` is a rising row of points on one line.
         group, inside = line, np.linspace(0, 1, trials + 2)[1:-1]
         while len(x):
@@ -172,6 +172,8 @@ class Search:
             trio = _brackets(group, x, y, best_y[line], slight[functions[owner[line]]])
             if not len(trio):
                 break
+            # Rounding can split every bracket into several, so only the lowest so many go on.
+            trio = trio[np.argsort(y[trio[:, 1]] - best_y[line[trio[:, 1]]], kind="stable")[:most]]
             # Trial points go between a bracket's centre and each of its ends.
             new_x = x[trio[:, :2], None] + np.diff(x[trio])[..., None] * inside
             new_y = along(line[trio[:, 1]].repeat(2 * trials), new_x.ravel()).reshape(new_x.shape)

@@ -40,11 +40,11 @@ def tornado_chart(name: str, title: str, count: int, draw: "partial[None]") -> C
 def draw_tornado(
     parameters: Mapping[str, Swept], curves: Mapping[str, Array], base: float, axis: str, plot: Plot
 ) -> None:
-    """`curves` have the answer along each parameter, widest first. NaN is not drawn."""
+    """`curves` have the answer along each parameter, widest first. Only numbers are drawn."""
     shown = [(name, parameters[name]) for name in curves][:MOST_BARS]
     marks = []
     for row, (name, swept) in enumerate(shown):
-        x, seen = swept.curve.x, curves[name]
+        x, seen = swept.curve.x, np.where(np.isinf(curves[name]), np.nan, curves[name])
         middle = x[0] if swept.base is None else swept.base
         for side, lift, colour, text in (
             (x <= middle, -_LIFT, BLUE, "below its base"),
