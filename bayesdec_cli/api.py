@@ -5,7 +5,6 @@ Bad input raises `ProblemError`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import wraps
 from os import PathLike
 from pathlib import Path
@@ -68,17 +67,13 @@ def load(
     origin = source if isinstance(source, Mapping) else Path(source)
     folder = _folder(origin.parent if isinstance(origin, Path) else Path(), allow)
     table = None if data is None else Path(data)
-
-    def files() -> tuple[Path, ...]:
-        named = (origin, table and split_sheet(table)[0], *folder.named)
-        return tuple(path.absolute() for path in named if isinstance(path, Path))
-
+    own = (origin, table and split_sheet(table)[0])
+    folder.named += [path for path in own if isinstance(path, Path)]
     try:
-        problem = read_problem(origin, folder, set or {}, table)
+        return read_problem(origin, folder, set or {}, table)
     except ProblemError as error:
-        error.files = files()
+        error.files = folder.files
         raise
-    return replace(problem, files=files())
 
 
 def _folder(path: Path, allow: Iterable[File]) -> Folder:

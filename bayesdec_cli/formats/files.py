@@ -57,6 +57,10 @@ class Folder:
         self.allowed = list(allowed)
         self.named: list[Path] = []
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return tuple(path.absolute() for path in self.named)
+
     def file(self, name: str, place: Place | None, endings: Sequence[str] = TABLE_ENDINGS) -> Path:
         """The path of the file `name`, with its sheet if it names one.
 

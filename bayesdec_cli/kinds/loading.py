@@ -95,7 +95,7 @@ def read_text(
 def _read(root: YamlNode, context: ReadContext, settings: Mapping[str, object]) -> Problem:
     with context.faults:
         problem = _read_kind(root, context)
-        problem = replace(problem, formulas=tuple(context.formulas))
+        problem = replace(problem, formulas=tuple(context.formulas), files=context.folder.files)
         problem = _with_measures(problem, cast(YamlMapping, root), context)
         if context.data and not model_of(problem).infers:
             raise ProblemError(f"--data does not apply: a {problem.kind} has no data", root)

@@ -61,6 +61,8 @@ class Result(Part):
 
     problem: Problem = field(metadata=HIDDEN, repr=False)
     parts: tuple[Part, ...] = field(default=(), metadata=HIDDEN, repr=False)
+    # The name of the first decision, for the analyses that give only its options.
+    opening: str | None = field(default=None, metadata=HIDDEN, repr=False)
     view: View | None = field(default=None, metadata=HIDDEN, repr=False)
 
     def __init_subclass__(cls) -> None:

@@ -161,6 +161,13 @@ class Model(ABC, Generic[ProblemT]):
         """A model with other base values, in which the policies of this one can be followed."""
         return self.of(self.problem.at(values))
 
+    @property
+    def opening(self) -> str | None:
+        """The name of the first decision, where that is plain without solving."""
+        names = [*self.problem.decision_nodes()]
+        in_order = self.problem.kind == "diagram" and not self.given
+        return names[0] if len(names) == 1 or (names and in_order) else None
+
     def itemised(self) -> Self:
         """A model whose `outcomes` have named parts and tallies too (`model/parts.py`).
 

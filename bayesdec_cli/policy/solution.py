@@ -7,7 +7,7 @@ adds what follows from the risk profile.
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -34,7 +34,10 @@ class Step:
 
     `given` maps a name to its outcome, or to counts of outcomes. A bound of None in `ranges` is
     infinite. A `vague` choice turns on several values together, and `ranges` only enclose it.
+    A step that `leads_on` names the steps that follow it, and cannot be read without them.
     """
+
+    leads_on: ClassVar[bool] = False
 
     node: str | None = field(default=None, metadata=OPTIONAL)
     given: dict[str, str | dict[str, int]]

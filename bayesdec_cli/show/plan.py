@@ -16,6 +16,7 @@ from typing import NamedTuple
 from bayesdec_cli.core.errors import listing
 from bayesdec_cli.core.numbers import PLAIN
 from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.rules import Rule
 from bayesdec_cli.policy.solution import Step
 from bayesdec_cli.show.words import evidence, number, outcome, span
@@ -46,6 +47,12 @@ _VERBS = re.compile(
 _ASKING = re.compile(r"^(whether (or not )?to|(should|shall|do) (we|I)) ", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*?) ?(\d+)")
 _WHICH = re.compile(r"\bwhich (?:[\w-]+ ){0,3}?(\w+)s (?:to|should we|do we) (\w+)", re.IGNORECASE)
+
+
+def first_option(result: Result, option: str | None) -> str:
+    """An option of the first decision, with its name if it means nothing alone: `drill = yes`."""
+    bare = option is not None and (option.lower() in _BARE or _is_amount(option))
+    return f"{result.opening} = {option}" if bare and _name(result.opening) else f"{option}"
 
 
 class _Deed(NamedTuple):

@@ -494,7 +494,10 @@ def test_a_parameter_that_is_held_at_its_mean_is_named():
 
 def test_rounding_in_a_sure_option_neither_shows_nor_stalls_the_search():
     problem = {
-        "parameters": {"p": {"range": [0.3, 0.7]}, "gain": {"range": [8, 14]}},
+        "parameters": {
+            "p": {"value": 0.5, "range": [0.3, 0.7]},
+            "gain": {"value": 9, "range": [8, 14]},
+        },
         "states": ["a", "b"],
         "actions": ["go", "stop"],
         "prior": ["p", "rest"],

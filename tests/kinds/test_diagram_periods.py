@@ -107,3 +107,8 @@ def test_a_fault_is_named_with_its_place(old, new, message):
     error = refusal("solve", text.replace(old, new))
     assert message in error
     assert "<stdin>:" in error
+
+
+def test_robust_does_not_tell_numbered_rules_without_their_numbers():
+    text = sample("bearing").read_text(encoding="utf-8").replace("periods: 20", "periods: 4")
+    assert "Choose: the numbered rules that" in printed("robust", text)

@@ -87,3 +87,9 @@ def test_a_reader_who_follows_the_sentence_takes_the_best_option(seed):
 
     for a, b in itertools.product(range(2), repeat=2):
         assert read({"a": states[a], "b": states[b]}) == options[payoffs[a, b].argmax()]
+
+
+@pytest.mark.parametrize("command", ["sensitivity", "sensitivity --draws 50", "robust"])
+def test_a_yes_or_a_no_is_named_by_its_decision_in_every_analysis(command):
+    name, *options = command.split()
+    assert "survey = yes" in printed(name, sample("prospect"), *options).split("\n\n")[1]

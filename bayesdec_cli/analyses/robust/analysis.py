@@ -101,6 +101,7 @@ def analyse(model: Model[Problem], contamination: float | None, seed: int) -> Ro
         dependent[name] = [e.text if isinstance(e, Expression) else f"{e:.7g}" for e in ends]
     return Robust(
         problem=problem,
+        opening=model.opening,
         objective=problem.objective,
         method=method,
         proven=proven,

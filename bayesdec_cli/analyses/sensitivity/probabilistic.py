@@ -202,6 +202,7 @@ def probabilistic(
     quantities = {path: _figures(q, Averager(), 1) for path, q in (free.quantities or {}).items()}
     return Probabilistic(
         problem=problem,
+        opening=model.opening,
         objective=problem.objective,
         draws=count,
         left_out=found.left_out,

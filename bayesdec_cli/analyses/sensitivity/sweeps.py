@@ -158,6 +158,7 @@ def _sweep(
     error = max(one.error for one in (together, *(lines.evaluator for lines in all_lines)))
     return Sensitivity(
         problem=problem,
+        opening=model.opening,
         objective=problem.objective,
         value=problem.sign * base.loss.item() + 0.0,
         decision=base.options[base.choice.item()] or None,

@@ -106,6 +106,7 @@ def swing_chance_nodes(model: Model[Problem]) -> Swings:
     errors = [point.error or 0.0 for one in swings.values() for point in (one.low, one.high)]
     return Swings(
         problem=problem,
+        opening=model.opening,
         objective=problem.objective,
         value=problem.sign * base.loss.item() + 0.0,
         error=max(*errors, _error(base)) or None,

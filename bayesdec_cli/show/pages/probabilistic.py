@@ -42,6 +42,7 @@ from bayesdec_cli.show.pages.cost_effectiveness import (
 )
 from bayesdec_cli.show.pages.solution import later_choices
 from bayesdec_cli.show.pages.studies import StudiesPage
+from bayesdec_cli.show.plan import first_option
 from bayesdec_cli.show.words import (
     END_ERROR,
     Cell,
@@ -95,7 +96,7 @@ class ProbabilisticPage(Page[Probabilistic, Probabilistic]):
         if part.decision is None:
             text = f"{capital(worth)}."
         else:
-            text = f"Best on average: {part.decision}, with {worth}."
+            text = f"Best on average: {first_option(part, part.decision)}, with {worth}."
             if part.too_close:
                 text += f" It is too close to call against {listing(part.too_close)}."
             if part.ties:

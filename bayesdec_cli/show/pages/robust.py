@@ -21,6 +21,7 @@ from bayesdec_cli.show.document import (
     sheet_of,
 )
 from bayesdec_cli.show.pages.solution import later_choices
+from bayesdec_cli.show.plan import first_option
 from bayesdec_cli.show.words import (
     Cell,
     amount,
@@ -70,17 +71,19 @@ class RobustPage(Page[Robust, Robust]):
     def _finding(self) -> str:
         part, proven = self.part, self.part.proven
         if part.undecided and (safest := part.gamma_minimax):
+            possible = listing(first_option(part, option) for option in part.possible)
             return (
-                f"Undecided: {listing(part.possible)} are each best somewhere. The safest is "
-                f"{safest.decision}, with {measure(self.problem)} no worse than "
-                f"{self._amount(safest.value)}{_unless(proven.gamma_minimax)}."
+                f"Undecided: {possible} are each best somewhere. The safest is "
+                f"{first_option(part, safest.decision)}, with {measure(self.problem)} no worse "
+                f"than {self._amount(safest.value)}{_unless(proven.gamma_minimax)}."
             )
         ends = part.quantities.get(part.watched) or self._supported(part.value or [math.nan] * 2)
         bounds = f"{quantity(part.watched, self.problem)} is from {interval(ends[0], ends[1])}"
         bounded = proven.value if part.watched == "value" else proven.quantities
         if part.decision:
             scope, caveat = self._scope(proven.possible), _unless(bounded or not proven.possible)
-            return f"Best choice: {part.decision}, {scope}. The {bounds}{caveat}."
+            best = first_option(part, part.decision)
+            return f"Best choice: {best}, {scope}. The {bounds}{caveat}."
         return f"{capital(self._scope(bounded))}, the {bounds}."
 
     def _scope(self, proven: bool) -> str:
@@ -151,7 +154,7 @@ class RobustPage(Page[Robust, Robust]):
     def _gamma_minimax(self, safest: GammaMinimax) -> Iterator[Block]:
         proven = self.part.proven
         value, bound = self._supported([safest.value, safest.bound])
-        rule = _policy(safest.decision, safest.policy) or f"estimate {number(safest.estimate)}"
+        rule = self._policy(safest.decision, safest.policy) or f"estimate {number(safest.estimate)}"
         yield Heading("The safest rule (Γ-minimax)")
         yield Paragraph(
             f"Choose: {rule}. Its {measure(self.problem)} is {self._amount(value)} at worst"
@@ -167,8 +170,16 @@ class RobustPage(Page[Robust, Robust]):
             gives = "guarantees" if proven.value else "does no worse than"
             worst = self._amount(mixed) + _unless(proven.value)
             yield Paragraph(f"Drawing lots among rules {gives} {worst}:")
-            rows = [(one.weight, _policy(one.decision, one.policy)) for one in safest.mixture]
+            rows = [(one.weight, self._policy(one.decision, one.policy)) for one in safest.mixture]
             yield Table(["weight", "rule"], rows)
+
+    def _policy(self, decision: str | None, steps: Sequence[Step]) -> str:
+        texts = [first_option(self.part, decision)] if decision else []
+        if any(step.leads_on for step in steps):
+            return ", then ".join([*texts, "the numbered rules that --format json gives"])
+        later = later_choices(decision, steps)
+        texts += [f"{act} if {seen}" if seen else act for act, seen in later]
+        return "; ".join(texts[:_STEPS_IN_WORDS]) + ("; ..." if texts[_STEPS_IN_WORDS:] else "")
 
     def sheets(self) -> dict[str, Sheet]:
         part = self.part
@@ -222,9 +233,3 @@ def _setting(name: str, x: float, may_jump: bool) -> str:
     beside = may_jump and 0 < abs(gap) <= _BESIDE * abs(x)
     sign = f"just {'above' if gap > 0 else 'below'}" if beside else "="
     return f"{name} {sign} {number(x, 6 if beside else 4)}"
-
-
-def _policy(decision: str | None, steps: Sequence[Step]) -> str:
-    texts = [decision] if decision else []
-    texts += [f"{act} if {seen}" if seen else act for act, seen in later_choices(decision, steps)]
-    return "; ".join(texts[:_STEPS_IN_WORDS]) + ("; ..." if texts[_STEPS_IN_WORDS:] else "")

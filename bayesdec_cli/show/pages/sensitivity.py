@@ -52,6 +52,7 @@ from bayesdec_cli.show.pages.tornados import (
     draw_tornado,
     tornado_chart,
 )
+from bayesdec_cli.show.plan import first_option
 from bayesdec_cli.show.words import (
     Cell,
     capital,
@@ -134,18 +135,19 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
             low, high = (rounded(end, self.part.error) for end in widest.extremes)
             return f"The {self._what} moves {most}with {name}, from {interval(low, high)}."
         conditions = [found for item in swept.items() for found in self._nearest(*item)]
+        best = first_option(self.part, decision)
         if not conditions:
             where = f"the range of {name}" if len(swept) == 1 else "each range, taken one at a time"
             if widest.low.decision != decision:
-                return f"Best in the base case: {decision}. Over {where}: {widest.low.decision}."
+                return f"Best in the base case: {best}. Over {where}: {widest.low.decision}."
             later = " Only later choices change." * any(own.switches for own in swept.values())
-            return f"Best choice: {decision}, over the whole of {where}.{later}"
+            return f"Best choice: {best}, over the whole of {where}.{later}"
         by_change: dict[str, list[str]] = {}
         for change, condition in conditions[:_SWITCHES_IN_VERDICT]:
             by_change.setdefault(change, []).append(condition)
         text = "; ".join(f"{change} when {' or '.join(when)}" for change, when in by_change.items())
         more = " More switch points follow." * (len(conditions) > _SWITCHES_IN_VERDICT)
-        return f"Best choice: {decision}. It changes {text}.{more}"
+        return f"Best choice: {best}. It changes {text}.{more}"
 
     def _nearest(self, name: str, swept: Swept) -> list[tuple[str, str]]:
         """The changes of the first choice nearest the base value on either side, and when."""

@@ -107,9 +107,7 @@ class SolutionPage(Page[Solution, Result]):
     def _plan(self) -> str | None:
         """The whole policy in words, where that is short."""
         solution, steps = self.part, self.part.policy
-        # The rules of a policy graph lead to each other, and have no conditions of their own.
-        graph = self.problem.kind != "table" and any(p.shows_policy for p in solution.parts)
-        if graph or not solution.policy_complete:
+        if any(step.leads_on for step in steps) or not solution.policy_complete:
             return None
         settled = {name.lower() for name, _ in solution.request.given}
         return self._wording.plan(steps, solution.decision is not None, settled)

@@ -6,6 +6,7 @@ from bayesdec_cli.analyses.sensitivity.swings import Swing, Swings
 from bayesdec_cli.core.errors import listing
 from bayesdec_cli.show.chart import BLUE, MOST_BARS, ORANGE, Chart, Plot, label
 from bayesdec_cli.show.document import Block, Heading, Page, Sheet, Table, paragraph, sheet_of
+from bayesdec_cli.show.plan import first_option
 from bayesdec_cli.show.words import Cell, interval, measure, number, rounded, with_unit
 
 
@@ -29,10 +30,11 @@ class SwingsPage(Page[Swings, Swings]):
         if part.decision is None:
             return moves
         changing = [name for name, one in swings.items() if one.decisions != [part.decision]]
+        best = first_option(part, part.decision)
         if not changing:
-            return f"Best choice: {part.decision}, from the P10 to the P90 of each node. {moves}"
+            return f"Best choice: {best}, from the P10 to the P90 of each node. {moves}"
         changes = f"It would change with {listing(changing, 'or')}."
-        return f"Best choice: {part.decision}. {changes} {moves}"
+        return f"Best choice: {best}. {changes} {moves}"
 
     def blocks(self) -> Iterator[Block]:
         part = self.part

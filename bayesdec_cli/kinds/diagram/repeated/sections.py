@@ -38,6 +38,8 @@ class GraphRule(Step):
     `probability` is that of coming to it in one of its periods, or the share in the long run.
     """
 
+    leads_on = True
+
     rule: int
     belief: dict[str, float]
     next: list[Sequel]
