@@ -359,7 +359,7 @@ def test_a_batch_agrees_with_solving_each_case_and_can_keep_one_plan(plan):
             "3:13: error: a sample from 'cauchy(theta, 1)' has no single sufficient",
         ),
         (
-            {"likelihood": "normal(theta, 1)", "sampling": URN["sampling"]},
+            {"likelihood": "exponential(theta)", "sampling": URN["sampling"]},
             "a sequential plan needs counts",
         ),
         (

@@ -166,7 +166,7 @@ class PlanEvaluator:
         if not (batch and self._planner(()).sampling.sequential):
             best = self._best(shared)[1]
             return best.loss, best.curve.risks[0], best.n
-        plan = self._planner(shared).priced_at(batch).sequential()
+        plan = self._planner(shared).priced_at(batch).sequential(thorough=False)
         return plan.go_on, plan.fixed[:, 0], 1 + best_of(plan.fixed.T[1:])
 
     def _follow(self, made_for: Case, shared: Case, batch: Values) -> _Figures:
@@ -183,7 +183,9 @@ class PlanEvaluator:
             return risk.risk(n, risk.noisy) + cost, risk.risk(0), n
         now = risk.terminal(0).least(risk.means(0, np.zeros(1))[1], risk.known(0, 0.0, values))
         if best.sequential:
-            sizes, x, _, share, choice = best.sequential.ends
+            sizes, x, _, share, choice = best.sequential.ends(
+                None if risk.discrete else risk.updater.landmarks(1)
+            )
             logs, means = risk.means(sizes, x)
             losses = risk.terminal(int(sizes[-1])).expected(
                 choice, means, risk.known(sizes, x, values)

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
+from bayesdec_cli.analyses.sample_size.experiment import STUDENT, SamplingProblem
 from bayesdec_cli.analyses.sample_size.grid import States, Updated, Updater, seen_in
 from bayesdec_cli.analyses.sample_size.preposterior import (
     DecisionRegions,
@@ -28,6 +28,7 @@ from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Expression, degree
 from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.continuous import StudentT
 from bayesdec_cli.distributions.discrete import BetaBinomial
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
@@ -92,6 +93,24 @@ class _Lot(ConjugateBeliefs):
         drawn, a, b = self.predictive(n).arguments
         left = BetaBinomial(self.prior.arguments[0] - drawn, a + x, b + drawn - x)
         return self.shift + x + left.mean, left.sd
+
+
+class _NormalGamma(ConjugateBeliefs):
+    """The unknown is a normal mean whose sd has been integrated out, so it is Student's t."""
+
+    def _variances(self, n: Value) -> tuple[Value, Value]:
+        """The squared scales of the unknown, and of x about it."""
+        *_, scale, sd = (self._values[name] for name in STUDENT)
+        return scale**2, sd**2 / n
+
+    def predictive(self, n: Value) -> Distribution:
+        return StudentT(self.prior.arguments[0], self.mean, np.sqrt(sum(self._variances(n))))
+
+    def posterior(self, n: Value, x: Value) -> tuple[Value, Value]:
+        (own, noise), df = self._variances(n), self.prior.arguments[0]
+        weight, surprise = own / (own + noise), (x - self.mean) ** 2 / (own + noise)
+        variance = weight * noise * (df + surprise) / (df - 1)
+        return self.mean + weight * (x - self.mean), np.sqrt(variance)
 
 
 class ConjugateUpdater(Updater):
@@ -229,6 +248,8 @@ def conjugate_beliefs(experiment: SamplingProblem, arm: int) -> ConjugateBeliefs
     if curved or problem.test or not experiment.by_means:
         return None
     belief, statistic = experiment.posterior.marginal(name), experiment.statistics[arm].formula
+    if experiment.student:
+        return _NormalGamma(name, belief, statistic, values) if np.isfinite(belief.sd) else None
     # Quadrature falls short in this one's tail; these families keep a quadratic one in it.
     if NEXT in experiment.named and not (
         experiment.estimating

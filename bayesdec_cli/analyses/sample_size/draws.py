@@ -256,11 +256,10 @@ def mean_and_error(terms: Array, weights: Array, effective: float) -> tuple[floa
 
 
 def simulator_of(experiment: SamplingProblem) -> Callable[[int], Simulated]:
-    """Draws of the unknowns, and of `next` if it is named, with a spare score for each sample."""
+    """Draws of the unknowns, and of `next` if it is named, with a spare score for each outcome."""
     predicts, seed = NEXT in experiment.named, experiment.seed + experiment.check
-    simulator = Simulator(
-        experiment.posterior, experiment.names, len(experiment.samples) + predicts, seed
-    )
+    outcomes = sum(1 + bool(statistic.scatter) for statistic in experiment.statistics)
+    simulator = Simulator(experiment.posterior, experiment.names, outcomes + predicts, seed)
 
     @cache
     def simulate(points: int) -> Simulated:

@@ -35,13 +35,15 @@ from bayesdec_cli.analyses.sample_size.terminal_loss import (
     TerminalLoss,
     over_next,
 )
-from bayesdec_cli.core.algebra import call, switches, term_of
+from bayesdec_cli.core.algebra import call, power_of, switches, term_of, value_of
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size, between, distinct
 from bayesdec_cli.core.errors import Limit, ProblemError, listing
-from bayesdec_cli.core.expression import Expression, Term, degree, evaluate, names_of
+from bayesdec_cli.core.expression import Expression, Term, degree, evaluate, names_in, names_of
 from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.continuous import Normal, StudentT
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.inference import hypotheses
+from bayesdec_cli.inference.parametric.conjugate import NormalGamma
 from bayesdec_cli.inference.parametric.model import (
     OUTCOME,
     SIZE,
@@ -79,6 +81,9 @@ _FEWEST_CANDIDATES, _CANDIDATES_AN_SD = 200, 8
 _CROWDED = 0.02
 # A prior this many times as wide as `next` strays has too many candidates for one table.
 _VAGUE = 25
+# Where an sd is integrated out: the mean's Student distribution, and a typical sd. They are kept
+# among the parameters, so that each case of a pooled plan has its own.
+STUDENT = (" df", " centre", " scale", " sd")
 
 ParametricSolver: TypeAlias = StatisticalModel[Parametric, ParametricPosterior]
 
@@ -108,18 +113,56 @@ class SamplingProblem:
         self.samples = self.problem.model.samples
         self.estimating = self.problem.estimate is not None
         self.statistics = [self._statistic(sample) for sample in self.samples]
-        self.groups = [self._among(sample.likelihood.names) for sample in self.samples]
         self.losses = self._losses()
         self.named = names_of(*self.losses.values())
         self.quadratic = "" in self.losses and degree(self.losses[""].term, [ESTIMATE]) == 2
         # Whether a posterior matters only through a few means, as for actions or a quadratic loss.
         self.by_means = self.quadratic or not self.estimating
+        self.student = self._without_sd()
+        self.groups = [self._among(statistic.formula.names) for statistic in self.statistics]
+        # Whether a sample's standard deviation counts, beside its mean.
+        self.scattered = any(statistic.scatter for statistic in self.statistics)
         self.names = self._relevant_unknowns()
         self.terminal_loss = cache(self._terminal)
         self.grid = cache(partial(_states_for, self))
 
     def rechecked(self, turn: int = 0) -> "SamplingProblem":
         return replace(self, seed=self.seed + turn, check=True)
+
+    def _without_sd(self) -> bool:
+        """Whether an unknown sd can be integrated out; if so, x gets the distribution it then has.
+
+        Under a normal-gamma prior, the mean's posterior mean does not depend on the sample's
+        scatter, so neither does any choice that turns on that alone. Given the true mean, x is then
+        Student's t (Raiffa and Schlaifer, 1961, section 11.7).
+        """
+        [statistic, *others] = self.statistics
+        if others or not statistic.scatter or self.problem.test:
+            return False
+        name, sd = map(term_of, statistic.formula.arguments.values())
+        belief = self.posterior.owner.get(name) if isinstance(name, str) else None
+        if not (isinstance(belief, NormalGamma) and isinstance(name, str)):
+            return False
+        conjugate = (
+            self._among(names_in(sd)) == [belief.spread]
+            and power_of(sd, belief.spread) == -belief.power / 2
+        )
+        most = 2 if self.quadratic else 0 if self.estimating else 1
+        simple = self.named & {*self.problem.unknowns} == {name} and all(
+            degree(loss.term, [name, ESTIMATE]) <= most for loss in self.losses.values()
+        )
+        if not (conjugate and simple):
+            return False
+        df, centre, scale = map(float, belief.marginal(name).arguments)
+        typical = float(value_of(sd, {**self.values, belief.spread: belief.typical, SIZE: 1.0}))
+        self.values = {
+            **self.values,
+            **dict(zip(STUDENT, (df, centre, scale, typical), strict=True)),
+        }
+        self.statistics = [
+            SufficientStatistic(_student(statistic.formula, name), statistic.meaning)
+        ]
+        return True
 
     def outcome(self, arm: int, states: Values, n: Value) -> Distribution:
         """The distribution of a sample's x in each of the `states`."""
@@ -215,6 +258,7 @@ class SamplingProblem:
         own = [name for group in self.groups for name in group]
         return (
             own == self.names
+            and not self.scattered
             and 1 < len(own) == len(self.samples)
             and self.posterior.independent(own)
         )
@@ -222,7 +266,7 @@ class SamplingProblem:
     @property
     def tied(self) -> bool:
         """Whether the unknowns must be drawn together."""
-        return len(self.names) > 1 and not self.independent
+        return (len(self.names) > 1 or self.scattered) and not self.independent
 
     @property
     def by_tails(self) -> bool:
@@ -311,6 +355,18 @@ class SamplingProblem:
         return _estimation_loss(self, estimate, size_class)
 
 
+def _student(like: Formula, name: str) -> Formula:
+    """The mean of a new sample, given only the true mean `name`, in the numbers `STUDENT`."""
+    df, centre, scale, sd = STUDENT
+    distance = call("^", call("/", call("-", name, centre), scale), 2.0)
+    widening = call("/", call("+", df, distance), call("*", call("+", df, 1.0), SIZE))
+    terms = call("+", df, 1.0), name, call("*", sd, call("sqrt", widening))
+    numbers = (Expression(term, like.text, like.place) for term in terms)
+    return Formula(
+        StudentT, dict(zip(StudentT.domains, numbers, strict=True)), like.text, like.place
+    )
+
+
 def _spaced(points: Array, most: int) -> Array:
     """At most about `most` of `points`, without those that are crowded."""
     points = distinct(points[np.isfinite(points)])
@@ -377,7 +433,8 @@ def _windows(experiment: SamplingProblem) -> Windows | None:
     wanted = experiment.estimating or (OUTCOME in experiment.named and not problem.test)
     simple = len(experiment.samples) == len(experiment.names) == 1 and not marginal.discrete
     light = experiment.statistics[0].formula.family.name in LIGHT_TAILED
-    if not (wanted and simple and light) or (problem.sampling and problem.sampling.sequential):
+    counted = experiment.sampling.sequential and experiment.statistics[0].formula.discrete
+    if not (wanted and simple and light) or counted:
         return None
     if experiment.by_means or NEXT not in experiment.named:
         return Windows(marginal, 1.0 if experiment.by_means else 0.25, 400 if check else 281)
@@ -473,10 +530,17 @@ def weights_under_test(experiment: SamplingProblem, states: States) -> Array:
 
 
 def posterior_after(
-    problem: Parametric, experiment: SamplingProblem, n: int, x: float
+    problem: Parametric, experiment: SamplingProblem, n: int, x: float, s: float | None = None
 ) -> Posterior:
-    """With the new sample among the data."""
+    """With the new sample among the data: its outcome `x`, and its standard deviation if known."""
     formula, figures = experiment.statistics[0].formula, {SIZE: float(n), OUTCOME: x}
+    likelihood = experiment.samples[0].likelihood
+    if s is not None:
+        arguments = dict(zip(Normal.domains, likelihood.arguments.values(), strict=True))
+        formula = Formula(Normal, arguments, likelihood.text, likelihood.place)
+        figures = {SIZE: float(n), "mean": x, "sd": s}
+    elif experiment.student:
+        formula = statistic_of(likelihood, problem.unknowns, False).formula
     data = SampleSummary(figures, dict.fromkeys(figures, problem.place), problem.place)
     samples = (*problem.model.samples, StatedSample("new", formula, data, SIZE in formula.names))
     return posterior_of(

@@ -24,7 +24,7 @@ from bayesdec_cli.analyses.sample_size.preposterior import (
     plan_of,
 )
 from bayesdec_cli.analyses.sample_size.result import Operating, Priced, SamplingPlan
-from bayesdec_cli.analyses.sample_size.sequential import SequentialPlan
+from bayesdec_cli.analyses.sample_size.sequential import Ends, SequentialPlan
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN
 from bayesdec_cli.core.arrays import Array, Value, between, distinct
 from bayesdec_cli.core.errors import ProblemError
@@ -46,6 +46,8 @@ _RTOL, _INTERPOLATED_RTOL = 1e-8, 1e-5
 _IN_TAILS, _UNSETTLED = 1e-3, 0.01
 # A sequential plan is judged in a state where it has planned for this much of the probability.
 _PLANNED = 0.999
+# Its places to stop, by states, that are worked on at once.
+_CELLS = 2**20
 
 
 class Performance(NamedTuple):
@@ -217,7 +219,15 @@ class OperatingCharacteristic:
         return np.where(endless & (risk != 0), np.inf, risk)
 
     def _stepwise(self, plan: SequentialPlan, at: Array) -> Performance:
-        n, x, _, share, choice = (column[:, None] for column in plan.ends)
+        statistic, values = self.preposterior.updater.statistic, self.experiment.values
+        ends = plan.ends(statistic.unchecked({**values, self.name: at, SIZE: 1.0}).mean + 0 * at)
+        blocks = np.array_split(at, min(len(at) * len(ends.x) // _CELLS + 1, len(at)))
+        risks, chances, sizes = zip(*(self._at_ends(ends, some) for some in blocks), strict=True)
+        taken = None if self.preposterior.estimating else np.hstack(chances)
+        return Performance(np.concatenate(risks), taken, np.concatenate(sizes))
+
+    def _at_ends(self, ends: Ends, at: Array) -> tuple[Array, Array, Array]:
+        n, x, _, share, choice = (column[:, None] for column in ends)
         outcome = self.preposterior.updater.statistic.unchecked(
             {**self.experiment.values, self.name: at, SIZE: n}
         )
@@ -227,7 +237,7 @@ class OperatingCharacteristic:
             p = p / np.where(p.sum(axis=0) > _PLANNED, p.sum(axis=0), np.nan)
             risk = (p * (self._loss(choice, at, n, x) + self.planner.cost(n))).sum(axis=0)
         chances = (np.arange(len(self.experiment.losses))[:, None] == choice.T) @ p
-        return Performance(risk, None if self.preposterior.estimating else chances, n[:, 0] @ p)
+        return risk, chances, n[:, 0] @ p
 
 
 def appraise(

@@ -24,12 +24,20 @@ from bayesdec_cli.analyses.sample_size.grid import unresolved
 from bayesdec_cli.analyses.sample_size.improper import InvariantRisk
 from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk, OneSample
 from bayesdec_cli.analyses.sample_size.sequential import HORIZON, SequentialPlan, backward_induction
+from bayesdec_cli.analyses.sample_size.sequential_mean import (
+    FINE,
+    MEASUREMENTS,
+    ROUGH,
+    MeanPlan,
+    plan_for_mean,
+)
 from bayesdec_cli.analyses.sample_size.simulation import (
     SampleOnDraws,
     SimulatedSample,
     SimulatedSamples,
 )
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN
+from bayesdec_cli.analyses.sample_size.unknown_sd import UnknownSd
 from bayesdec_cli.core.arrays import Array, Value, Values, distinct
 from bayesdec_cli.core.errors import Limit, Place, ProblemError
 from bayesdec_cli.core.expression import Number, evaluate, names_of
@@ -48,6 +56,8 @@ _SWEPT_WORK = 4_000_000
 _NEAR = 0.03
 # A free sample must gain more than this share of the loss, by which quadrature may err.
 _QUADRATURE_NOISE = 1e-9
+# Two quadratures may agree by luck, so their difference counts this many times.
+_MARGIN = 2.0
 
 SIZES = Limit("observations in a new sample", 1_000_000_000)
 TIED = Limit("samples that share unknowns, or whose amounts do not add up", 5)
@@ -70,6 +80,8 @@ def bayes_risk_of(experiment: SamplingProblem, simulating: bool = True) -> Bayes
         hint = "give each an independent unknown, and make each amount a sum of terms in one"
         TIED.check(len(experiment.samples), place, hint)
         return SimulatedSamples(experiment)
+    if experiment.scattered:
+        return UnknownSd(experiment)
     if experiment.tied:
         return (SampleOnDraws if experiment.sampling.sequential else SimulatedSample)(experiment)
     if beliefs := conjugate_beliefs(experiment, 0):
@@ -301,7 +313,7 @@ class Planner:
             curve = RiskCurve(sizes, risks, self.cost(sizes), True)
             return BestPlan(curve, n, float(curve.totals[1]))
         if sampling.sequential:
-            plan = self.sequential()
+            plan = self.sequential(thorough=thorough)
             sizes = np.arange(self.most + 1)
             costs = self.cost(sizes)
             curve = RiskCurve(sizes, plan.fixed - costs + self.offset, costs, True)
@@ -328,9 +340,26 @@ class Planner:
         now = best.curve.risks[0] if self._now is None else self._now
         return bool(worth_it(best.loss, now, self.sampling.cost))
 
-    def sequential(self, start: tuple[int, int] = (0, 0)) -> SequentialPlan:
-        assert isinstance(self.preposterior, OneSample)
-        HORIZON.check(self.most, self.sampling.place, "lower 'max', or use plan: fixed")
+    def sequential(
+        self, start: tuple[int, float] = (0, 0), thorough: bool = True
+    ) -> SequentialPlan:
+        """The best plan that takes one more observation at the `start`, a size and an outcome."""
+        preposterior, place = self.preposterior, self.sampling.place
+        assert isinstance(preposterior, OneSample)
+        limit = HORIZON if preposterior.discrete else MEASUREMENTS
+        limit.check(self.most, place, "lower 'max', or use plan: fixed")
         cases = np.zeros(np.broadcast_shapes(*map(np.shape, self.values.values())))
         costs = self.cost(np.arange(self.most + 1)) + cases
-        return backward_induction(self.preposterior, self.values, costs, self.sampling.place, start)
+        if not preposterior.discrete:
+            return plan_for_mean(
+                preposterior, self.values, costs, start, FINE if thorough else ROUGH
+            )
+        return backward_induction(
+            preposterior, self.values, costs, place, (start[0], int(start[1]))
+        )
+
+    def induction_error(self, plan: SequentialPlan | None) -> float:
+        """How far a plan's value moves under a lower order of quadrature; counts need none."""
+        if not isinstance(plan, MeanPlan):
+            return 0.0
+        return _MARGIN * float(abs(self.sequential(plan.start, thorough=False).go_on - plan.go_on))

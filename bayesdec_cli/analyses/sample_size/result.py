@@ -102,10 +102,10 @@ class FixedSize:
 
 @dataclass(kw_only=True)
 class ContinuationRegion:
-    """After `n` observations, sample again for totals in `continue_`."""
+    """After `n` observations, sample again for x in `continue_`; a bound of None is infinite."""
 
     n: int
-    continue_: list[list[int]]
+    continue_: list[list[float | None]]
 
 
 @dataclass(kw_only=True)
@@ -143,6 +143,7 @@ class SamplingPlan(Part):
     sizes: Sizes | None = field(default=None, metadata=HIDDEN)
     whole_policy: Iterable[PlanRow] = field(default=(), metadata=HIDDEN)
     unknown: str = field(default="", metadata=HIDDEN)
+    scatter: float | None = field(default=None, metadata=HIDDEN)
     seen: tuple[int, float] | None = field(default=None, metadata=HIDDEN)
     rows: InitVar[int | None] = None
 

@@ -7,16 +7,17 @@ exact for the beliefs that it is given, except that it drops states less likely 
 
 The total is sufficient, so given it, the earlier totals have a distribution that is free of the
 unknown (hypergeometric or binomial thinning). Every earlier posterior is therefore a mixture of
-those at the horizon.
+those at the horizon. Measurements take the same recursion in `sequential_mean`.
 
 This is not `policy.staged`'s induction, since a stage's probabilities and losses are derived from
 those of the stage after it as the pass goes, and successors are shifted slices, not gathered.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import zip_longest
+from itertools import groupby, pairwise, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -118,23 +119,100 @@ class Increments:
         return counts.BetaBinomial(x + y, after - before, before).pdf(y)
 
 
-@dataclass(frozen=True, eq=False)
-class SequentialPlan:
-    """`stages` are those that may be reached from the start, where sampling loses `go_on`.
+class Ends(NamedTuple):
+    """Wherever a plan stops: the size, the outcome, and the choice.
 
-    `fixed` is the loss by fixed size. A batch has these for each case, and no stages.
+    `p` is the outcome's probability or density in a sample of that size. `share` is that of the
+    paths to it along which the plan has not stopped, times the width that it stands for.
     """
 
-    stages: list[PlanStage]
+    n: Array
+    x: Array
+    p: Array
+    share: Array
+    choice: Array
+
+
+class Run(NamedTuple):
+    """The outcomes from `low` to `high` after `n` observations, at which a plan does one thing.
+
+    An end of None is infinite. `choice` is None where the plan `goes_on`, or the estimate varies.
+    """
+
+    n: int
+    low: float | None
+    high: float | None
+    goes_on: bool
+    choice: float | None
+    probability: float
+    loss: float
+
+
+@dataclass(frozen=True, eq=False)
+class SequentialPlan(ABC):
+    """At its start, sampling loses `go_on`. `fixed` is the loss by fixed size.
+
+    A batch has these for each case, and nothing else.
+    """
+
     fixed: Array
     go_on: Array
 
+    @abstractmethod
+    def ends(self, about: Array | None = None) -> Ends:
+        """Measurements lie close enough together for states whose outcomes centre `about` these."""
+
+    @abstractmethod
+    def runs(self) -> Iterator[Run]:
+        """Those that the plan is at all likely to reach, by size and outcome."""
+
+    def continuation(self) -> Iterator[tuple[int, list[list[float | None]]]]:
+        """Each size, with the ranges of outcomes at which the plan goes on."""
+        for n, runs in groupby(self.runs(), lambda run: run.n):
+            yield n, [[run.low, run.high] for run in runs if run.goes_on]
+
+
+@dataclass(frozen=True, eq=False)
+class CountPlan(SequentialPlan):
+    """`stages` are those that may be reached from the start."""
+
+    stages: list[PlanStage]
+
     @cached_property
-    def ends(self) -> tuple[Array, ...]:
-        """Wherever the plan stops: the size, the total, its `p` and `share`, and the choice."""
+    def _ends(self) -> Ends:
         rows = [(np.full(len(s.p), s.n + 0.0), s.x, s.p, s.share, s.choice) for s in self.stages]
         stops = np.concatenate([(s.share > 0) & ~s.goes_on for s in self.stages])
-        return tuple(np.concatenate(column)[stops] for column in zip(*rows, strict=True))
+        return Ends(*(np.concatenate(column)[stops] for column in zip(*rows, strict=True)))
+
+    def ends(self, about: Array | None = None) -> Ends:
+        return self._ends
+
+    def runs(self) -> Iterator[Run]:
+        for stage in self.stages:
+            p = stage.share * stage.p / self.stages[0].p[0]
+            labels = np.where(p > NEGLIGIBLE, np.where(stage.goes_on, np.inf, stage.choice), np.nan)
+            for run in _stretches(labels):
+                label, chance = float(labels[run.start]), float(p[run].sum())
+                loss, goes_on = float(stage.value[run] @ p[run]) / chance, label == np.inf
+                low, high = _totals(stage, run)
+                yield Run(stage.n, low, high, goes_on, None if goes_on else label, chance, loss)
+
+    def continuation(self) -> Iterator[tuple[int, list[list[float | None]]]]:
+        for stage in self.stages:
+            going = np.where(stage.goes_on & (stage.share > 0), 1.0, np.nan)
+            yield stage.n, [[*_totals(stage, run)] for run in _stretches(going)]
+
+
+def _stretches(labels: Array) -> Iterator[slice]:
+    """Those of equal `labels`, but for any that are NaN."""
+    starts = [0, *(np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist(), len(labels)]
+    for first, last in pairwise(starts):
+        if last > first and not np.isnan(labels[first]):
+            yield slice(first, last)
+
+
+def _totals(stage: PlanStage, run: slice) -> tuple[int, int]:
+    return stage.first + run.start, stage.first + run.stop - 1
 
 
 def backward_induction(
@@ -198,7 +276,7 @@ def backward_induction(
             onward = _thinned(value * p, behind) / possible
     if stages:
         stages[-1] = stages[-1].cropped(start[1], start[1])
-    return SequentialPlan(list(_reached(steps, stages[::-1])), fixed, onward[..., start[1]])
+    return CountPlan(fixed, onward[..., start[1]], list(_reached(steps, stages[::-1])))
 
 
 def _thinned(table: Array, behind: Array) -> Array:

@@ -26,7 +26,7 @@ from bayesdec_cli.analyses.sample_size.draws import (
     simulator_of,
 )
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
-from bayesdec_cli.analyses.sample_size.grid import Updater, kept
+from bayesdec_cli.analyses.sample_size.grid import Updater, kept, outcome_of
 from bayesdec_cli.analyses.sample_size.preposterior import (
     BayesRisk,
     DecisionRegions,
@@ -36,6 +36,7 @@ from bayesdec_cli.analyses.sample_size.preposterior import (
 )
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, vertex
 from bayesdec_cli.core.arrays import Array, Values, distinct
+from bayesdec_cli.distributions.continuous import Gamma
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
 from bayesdec_cli.inference.problem import ESTIMATE
 from bayesdec_cli.numerics.roots import find_peak
@@ -63,7 +64,10 @@ _Rules: TypeAlias = Iterator[tuple[Array, Array]]
 
 
 class _Draws(NamedTuple):
-    """`outcomes` [sample, draw], the `weights` [draw], and all that is `known` in each draw."""
+    """`outcomes` [sample, draw], the `weights` [draw], and all that is `known` in each draw.
+
+    After the samples' outcomes comes log s^2, for each whose sd is unknown.
+    """
 
     outcomes: Array
     weights: Array
@@ -94,7 +98,7 @@ class SimulatedSamples(BayesRisk):
         self.experiment, self.estimating = experiment, experiment.estimating
         self.simulate = simulator_of(experiment)
         # A curve in one outcome takes fewer draws than a surface in several.
-        self._points = POINTS[len(experiment.samples) > 1 :]
+        self._points = POINTS[len(experiment.samples) > 1 or experiment.scattered :]
         self._fit, self.fitted = cache(self._fit_with), cache(self._fit_accurately)
 
     def _risk(self, n: int, fine: bool) -> float:
@@ -126,6 +130,13 @@ class SimulatedSamples(BayesRisk):
         outcomes, logs = np.zeros((2, len(experiment.samples), len(weights)))
         for arm in range(len(outcomes) if n else 0):
             outcomes[arm], logs[arm] = draw_from(experiment.outcome(arm, values, n), scores[arm])
+        for statistic in experiment.statistics if n > 1 else ():
+            if statistic.scatter:
+                # A variance is its mean times a gamma variable that is the same in every state.
+                variance = outcome_of(statistic.scatter, {**experiment.values, **values}, n)
+                ratio, more = draw_from(Gamma((n - 1) / 2, (n - 1) / 2), scores[len(outcomes)])
+                outcomes = np.vstack([outcomes, np.log(variance.mean * ratio)])
+                logs = np.vstack([logs, more])
         self.spend(100 * outcomes.size)
         known = {**values, SIZE: float(n), OUTCOME: outcomes[0]}
         return _Draws(outcomes, reweighted(weights, logs.sum(axis=0)), known, effective)
@@ -241,7 +252,7 @@ class SimulatedSamples(BayesRisk):
         taken = np.zeros(len(weights), dtype=int) if self.estimating else choice
         count = len(self.experiment.losses)
         chances, parts = (np.bincount(taken, w, count) for w in (weights, weights * losses))
-        if self.experiment.by_tails:
+        if self.experiment.by_tails and len(outcomes) == 1:
             # The rule's loss in a state is known exactly, which takes out the outcomes' noise.
             regions, weights = DecisionRegions.of(*rule[:2]), self.simulate(points).states.weights
             p = regions.chances(self.experiment.outcome(0, known, known[SIZE]), len(weights))

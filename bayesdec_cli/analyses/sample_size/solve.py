@@ -8,7 +8,7 @@ now that the sample, or a part of it, has been seen.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -43,19 +43,20 @@ from bayesdec_cli.analyses.sample_size.result import (
     SamplingPlan,
     Sizes,
 )
-from bayesdec_cli.analyses.sample_size.sequential import NEGLIGIBLE, PlanStage, SequentialPlan
+from bayesdec_cli.analyses.sample_size.sequential import NEGLIGIBLE, SequentialPlan
 from bayesdec_cli.analyses.sample_size.simulation import SimulatedSamples
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, best_of
+from bayesdec_cli.analyses.sample_size.unknown_sd import BandedRegions, UnknownSd
 from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.errors import ConvergenceError, ProblemError
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.distributions.summary import summarise
 from bayesdec_cli.inference.actions import expected_losses
 from bayesdec_cli.inference.estimates import best_estimate
-from bayesdec_cli.inference.parametric.model import OUTCOME, SAMPLE, SIZE
+from bayesdec_cli.inference.parametric.model import OUTCOME, SAMPLE, SCATTER, SIZE
 from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
 from bayesdec_cli.inference.posterior import Posterior
-from bayesdec_cli.inference.problem import NEXT
+from bayesdec_cli.inference.problem import ESTIMATE, NEXT
 from bayesdec_cli.inference.result import Inference
 from bayesdec_cli.inference.solve import acting_now, refuse_given, with_rows_used
 from bayesdec_cli.policy.model import Given, Request, reading
@@ -182,7 +183,7 @@ def _planned(result: Inference, planner: Planner, request: Request) -> Inference
 def _error(planner: Planner, best: BestPlan, result: Inference) -> float:
     """The numerical error of sampling's value, if that is small enough to go on."""
     sampling, experiment = planner.sampling, planner.experiment
-    error = planner.preposterior.error(best.n)
+    error = planner.preposterior.error(best.n) + planner.induction_error(best.sequential)
     risk, now = float(best.curve.risks[best.curve.best]), _loss_of(result)
     drawn = experiment.tied or planner.preposterior.noisy
     gain = max(abs(now - risk), _OF_LOSS * abs(now), _OF_EVPI * (result.evpi or 0.0) * drawn)
@@ -210,7 +211,7 @@ def _method_of(planner: Planner, proven: bool, error: float) -> Method:
 def _stepwise(
     planner: Planner, plan: SequentialPlan, method: Method, rows: int | None
 ) -> SamplingPlan:
-    sizes, _, p, share, _ = plan.ends
+    sizes, _, p, share, _ = plan.ends()
     p = p * share / (p @ share)
     return SamplingPlan(
         sample_size=None,
@@ -218,7 +219,9 @@ def _stepwise(
         sampling_cost=float(planner.cost(sizes) @ p),
         sampling=method,
         policy=Lazy(lambda: _sequential_rows(planner, plan)),
-        boundary=Lazy(lambda: _boundary(plan)),
+        boundary=Lazy(
+            lambda: (ContinuationRegion(n=n, continue_=x) for n, x in plan.continuation())
+        ),
         rows=rows,
     )
 
@@ -266,9 +269,12 @@ def _add_curve(part: SamplingPlan, best: BestPlan, now: float, sign: int, rows: 
     part.curve_complete = len(at) == (part.sampling.max or 0) + 1
 
 
-def _seen(given: Given, planner: Planner) -> tuple[int, float]:
-    """The size and the outcome that `--given` states; by default the size is the best one."""
-    names = Names("name", [SIZE, OUTCOME])
+def _seen(given: Given, planner: Planner) -> tuple[int, float, float | None]:
+    """The size, the outcome and the sd that `--given` states; by default the size is the best."""
+    experiment = planner.experiment
+    names = Names(
+        "name", [SIZE, OUTCOME] + [SCATTER] * (experiment.student or experiment.scattered)
+    )
     found = {names.spelling(name): reading(name, text) for name, text in given}
     sampling = planner.sampling
     due = {OUTCOME, SIZE} if sampling.sequential else {OUTCOME}
@@ -286,28 +292,36 @@ def _seen(given: Given, planner: Planner) -> tuple[int, float]:
     if not (n.is_integer() and 0 <= n <= most):
         limit = f"from 0 to {most:,.0f}" if most < np.inf else "0 or more"
         raise ProblemError(f"--given n must be a whole number, {limit}, not {n:g}")
-    return planner.size(n, sampling.place), found[OUTCOME]
+    s = found.get(SCATTER)
+    if s is None and n > 1 and experiment.scattered:
+        hint = "give its standard deviation too, as in --given s=2.5"
+        raise ProblemError("the choice depends on the sample's scatter", hint=hint)
+    if s is not None and not (n > 1 and s > 0):
+        raise ProblemError("--given s must be above 0, and needs a sample of 2 or more")
+    return planner.size(n, sampling.place), found[OUTCOME], s
 
 
 def _after_seeing(result: Inference, planner: Planner, request: Request) -> Inference:
     preposterior, experiment, sampling = planner.preposterior, planner.experiment, planner.sampling
     if not isinstance(preposterior, OneSample):
         raise ProblemError("--given needs one sample and a proper prior", hint=_IN_DATA)
-    n, x = _seen(request.given, planner)
+    n, x, s = _seen(request.given, planner)
     marks, seen = preposterior.updater.landmarks(n), np.array([x])
     logs = preposterior.updater.logs(n, seen)
     if not logs[0] > -np.inf or (not n and x):
         raise ProblemError(f"x = {x:g} cannot happen in a sample of {n:,}")
     strange = logs[0] < preposterior.updater.logs(n, marks).max() - _STRANGE
-    if strange and (sampling.sequential or not preposterior.updater.conjugate):
+    listed = sampling.sequential and preposterior.discrete
+    if strange and (listed or not preposterior.updater.conjugate):
         raise ProblemError(f"x = {x:g} is too unlikely to have been planned for", hint=_IN_DATA)
     sign, posterior = (
         experiment.problem.sign,
-        posterior_after(experiment.problem, experiment, n, x) if n else None,
+        posterior_after(experiment.problem, experiment, n, x, s) if n else None,
     )
-    estimate, losses = _stopping(planner, preposterior, posterior, n, x)
-    method = _method_of(planner, True, planner.preposterior.error(n))
-    plan = planner.sequential((n, int(x))) if sampling.sequential and n < planner.most else None
+    sample = preposterior.given(n, s) if s and isinstance(preposterior, UnknownSd) else preposterior
+    estimate, losses = _stopping(planner, sample, posterior, n, x)
+    plan = planner.sequential((n, x)) if sampling.sequential and n < planner.most else None
+    method = _method_of(planner, True, preposterior.error(n) + planner.induction_error(plan))
     if plan:
         losses[SAMPLE] = float(plan.go_on) + planner.offset
     decision = list(losses)[int(best_of(np.array([*losses.values()])))]
@@ -319,7 +333,7 @@ def _after_seeing(result: Inference, planner: Planner, request: Request) -> Infe
         row = PlanRow(ranges={SIZE: [n, n], OUTCOME: [x, x]}, probability=1.0, value=value)
         row.choose, row.estimate = None if preposterior.estimating else decision, estimate
         part = SamplingPlan(sample_size=n, mean_sample_size=float(n), sampling=method, policy=[row])
-    part.seen = n, x
+    part.seen, part.scatter = (n, x), s
     ties = [
         name for name in options if name != decision and np.isclose(options[name], value, NOISE, 0)
     ]
@@ -345,8 +359,11 @@ def _stopping(
     experiment, cost = planner.experiment, float(planner.cost(n))
     problem, seen = experiment.problem, np.array([x])
     # Draws are for many outcomes at once. For one, its own posterior is the more exact.
-    plain = not (planner.sampling.sequential or problem.test or NEXT in experiment.named)
-    if posterior and experiment.tied and plain:
+    weighed = problem.test is not None and problem.test.p is not None
+    plain = not (planner.sampling.sequential or weighed or NEXT in experiment.named)
+    if posterior and (experiment.tied or experiment.student) and plain:
+        if problem.test:
+            problem = replace(problem, actions=experiment.losses)
         beliefs = acting_now(problem, posterior, sample.known(n, x), experiment.seed)
         if problem.estimate:
             estimate, loss = best_estimate(problem.estimate, beliefs)
@@ -395,6 +412,9 @@ def _fixed_rows(
         return
     assert plan is not None
     assert isinstance(preposterior, OneSample)
+    if isinstance(preposterior, UnknownSd) and n > 1:
+        yield from _scattered_rows(preposterior, plan, extra)
+        return
     support = preposterior.updater.outcome(preposterior.updater.states(n).values, n).support
     if isinstance(regions := plan.choose, DecisionRegions):
         ends = regions.spans(support, preposterior.discrete)
@@ -417,6 +437,29 @@ def _fixed_rows(
         )
 
 
+def _scattered_rows(preposterior: UnknownSd, plan: FixedPlan, extra: float) -> Iterator[PlanRow]:
+    """What to do by the sample's standard deviation, and then by its mean."""
+    experiment, (n, rule, _) = preposterior.experiment, plan
+    sign, names = experiment.problem.sign, list(experiment.losses)
+    if not isinstance(rule, BandedRegions):
+        x = _shown(preposterior, n, -np.inf, np.inf, None)[::2]
+        for s in preposterior.round_scatters(n, np.array([0.1, 0.5, 0.9])).tolist():
+            _, estimates, losses = preposterior.given(n, s).decide(n, x)
+            for at, estimate, loss in np.column_stack([x, estimates, losses + extra]).tolist():
+                ranges: dict[str, list[float | None]] = {SCATTER: [s, s], OUTCOME: [at, at]}
+                yield PlanRow(ranges=ranges, estimate=estimate, value=loss)
+        return
+    ends = [*rule.edges[:-1].tolist(), None]
+    spans = [
+        {SCATTER: ends[band : band + 2], OUTCOME: span}
+        for band, regions in enumerate(rule.regions)
+        for span in regions.spans((-np.inf, np.inf), False)
+    ]
+    for ranges, action, p, risk in zip(spans, rule.actions, *preposterior.price(plan), strict=True):
+        value = float(sign * (risk / p + extra)) if p > NEGLIGIBLE else None
+        yield PlanRow(ranges=ranges, choose=names[action], probability=float(p), value=value)
+
+
 def _shown(preposterior: OneSample, n: int, low: float, high: float, most: int | None) -> Array:
     """Of the outcomes from `low` to `high`: all, or all that are likely, or an even choice."""
     outcomes, count = (
@@ -435,39 +478,16 @@ def _shown(preposterior: OneSample, n: int, low: float, high: float, most: int |
     return np.round(np.linspace(low, high, int(min(high - low + 1, count))))
 
 
-def _runs(labels: Array) -> Iterator[slice]:
-    """The stretches of equal `labels`, but for those that are NaN."""
-    starts = [0, *(np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist(), len(labels)]
-    for first, last in pairwise(starts):
-        if last > first and not np.isnan(labels[first]):
-            yield slice(first, last)
-
-
-def _totals(stage: PlanStage, run: slice) -> list[int]:
-    return [stage.first + run.start, stage.first + run.stop - 1]
-
-
 def _sequential_rows(planner: Planner, plan: SequentialPlan) -> Iterator[PlanRow]:
     experiment = planner.experiment
-    sign, names, start = experiment.problem.sign, list(experiment.losses), plan.stages[0].p[0]
-    for stage in plan.stages:
-        p = stage.share * stage.p / start
-        labels = np.where(p > NEGLIGIBLE, np.where(stage.goes_on, np.inf, stage.choice), np.nan)
-        for run in _runs(labels):
-            label, chance = float(labels[run.start]), float(p[run].sum())
-            value = float(stage.value[run] @ p[run]) / chance + planner.offset
-            estimating = label < np.inf and experiment.problem.estimate
-            yield PlanRow(
-                ranges={SIZE: [stage.n] * 2, OUTCOME: [*_totals(stage, run)]},
-                choose=SAMPLE if label == np.inf else None if estimating else names[int(label)],
-                estimate=label if estimating else None,
-                probability=chance,
-                value=sign * value,
-            )
-
-
-def _boundary(plan: SequentialPlan) -> Iterator[ContinuationRegion]:
-    for stage in plan.stages:
-        going = np.where(stage.goes_on & (stage.share > 0), 1.0, np.nan)
-        totals = [_totals(stage, run) for run in _runs(going)]
-        yield ContinuationRegion(n=stage.n, continue_=totals)
+    sign, names = experiment.problem.sign, list(experiment.losses)
+    for n, low, high, goes_on, choice, chance, loss in plan.runs():
+        row = PlanRow(ranges={SIZE: [n, n], OUTCOME: [low, high]}, probability=chance)
+        row.value = sign * (loss + planner.offset)
+        if choice is None:
+            row.choose = SAMPLE if goes_on else ESTIMATE
+        elif experiment.estimating:
+            row.estimate = choice
+        else:
+            row.choose = names[int(choice)]
+        yield row

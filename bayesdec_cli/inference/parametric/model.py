@@ -25,6 +25,8 @@ from bayesdec_cli.model.data import DataColumn, DataRows, SampleSummary
 
 # The names of a sample's size and statistic, of the option to sample, and of the Bayes rule.
 SIZE, OUTCOME = "n", "x"
+# The sample's standard deviation, where the true one is unknown. No amount can name it.
+SCATTER = "s"
 SAMPLE = "sample"
 BAYES = "bayes"
 
@@ -137,10 +139,15 @@ class Parametric(Statistical):
 
 
 class SufficientStatistic(NamedTuple):
-    """The distribution of `x` in a sample of `n`; `meaning` completes "x is ..."."""
+    """The distribution of `x` in a sample of `n`; `meaning` completes "x is ...".
+
+    A normal sample of unknown sd has a second one, which is independent of the mean: `scatter` is
+    the distribution of its variance s^2, for n above 1.
+    """
 
     formula: Formula
     meaning: str
+    scatter: Formula | None = None
 
 
 def statistic_of(
@@ -160,6 +167,8 @@ def statistic_of(
             return SufficientStatistic(_restated(likelihood, family, arguments), meaning)
         if single:
             return SufficientStatistic(likelihood, "the observation")
+        if likelihood.family.name in ("normal", "lognormal"):
+            return _mean_and_variance(likelihood, terms)
     named = listing(name for name in unknowns if name in likelihood.names)
     raise ProblemError(
         f"a sample from '{likelihood.text}' has no single sufficient statistic for {named} "
@@ -167,6 +176,16 @@ def statistic_of(
         likelihood.place,
         "describe the whole sample by one number, as in normal(mu, 3 / sqrt(n))",
     )
+
+
+def _mean_and_variance(likelihood: Formula, given: Mapping[str, Term]) -> SufficientStatistic:
+    """The mean is as if the sd were known, and (n - 1) s^2 / sd^2 is chi-squared."""
+    found = _sufficient(likelihood.family.name, given, {*given})
+    assert found is not None
+    family, arguments, meaning = found
+    shape, (_, sd) = call("/", call("-", SIZE, 1.0), 2.0), given.values()
+    scatter = _restated(likelihood, Gamma, (shape, call("/", shape, call("^", sd, 2.0))))
+    return SufficientStatistic(_restated(likelihood, family, arguments), meaning, scatter)
 
 
 def rest_of_lot(lot: Formula, drawn: float, found: float) -> Formula:

@@ -33,6 +33,7 @@ from bayesdec_cli.distributions.continuous import (
     Lognormal,
     Lomax,
     Normal,
+    StudentT,
     Uniform,
     gamma_root,
 )
@@ -250,6 +251,7 @@ def log_evidence(posterior: Distribution, log_joint: Callable[[Value], Value]) -
 # In Pearson's and Ord's families, the partial expectation is the density times these.
 _PEARSON: dict[type[Distribution], Callable[[Any, Array], Array]] = {
     Normal: lambda x, c: x.scale**2,
+    StudentT: lambda x, c: (x.df * x.scale**2 + (c - x.location) ** 2) / (x.df - 1),
     Beta: lambda x, c: c * (1 - c) / (x.a + x.b),
     Gamma: lambda x, c: c / x.rate,
     InverseGamma: lambda x, c: c**2 / (x.shape - 1),

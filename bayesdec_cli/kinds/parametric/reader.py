@@ -471,8 +471,12 @@ def _sampling(node: YamlNode, problem: Parametric, scope: Scope) -> Sampling:
         note(f"this is the cost of a sample of any size; for each unit, write {text} * n", node)
     for sample in problem.model.samples:
         statistic = statistic_of(sample.likelihood, problem.unknowns, 1.0 in (size, most))
-        if sequential and not statistic.formula.discrete:
-            message = f"a sequential plan needs counts, and '{sample.likelihood.text}' gives none"
+        normal = statistic.formula.family.name == "normal" and not statistic.scatter
+        if sequential and not (statistic.formula.discrete or normal):
+            message = (
+                "a sequential plan needs counts, or normal measurements of known sd, "
+                f"and '{sample.likelihood.text}' gives neither"
+            )
             raise ProblemError(message, fields["plan"], "use plan: fixed")
     if sequential and len(problem.model.samples) > 1:
         raise ProblemError("a sequential plan takes one sample", fields["plan"], "use plan: fixed")

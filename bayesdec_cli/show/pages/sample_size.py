@@ -9,7 +9,7 @@ import numpy as np
 from bayesdec_cli.analyses.sample_size.operating_characteristic import round_steps
 from bayesdec_cli.analyses.sample_size.result import Operating, PlanRow, SamplingPlan, Sizes
 from bayesdec_cli.core.arrays import Array, distinct
-from bayesdec_cli.inference.parametric.model import OUTCOME, SAMPLE, SIZE, Parametric
+from bayesdec_cli.inference.parametric.model import OUTCOME, SAMPLE, SCATTER, SIZE, Parametric
 from bayesdec_cli.inference.result import Inference
 from bayesdec_cli.show.chart import (
     BLUE,
@@ -77,6 +77,11 @@ class SamplingPage(Page[SamplingPlan, Inference]):
     def _one_arm(self) -> bool:
         return isinstance(self.problem, Parametric) and len(self.problem.model.samples) == 1
 
+    @property
+    def _measured(self) -> bool:
+        """Whether a sequential plan's x is a measurement, whose ranges are not of whole numbers."""
+        return not isinstance((next(iter(self.part.whole_policy)).ranges or {})[OUTCOME][0], int)
+
     @cached_property
     def _plans(self) -> dict[str, Sequence[Operating]]:
         """The operating characteristic of the best plan, and of each of the user's rules."""
@@ -101,7 +106,10 @@ class SamplingPage(Page[SamplingPlan, Inference]):
     def verdict(self) -> str:
         part, result, estimate = self.part, self.result, self.result.problem.estimate
         worth = measured(result.value or 0.0, self.problem, self._error if self._samples else None)
-        seen = part.seen and f"With x = {number(part.seen[1])} in a sample of {part.seen[0]:,}, "
+        also = f" and s = {number(part.scatter)}" if part.scatter else ""
+        seen = part.seen and (
+            f"With x = {number(part.seen[1])}{also} in a sample of {part.seen[0]:,}, "
+        )
         if not self._samples:
             act = f"choose {result.decision}"
             if estimate:
@@ -178,6 +186,9 @@ class SamplingPage(Page[SamplingPlan, Inference]):
             yield f"and accepts a false one with {probability(part.beta)} (beta)."
         if (self._one_arm and self._samples) or part.seen:
             yield f"Here x is {method.statistic}."
+        if any(SCATTER in (row.ranges or ()) for row in islice(part.policy, 2)):
+            yield "Their standard deviation is s. The table is an approximation, and"
+            yield "--given x=... --given s=... gives the best choice."
         if not method.proven and part.sizes is not None:
             tried = len(part.sizes.n)
             yield f"{tried:,} sizes were tried; one between them may be slightly better."
@@ -201,6 +212,8 @@ class SamplingPage(Page[SamplingPlan, Inference]):
             lines.append([" to ".join([first, *later[-1:]]), *cells])
         yield Paragraph("What to do after n observations, for each x that the plan can reach:")
         yield Table(["n", *names], lines)
+        if self._measured and self.result.problem.estimate:
+            yield Paragraph("--given n=... --given x=... gives the estimate.")
         if not part.policy_complete:
             yield Paragraph("The plan goes on; --rows shows more.")
 
@@ -308,6 +321,9 @@ class SamplingPage(Page[SamplingPlan, Inference]):
         boxes: dict[str, list[list[tuple[float, float]]]] = {SAMPLE: []}
         drawn = islice(self.part.whole_policy, _DRAWN_ROWS)
         rows = [(row.choose or "stop", row.ranges or {}) for row in drawn]
+        if self._measured:
+            self._ranges(plot, rows)
+            return
         tallest = max(ranges[OUTCOME][1] or 0 for _, ranges in rows)
         # In a long plan, a stop of one count would be too thin to see.
         margins = max(0.5, (rows[-1][1][SIZE][0] or 0) / 150), max(0.5, tallest / 150)
@@ -327,6 +343,24 @@ class SamplingPage(Page[SamplingPlan, Inference]):
         plot.axes.locator_params(integer=True)
         plot.name_axes("observations so far", f"x, {self.part.sampling.statistic}")
 
+    def _ranges(self, plot: Plot, rows: list[tuple[str, dict[str, list[float | None]]]]) -> None:
+        """A bar for each range of the mean, where one without an end runs off the chart."""
+        ends = [end for _, ranges in rows for end in ranges[OUTCOME] if end is not None] or [0.0]
+        margin = np.ptp(ends) / 4 or 1.0
+        bottom, top = min(ends) - margin, max(ends) + margin
+        names = dict.fromkeys([SAMPLE, *(name for name, _ in rows)])
+        for index, name in enumerate(names):
+            own = [(r[SIZE][0], *r[OUTCOME]) for other, r in rows[1:] if other == name]
+            n, low, high = np.array(own, dtype=float).reshape(-1, 3).T
+            low, high = np.nan_to_num(low, nan=bottom), np.nan_to_num(high, nan=top)
+            colour = line_style(index - 1)["color"] if index else FAINT
+            if len(n):
+                bars = plot.axes.bar(n, high - low, 1.0, low, color=colour, linewidth=0)
+                plot.key(bars[0], name if index else "sample again")
+        plot.axes.set_ylim(bottom, top)
+        plot.axes.locator_params("x", integer=True)
+        plot.name_axes("observations so far", f"x, {self.part.sampling.statistic}")
+
 
 def policy_table(rows: Sequence[PlanRow], what: str) -> Table:
     """What to do for each x; `what` names the values."""
@@ -335,19 +369,23 @@ def policy_table(rows: Sequence[PlanRow], what: str) -> Table:
     for row in rows:
         x = _span(row, OUTCOME) if row.ranges else None
         estimate = 0.0 if row.estimate and abs(row.estimate) < noise else row.estimate
-        cells.append([x, row.choose, estimate, row.weight, row.probability, row.value])
-    header = ["x", "choose", "estimate", "with chance", "probability", what]
+        s = _span(row, SCATTER) if SCATTER in (row.ranges or ()) else None
+        cells.append([s, x, row.choose, estimate, row.weight, row.probability, row.value])
+    header = ["s", "x", "choose", "estimate", "with chance", "probability", what]
     return Table(header, cells).without_empty()
 
 
 def policy_sheet(rows: Iterable[PlanRow]) -> Sheet:
+    scattered = any(SCATTER in (row.ranges or ()) for row in islice(rows, 2))
+
     def cells(row: PlanRow) -> list[Cell]:
         ranges = row.ranges or {}
+        s = ranges.get(SCATTER, [None, None]) * scattered
         n, x = ranges.get(SIZE, [None])[0], ranges.get(OUTCOME, [None, None])
-        return [n, *x, row.choose, row.estimate, row.weight, row.probability, row.value]
+        return [n, *x, row.choose, row.estimate, row.weight, row.probability, row.value, *s]
 
     header = ["n", "x_low", "x_high", "choose", "estimate", "weight", "probability", "value"]
-    return sheet_of(header, map(cells, rows))
+    return sheet_of(header + ["s_low", "s_high"] * scattered, map(cells, rows))
 
 
 def round_rows(at: Array) -> list[int]:
