@@ -9,6 +9,8 @@ then judged in the problem itself:
 (Berger, 1985, section 5.3). These are `bound` and `value`. The grid gains the states where the risk
 peaks, and the cells are cut where the action changes, until the two agree. The maximum is taken
 over a grid ten times as fine, with both sides of every breakpoint of the loss.
+
+A normal mean under squared loss needs no bounds: see `unbounded_mean`.
 """
 
 from collections.abc import Iterator
@@ -22,10 +24,11 @@ import numpy as np
 from bayesdec_cli.analyses.frequentist.finite_game import COLUMN_GAP, linear_game, quadratic_game
 from bayesdec_cli.analyses.frequentist.problem import FrequentistProblem
 from bayesdec_cli.analyses.frequentist.risk_functions import by_state
+from bayesdec_cli.analyses.frequentist.unbounded_mean import UnboundedMean, unbounded_mean
 from bayesdec_cli.analyses.sample_size.experiment import ParametricSolver
 from bayesdec_cli.analyses.sample_size.grid import centre_and_spread, evenly, kinks
 from bayesdec_cli.analyses.sample_size.operating_characteristic import round_steps
-from bayesdec_cli.analyses.sample_size.optimal_size import search
+from bayesdec_cli.analyses.sample_size.optimal_size import Planner, search
 from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk, DecisionRegions, FixedPlan
 from bayesdec_cli.analyses.sample_size.result import PlanRow
 from bayesdec_cli.analyses.sample_size.terminal_loss import ABSURD, vertex
@@ -120,7 +123,10 @@ class DiscretisedGame:
     def __init__(self, frequentist: FrequentistProblem, n: int, regret: bool, pure: bool) -> None:
         problem, self.experiment = frequentist.problem, frequentist.planner.experiment
         if not np.isfinite(frequentist.support).all() and len(self.experiment.point_masses) < 2:
-            hint = "only the prior's range matters here: write it as uniform(low, high)"
+            hint = (
+                "only the prior's range matters here: write it as uniform(low, high). "
+                "A normal mean under squared loss needs no bounds"
+            )
             message = f"minimax needs a bounded unknown, and {frequentist.name} is not"
             raise ProblemError(message, problem.model.prior[frequentist.name].place, hint)
         self.frequentist, self.n, self.regret, self.pure = frequentist, n, regret, pure
@@ -414,6 +420,8 @@ def minimax(model: ParametricSolver, regret: bool, pure: bool) -> MinimaxRule:
     n = frequentist.n
     if n is None and problem.sampling is None:
         raise ProblemError("minimax needs a sample size", problem.place, "add sampling: {n: 20}")
+    if (mean := unbounded_mean(frequentist)) is not None:
+        return _by_the_mean(frequentist, mean, regret, pure)
     if n is None:
         n = _GameValues(frequentist, regret).best()
         frequentist.remarks.append("The size is the safest of the fixed sizes that were tried.")
@@ -446,6 +454,40 @@ def minimax(model: ParametricSolver, regret: bool, pure: bool) -> MinimaxRule:
         least_favorable_prior=by_state(at[likely], prior[likely] / prior[likely].sum()),
         remarks=frequentist.remarks,
         statistic=frequentist.planner.experiment.statistics[0].meaning,
+    )
+
+
+def _by_the_mean(
+    frequentist: FrequentistProblem, mean: UnboundedMean, regret: bool, pure: bool
+) -> MinimaxRule:
+    experiment = frequentist.planner.experiment
+    planner = Planner(experiment, np.inf, mean)
+    n = planner.best().n if frequentist.n is None else frequentist.n
+    if not n:
+        message = f"without a sample, no estimate has a finite worst risk over {frequentist.name}"
+        raise ProblemError(message, planner.sampling.place)
+    at, extra = frequentist.states(_STATES), float(planner.cost(n)) - regret * mean.least
+    outcome = experiment.outcome(0, {frequentist.name: at}, n)
+    x = round_steps(outcome.quantile(0.02).min(), outcome.quantile(0.98).max(), 12, False)
+    rows = [
+        PlanRow(ranges={OUTCOME: [seen, seen]}, estimate=estimate)
+        for seen, estimate in zip(x.tolist(), mean.estimate(n, x).tolist(), strict=True)
+    ]
+    return MinimaxRule(
+        problem=frequentist.problem,
+        objective="minimize",
+        regret=regret,
+        pure=pure,
+        value=mean.risk(n) + extra,
+        bound=mean.risk(n) + extra,
+        unknown=frequentist.name,
+        sample_size=n,
+        policy=rows,
+        mixture=[WeightedPlan(weight=1.0, policy=rows)],
+        risk=by_state(at, mean.risks_at(n, at) + extra),
+        least_favorable_prior={},
+        remarks=[*frequentist.remarks, "No rule, mixed or pure, can guarantee less."],
+        statistic=experiment.statistics[0].meaning,
     )
 
 

@@ -67,6 +67,9 @@ class FrequentistProblem:
             names = listing(experiment.names)
             message = f"{analysis} judges rules for one unknown, and here are {names}"
             raise ProblemError(message, problem.place, "make the others parameters")
+        if experiment.student or experiment.scattered:
+            message = f"{analysis} judges rules of x alone, so the sample's sd must be known"
+            raise ProblemError(message, sample.likelihood.place, "make it a parameter")
         self.planner = planner = Planner(
             experiment, preposterior=bayes_risk_of(experiment, simulating=False)
         )

@@ -63,12 +63,12 @@ class PlanEvaluator:
         self._pooled_rule = lru_cache(1)(self._rule_of)
 
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
-        problem, sampling = self.problem, self.problem.sampling
-        assert sampling is not None
+        problem = self.problem
         if self.model.given:
             hint = "put what has been seen under 'data'"
             raise ProblemError("only solve takes --given for a problem with sampling", hint=hint)
         count, values = batch_size(fixed), problem.bind(fixed)
+        sampling = self._planner(()).sampling
         cases = np.array(
             [np.broadcast_to(values.get(name, 0.0), count) for name in self._names], float
         )
@@ -148,6 +148,14 @@ class PlanEvaluator:
             return self._risky | sizes
         return self._inferred | names_of(*planner.experiment.actions.terms) | sizes
 
+    @cached_property
+    def _steady(self) -> frozenset[str]:
+        """Those of a sequential plan's sd. Were they in doubt, the mean would not be sufficient."""
+        planner = self._planner(())
+        statistic = planner.experiment.statistics[0].formula
+        measured = planner.sampling.sequential and not statistic.discrete
+        return names_of(*[*statistic.arguments.values()][1:]) if measured else frozenset()
+
     def _make_planner(self, case: Case) -> Planner:
         values = self.problem.bind(dict(case))
         if estimates_without_prior(self.problem, values):
@@ -223,7 +231,8 @@ class PlanEvaluator:
             planner = self._planner(_case_of(self._risky, centre))
         columns = {name: cases[at, :, None] for at, name in enumerate(self._names) if varied[at]}
         risk, risky = planner.preposterior, [name for name in columns if name in self._risky]
-        if risky and isinstance(risk, OneSample) and not (risk.estimating or risk.experiment.tied):
+        apart = risk.estimating or planner.experiment.tied or not self._steady.isdisjoint(risky)
+        if risky and isinstance(risk, OneSample) and not apart:
             planner = self._mixture(planner, {name: columns[name][:, 0] for name in risky})
         elif risky:
             chooser.forgot = True

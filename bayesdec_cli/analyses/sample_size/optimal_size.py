@@ -227,6 +227,9 @@ class Planner:
         self.experiment = experiment
         self.sampling = experiment.sampling
         self.preposterior = preposterior or bayes_risk_of(experiment)
+        if not isinstance(self.preposterior, OneSample):
+            # No outcome changes such a risk, so the best sequential plan has a fixed size.
+            self.sampling = self.sampling._replace(sequential=False)
         self.values: Values = experiment.values
         # Whether more data never raise the risk.
         self.monotone = experiment.named.isdisjoint(SEEN)

@@ -120,6 +120,8 @@ def _without_beliefs(preposterior: InvariantRisk, request: Request) -> Inference
     """The result of acting now, where there are no beliefs to act on."""
     problem = preposterior.problem
     remarks = ["Until the sample is seen there is none, but no outcome changes the expected loss."]
+    if preposterior.experiment.sampling.sequential:
+        remarks.append("So the best sequential plan has a fixed size.")
     return Inference(
         problem=problem,
         objective=problem.objective,

@@ -151,7 +151,7 @@ class ActionLoss(TerminalLoss):
         found = [self.evaluate(term, values) for term in self.terms]
         return np.stack(found) if found else self.evaluate(Expression(0.0, ""), values)[None]
 
-    def settled(self, values: Values) -> TerminalLoss:
+    def settled(self, values: Values) -> "ActionLoss":
         if names_of(*self._outer) & SEEN:
             return self
         other, probes = copy(self), _FAR * np.eye(len(self), len(self) + 1, 1)

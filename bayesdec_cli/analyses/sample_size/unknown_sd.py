@@ -15,11 +15,13 @@ Under a normal-gamma prior and an affine or quadratic loss in the mean, s change
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
 
 from bayesdec_cli.analyses.sample_size.draws import POINTS
+from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
 from bayesdec_cli.analyses.sample_size.grid import Updater, kept, outcome_of, ranked
 from bayesdec_cli.analyses.sample_size.preposterior import DecisionRegions, FixedPlan, OneSample
 from bayesdec_cli.analyses.sample_size.simulation import SimulatedSample
@@ -71,6 +73,10 @@ class EstimateTable:
 class UnknownSd(SimulatedSample):
     """One normal sample whose mean and sd are both unknown."""
 
+    def __init__(self, experiment: SamplingProblem) -> None:
+        super().__init__(experiment)
+        self._table = cache(self._tabulate)
+
     def _variance(self, n: int) -> Distribution:
         """Of s^2, in each state."""
         scatter = self.experiment.statistics[0].scatter
@@ -103,8 +109,9 @@ class UnknownSd(SimulatedSample):
         return distinct(to_digits(s, 2 + (s[-1] < 2 * s[0])))
 
     def bayes(self, n: int, fine: bool = True, marks: Array | None = None) -> FixedPlan:
-        if n < 2:
-            return super().bayes(n, fine, marks)
+        return self._table(n) if n > 1 else super().bayes(n, fine, marks)
+
+    def _tabulate(self, n: int) -> FixedPlan:
         if self.estimating:
             at = self.round_scatters(n, _ESTIMATE_LEVELS)
             estimators = []
@@ -125,7 +132,7 @@ class UnknownSd(SimulatedSample):
             (x, logs), weights, known, _ = self.simulation.draws(n, POINTS[1])
             losses = self.simulation.loss(rule(x, np.exp(logs / 2)), known)
             return np.ones(1), losses[None] @ weights
-        if not isinstance(rule, BandedRegions):
+        if not isinstance(rule, BandedRegions) or self.by_tails(n):
             return super().price(plan, fine, values)
         chances, risks = np.hstack(
             [

@@ -151,6 +151,9 @@ class MinimaxRulePage(Page[MinimaxRule, MinimaxRule]):
             notes.append(f"No rule of this size, mixed or pure, can guarantee better than {bound}.")
         yield from paragraph(notes)
         yield Heading("Least favourable prior")
+        if not part.least_favorable_prior:
+            yield Paragraph("There is none, but ever wider priors come as close as you like.")
+            return
         at, p = np.transpose(_points(part.least_favorable_prior))
         if len(at) <= _PRIOR_ROWS:
             rows: list[list[Cell]] = np.column_stack([at, p]).tolist()
@@ -176,7 +179,8 @@ class MinimaxRulePage(Page[MinimaxRule, MinimaxRule]):
 
     def charts(self) -> Iterator[Chart]:
         yield Chart("risk", "The risk of the minimax rule, and its worst", self._risk, 3.0)
-        yield Chart("prior", "The least favourable prior", self._prior, 3.0)
+        if self.part.least_favorable_prior:
+            yield Chart("prior", "The least favourable prior", self._prior, 3.0)
 
     def _risk(self, plot: Plot) -> None:
         worst = self.part.value
