@@ -135,7 +135,10 @@ def test_a_table_takes_a_count_without_an_end():
 @pytest.mark.parametrize(
     ("problem", "message"),
     [
-        (MEAN, "2:10: error: minimax needs a bounded unknown, and theta is not"),
+        (MEAN | {"estimate": {"of": "theta^2"}}, "2:10: error: minimax needs a bounded unknown"),
+        (MEAN | {"estimate": {"of": "theta", "loss": "absolute"}}, "needs a bounded unknown"),
+        (MEAN | {"estimate": {"of": "theta", "loss": "(estimate - theta)^2 + theta"}}, "bounded"),
+        (MEAN | {"sampling": {"n": 0}}, "no estimate has a finite worst risk over theta"),
         (PROPORTION, "minimax needs a sample size"),
         (PROPORTION | {"sampling": {"n": 1e6}}, "too many outcomes of a sample for minimax"),
         ({"prior": MEAN["prior"], "likelihood": "normal(theta, 1)"}, "needs something to decide"),
@@ -143,6 +146,38 @@ def test_a_table_takes_a_count_without_an_end():
 )
 def test_refusals(problem, message):
     assert message in refusal("minimax", problem)
+
+
+@pytest.mark.parametrize("prior", ["flat", "normal(50, 0.01)", "cauchy(0, 1)"])
+@pytest.mark.parametrize("plan", [{}, {"plan": "sequential", "max": 99}])
+def test_the_mean_is_minimax_on_the_whole_line(prior, plan):
+    problem = MEAN | {"prior": {"theta": prior}, "sampling": {"cost": "n / 400", **plan}}
+    found = answer("minimax", problem)
+    assert found["sample_size"] == 20
+    assert [found["value"], found["bound"], *found["risk"].values()] == approx(
+        [0.1] * (2 + len(found["risk"]))
+    )
+    assert all(row["estimate"] == approx(row["ranges"]["x"][0]) for row in found["policy"])
+    assert found["least_favorable_prior"] == {}
+    assert "ever wider priors" in printed("minimax", problem)
+
+
+def test_on_a_half_line_the_minimax_estimate_stops_at_the_end():
+    problem = {
+        "prior": {"theta": "exponential(1)"},
+        "likelihood": "normal(2 * theta + 1, 3)",
+        "estimate": {"of": "5 - 3 * theta", "loss": "4 * (estimate - 5 + 3 * theta)^2 + 7"},
+        "sampling": {"n": 9},
+    }
+    found = answer("minimax", problem)
+    assert found["value"] == approx(16)
+    assert answer("minimax", problem, "--regret")["value"] == approx(9)
+    for row in found["policy"]:
+        assert row["estimate"] == approx(5 - 1.5 * max(row["ranges"]["x"][0] - 1, 0))
+    z = stats.norm.ppf((np.arange(200_000) + 0.5) / 200_000)
+    for theta, risk in list(found["risk"].items())[:30:3]:
+        errors = np.maximum(z / 2, -float(theta))
+        assert risk == approx(7 + 36 * np.mean(errors**2), rel=1e-4)
 
 
 def test_a_bayes_rule_whose_risk_keeps_rising_has_no_worst():

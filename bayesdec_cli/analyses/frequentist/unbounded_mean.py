@@ -38,7 +38,8 @@ class UnboundedMean(BayesRisk):
         self._experiment = experiment = frequentist.planner.experiment
         self._name, self._range = frequentist.name, frequentist.support
         # Three states fix a quadratic. These have the problem's own scale.
-        self._at = at = np.linspace(*frequentist.marginal.quantile(np.array([0.25, 0.75])), 3)
+        low, high = frequentist.marginal.quantile(np.array([0.25, 0.75])).tolist()
+        self._at = at = np.linspace(low, high, 3)
 
         def loss(estimates: Array) -> Array:
             return experiment.evaluate(experiment.losses[""], {self._name: at, ESTIMATE: estimates})

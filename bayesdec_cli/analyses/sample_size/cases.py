@@ -191,9 +191,7 @@ class PlanEvaluator:
             return risk.risk(n, risk.noisy) + cost, risk.risk(0), n
         now = risk.terminal(0).least(risk.means(0, np.zeros(1))[1], risk.known(0, 0.0, values))
         if best.sequential:
-            sizes, x, _, share, choice = best.sequential.ends(
-                None if risk.discrete else risk.updater.landmarks(1)
-            )
+            sizes, x, _, share, choice = best.sequential.followed_in(risk)
             logs, means = risk.means(sizes, x)
             losses = risk.terminal(int(sizes[-1])).expected(
                 choice, means, risk.known(sizes, x, values)

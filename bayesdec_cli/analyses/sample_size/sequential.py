@@ -162,6 +162,10 @@ class SequentialPlan(ABC):
     def ends(self, about: Array | None = None) -> Ends:
         """Measurements lie close enough together for states whose outcomes centre `about` these."""
 
+    def followed_in(self, other: OneSample) -> Ends:
+        """Its ends, where the observations and the beliefs are those of an `other` case."""
+        return self.ends()
+
     @abstractmethod
     def runs(self) -> Iterator[Run]:
         """Those that the plan is at all likely to reach, by size and outcome."""

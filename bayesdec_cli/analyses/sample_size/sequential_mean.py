@@ -2,7 +2,7 @@
 
 The state is the size n and the mean so far, x, and the recursion is that of `sequential` (DeGroot,
 1970, chapter 12; Berger, 1985, section 7.4). The mean is sufficient, so whatever the unknown is, x
-is normal about the next mean x' with the variance tau^2 = sd^2 / (n (n + 1)). Under any prior, then,
+is normal about the next mean x' with the variance tau^2 = sd^2 / (n (n + 1)). So under any prior,
 
     p(x' | x)  is in proportion to  m(x') exp(-(x - x')^2 / 2 tau^2),
 
@@ -18,7 +18,8 @@ The error is measured against a second induction of lower order.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -342,6 +343,15 @@ class MeanPlan(SequentialPlan):
                 (np.full(len(x), stage.n + 0.0), x, np.exp(rows[0]), shares[stops], choice)
             )
         return Ends(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def followed_in(self, other: OneSample) -> Ends:
+        """Under another sd, other shares of the paths to a mean have stopped on the way."""
+        plan, updater = self, other.updater
+        sd = float(np.max(updater.outcome(updater.states(1).values, 1).sd))
+        if sd != self.induction.sd:
+            plan = replace(self, induction=copy(self.induction))
+            plan.induction.sd = sd
+        return plan.ends(updater.landmarks(1))
 
     def runs(self) -> Iterator[Run]:
         induction, (n, seen) = self.induction, self.start

@@ -46,7 +46,8 @@ class System(NamedTuple):
     """`y` is NaN in a gap. W_t is the diagonal `noise`, plus `inflation` times G C G'.
 
     `design`, `shift`, `noise` and `discounted` are [time, state]; the last is false where an
-    intervention stands in for the discount. `variance` [node] is V.
+    intervention stands in for the discount. `variance` [node] is V, and `drift` [node, state] is
+    the part of W's diagonal that is learned, for which an intervention stands in too.
     """
 
     y: Array
@@ -57,6 +58,7 @@ class System(NamedTuple):
     noise: Array
     inflation: Array
     discounted: Array
+    drift: Array | None = None
 
 
 class InitialState(NamedTuple):
@@ -109,7 +111,10 @@ def evolve(system: System, at: slice, covariance: Array) -> tuple[Array, Array]:
     """R and W at the times `at`, from C just before each."""
     size = len(system.evolution)
     carried = sandwich(system.evolution, covariance)
-    noise = system.noise[at, None, :, None] * np.eye(size)
+    noise = system.noise[at, None]
+    if system.drift is not None:
+        noise = noise + system.drift * system.discounted[at, None]
+    noise = noise[..., None] * np.eye(size)
     if system.inflation.any():
         free = system.discounted[at, None]
         noise = noise + carried * system.inflation * (free[..., None] & free[..., None, :])

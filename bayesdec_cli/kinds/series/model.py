@@ -28,7 +28,7 @@ from bayesdec_cli.kinds.series.kalman import (
 from bayesdec_cli.model.data import DataColumn
 
 LEVEL, TREND, SEASON = "level", "trend", "season"
-VARIANCE, TOTAL = "observation_variance", "next_total"
+VARIANCE, EVOLUTION, TOTAL = "observation_variance", "evolution_variance", "next_total"
 # A start this many times wider than the data stands in for a flat one.
 _WIDE = 1e3
 # Covariances held at once, in numbers, where the filter runs for many values of V.
@@ -45,7 +45,8 @@ class Given(NamedTuple):
 class Component(NamedTuple):
     """A part of the state, `size` numbers long. Without a `start`, its prior is flat.
 
-    It drifts by `variance` or by `discount`; with neither, it stays as it is.
+    It drifts by `variance`, by a variance that is learned from a `prior`, or by `discount`; with
+    none of them, it stays as it is.
     A regressor has its `column`, and its values in the steps to be forecast.
     """
 
@@ -57,6 +58,12 @@ class Component(NamedTuple):
     discount: Given | None = None
     column: DataColumn | None = None
     future: tuple[Given, ...] = ()
+    prior: Formula | None = None
+
+    @property
+    def evolution(self) -> str:
+        """The name of its evolution variance, where that is learned."""
+        return EVOLUTION if self.name == LEVEL else f"{self.name}_{EVOLUTION}"
 
 
 class Intervention(NamedTuple):
@@ -127,7 +134,8 @@ class Series(Statistical):
 
     def _sources(self) -> list[Formula | DataColumn]:
         found: list[object] = [self.observed, *(one.change for one in self.interventions)]
-        found += [item for part in self.components.values() for item in (part.start, part.column)]
+        for part in self.components.values():
+            found += [part.start, part.prior, part.column]
         return [item for item in found if isinstance(item, Formula | DataColumn)]
 
     @property
@@ -148,15 +156,16 @@ class StateSpace:
     """A series at given values of the parameters, ready to be filtered for any V.
 
     `system` runs on through the forecast, `rows` take the state to each component, and `drift` is
-    the diagonal of W where nothing intervenes. `stand_in_sd` is that of a wide normal start, where
-    one has had to replace a flat one. Where the data are not `seen`, the filter follows the prior
-    of the components that have a proper one.
+    the diagonal of W where nothing intervenes. Each learned evolution variance adds its multiple of
+    one of the `units` to that. `stand_in_sd` is that of a wide normal start, where one has had to
+    replace a flat one. Where the data are not `seen`, the filter follows the prior of the
+    components that have a proper one.
     """
 
     def __init__(self, problem: Series, values: Values, seen: bool = True) -> None:
         self.problem, self.values = problem, values
         self.count = len(problem.observed)
-        self.system, self.start, self.rows, self.drift = _build(problem, values)
+        self.system, self.start, self.rows, self.drift, self.units = _build(problem, values)
         self.observed = problem.observed.bind(values)[:, 0]
         self.y = self.system.y[: self.count]
         if np.isnan(self.y).all():
@@ -166,7 +175,7 @@ class StateSpace:
         self.flat_size = self.start.flat.shape[1]
         self.stand_in_sd: float | None = None
 
-    def past(self, variances: Array, first: int = 0) -> System:
+    def past(self, variances: Array, first: int = 0, drift: Array | None = None) -> System:
         system, past = self.system, slice(first, self.count)
         return system._replace(
             y=self.y[past],
@@ -175,6 +184,7 @@ class StateSpace:
             shift=system.shift[past],
             noise=system.noise[past],
             discounted=system.discounted[past],
+            drift=drift,
         )
 
     def batches(self, nodes: int) -> Iterator[slice]:
@@ -182,13 +192,14 @@ class StateSpace:
         size = max(_HELD // (self.count * len(self.drift) ** 2), 1)
         return (slice(first, first + size) for first in range(0, nodes, size))
 
-    def filter(self, variances: Array) -> Filtered:
+    def filter(self, variances: Array, drift: Array | None = None) -> Filtered:
+        system = self.past(variances, 0, drift)
         with np.errstate(all="ignore"):
             try:
-                found = run_filter(self.past(variances), self.start)
+                found = run_filter(system, self.start)
             except BarelySeenError:
                 self._widen()
-                found = run_filter(self.past(variances), self.start)
+                found = run_filter(system, self.start)
         if len(found.flat) == self.count:
             unknown = self.undetermined(found.flat[-1])
             names = [name for name, u in zip(self.problem.components, unknown, strict=True) if u]
@@ -220,9 +231,11 @@ def number(given: Given | None, values: Values, default: float = 0.0) -> float:
     return default if given is None else float(evaluate(given.number, values))
 
 
-def _build(problem: Series, values: Values) -> tuple[System, InitialState, Array, Array]:
+def _build(
+    problem: Series, values: Values
+) -> tuple[System, InitialState, Array, Array, dict[str, Array]]:
     """The system, on through the forecast; its start; rows that take the state to each component;
-    and the diagonal of W where nothing intervenes."""
+    the diagonal of W where nothing intervenes; and that for a unit of each learned variance."""
     parts = problem.components
     ends = np.cumsum([part.size for part in parts.values()]).tolist()
     spans = {
@@ -232,7 +245,7 @@ def _build(problem: Series, values: Values) -> tuple[System, InitialState, Array
     evolution, rows = np.eye(size), np.zeros((len(parts), size))
     mean, covariance, flat = np.zeros(size), np.zeros((size, size)), np.zeros(size, bool)
     noise, rates = np.zeros(size), np.zeros(size)
-    design = np.zeros((count, size))
+    design, units = np.zeros((count, size)), {}
     for row, part, at in zip(rows, parts.values(), spans.values(), strict=True):
         shape: Value = 1.0
         drifting: Value = 1.0
@@ -251,6 +264,9 @@ def _build(problem: Series, values: Values) -> tuple[System, InitialState, Array
             prior = part.start.bind(values)
             mean[at], covariance[at, at] = prior.mean / row[at.start], prior.sd**2 * shape
         noise[at] = number(part.variance, values) * drifting
+        if part.prior:
+            units[part.evolution] = np.zeros(size)
+            units[part.evolution][at] = drifting
         rates[at] = 1 / number(part.discount, values, 1.0) - 1
     y = np.append(problem.observed.bind(values), np.full(problem.horizon, np.nan))
     changes = np.zeros((count, size)), np.tile(noise, (count, 1))
@@ -259,7 +275,7 @@ def _build(problem: Series, values: Values) -> tuple[System, InitialState, Array
         y, design, evolution, np.ones(1), *changes, inflation, np.ones((count, size), bool)
     )
     _intervene(problem, values, system, rows)
-    return system, InitialState(mean, covariance, np.eye(size)[:, flat]), rows, noise
+    return system, InitialState(mean, covariance, np.eye(size)[:, flat]), rows, noise, units
 
 
 def _season(problem: Series, size: int) -> tuple[Array, Array, Array, Array]:

@@ -87,6 +87,8 @@ class SeriesPage(Page[SeriesSummary, Result]):
     def _remarks(self) -> Iterator[str]:
         part = self.part
         yield "Each level uses the data up to its step, and the smoothed level uses them all."
+        if part.steps.series.drift is not None:
+            yield "At every step, the variances are those learned from all the data."
         if times := sorted({one.t for one in self.problem.interventions}):
             yield f"You intervened (*) at step{'s' * (len(times) > 1)} {listing(map(str, times))}."
         if part.gap_count:

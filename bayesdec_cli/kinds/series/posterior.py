@@ -26,6 +26,7 @@ from bayesdec_cli.distributions.mixture import FamilyMixture, mixture_moments
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws, check_method
 from bayesdec_cli.inference.sinh_quadrature import between_nodes
 from bayesdec_cli.inference.student import StudentPosterior, student
+from bayesdec_cli.kinds.series.evolution import LearnedEvolution
 from bayesdec_cli.kinds.series.kalman import evolve, sandwich, variances_along
 from bayesdec_cli.kinds.series.model import LEVEL, TOTAL, TREND, VARIANCE, Series, StateSpace, ahead
 from bayesdec_cli.kinds.series.variance import (
@@ -43,7 +44,8 @@ _LIGHT = 1e-9
 
 
 def infer(problem: Series, values: Values, method: str | None, seed: int) -> "DLMPosterior":
-    posterior = DLMPosterior(filtered(StateSpace(problem, values)))
+    model = StateSpace(problem, values)
+    posterior = DLMPosterior(LearnedEvolution(model) if model.units else filtered(model))
     offered = "exact" if len(posterior.series.weights) == 1 else "quadrature"
     check_method(method, [offered], "this series", problem.place)
     return posterior
@@ -73,10 +75,12 @@ class DLMPosterior(Posterior):
     def __init__(self, series: FilteredSeries) -> None:
         self.series, model = series, series.model
         problem = model.problem
-        self.names = [*problem.components, *([VARIANCE] if series.df < np.inf else [])]
+        self.names = [*problem.components, *series.learned]
         self.predicts = problem.horizon > 0
         self.log_evidence = series.log_marginal if series.proper else None
         self.method = "exact" if len(series.weights) == 1 else "quadrature"
+        if series.error is not None:
+            self.error = {"log_evidence": series.error}
         if model.stand_in_sd:
             self.method = "approximate"
             self.remarks = [
@@ -94,7 +98,8 @@ class DLMPosterior(Posterior):
 
     def _noise(self, t: int) -> Array:
         """W [node, state, state] at the future step `t`."""
-        return evolve(self.series.model.system, slice(t, t + 1), self.series.covariance[None])[1][0]
+        system = self.series.model.system._replace(drift=self.series.drift)
+        return evolve(system, slice(t, t + 1), self.series.covariance[None])[1][0]
 
     def _forward(self) -> tuple[Array, Array]:
         """The centres and squared scales [name, node] of each component and each step ahead."""
@@ -161,8 +166,8 @@ class DLMPosterior(Posterior):
 
     def marginal(self, name: str) -> Distribution:
         if name not in self._marginals:
-            if name == VARIANCE:
-                found = self.series.variance_marginal()
+            if name in self.series.learned:
+                found = self.series.variance_marginal(name)
             elif (at := self._index.get(name)) is not None:
                 found = self._mixed(self._centres[at], self._squares[at])
             else:
@@ -172,8 +177,8 @@ class DLMPosterior(Posterior):
 
     def mean(self, name: str) -> Value:
         series = self.series
-        if name == VARIANCE and len(series.weights) > 1:
-            return float(series.weights @ series.variances) if series.df > 2 else math.nan
+        if name in series.learned and len(series.weights) > 1:
+            return float(series.weights @ series.learned[name]) if series.df > 2 else math.nan
         return super().mean(name)
 
     def _sum(self, weights: Mapping[str, float]) -> Distribution:
@@ -182,10 +187,11 @@ class DLMPosterior(Posterior):
         return self._mixed(centres[:, 0], scale[:, 0, 0])
 
     def combination(self, weights: Mapping[str, float]) -> Distribution | None:
-        return None if VARIANCE in weights else self._sum(weights)
+        return None if self.series.learned.keys() & weights else self._sum(weights)
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
-        if VARIANCE in names:
+        # A rule over several variances has too many nodes for a nested quadrature at each.
+        if self.series.learned.keys() & names or len(self.series.learned) > 1:
             return None
         series, pieces = self.series, list[Joint]()
         centres, scales = self._sums(np.array([self._row(name) for name in names]))
@@ -201,30 +207,31 @@ class DLMPosterior(Posterior):
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         series = self.series
-        states = [name for name in names if name != VARIANCE] or [LEVEL]
+        states = [name for name in names if name not in series.learned] or [LEVEL]
         centres, scales = self._sums(np.array([self._row(name) for name in states]))
         counts = rng.multinomial(count, series.weights)
-        nodes = np.repeat(np.arange(len(counts)), counts)
-        normals = (StudentPosterior(states, np.zeros(len(states)), scale) for scale in scales)
-        parts = [one.draws(states, n, rng).values for one, n in zip(normals, counts, strict=True)]
+        nodes, drawn = np.repeat(np.arange(len(counts)), counts), np.flatnonzero(counts)
+        normals = (StudentPosterior(states, np.zeros(len(states)), own) for own in scales[drawn])
+        pairs = zip(normals, counts[drawn], strict=True)
+        parts = [one.draws(states, n, rng).values for one, n in pairs]
         found, stretch = {}, np.ones(1)
-        if series.df < np.inf:
-            found[VARIANCE] = between_nodes(nodes, self.marginal(VARIANCE), rng)
-            if series.node_df < np.inf:
-                stretch = np.sqrt(found[VARIANCE] / series.variances)
+        for name, values in series.learned.items():
+            found[name] = between_nodes(values[nodes], self.marginal(name), rng)
+        if series.node_df < np.inf:
+            stretch = np.sqrt(found[VARIANCE] / series.variances)
         for name, centre in zip(states, centres.T, strict=True):
             found[name] = centre[nodes] + np.concatenate([part[name] for part in parts]) * stretch
         order = rng.permutation(count)
         return WeightedDraws({name: column[order] for name, column in found.items()})
 
     def prior(self, names: Sequence[str]) -> Posterior | None:
-        """None also where it depends on V, or where a discount makes it depend on the data."""
+        """None also where it depends on a learned variance, or by a discount on the data."""
         series, problem = self.series, self.series.model.problem
         needed = {*names, *([TREND] if LEVEL in names else [])}
         forecast = not problem.components.keys() >= set(names)
         parts = [part for name, part in problem.components.items() if forecast or name in needed]
         scaled = (series.df if forecast else series.node_df) < np.inf
-        if scaled or any(part.start is None or part.discount for part in parts):
+        if scaled or any(part.start is None or part.discount or part.prior for part in parts):
             return None
         unseen = StateSpace(problem, series.model.values, seen=False)
         return DLMPosterior(ConjugateSeries(unseen, float(series.variances[0]), math.inf))
@@ -232,7 +239,8 @@ class DLMPosterior(Posterior):
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
         if self.prior(list(point)) is None:
             raise ProblemError(
-                "a point null needs a normal start and no discount, and is about the components",
+                "a point null needs a normal start and no discount, and is about the components "
+                "whose drift is known",
                 next(iter(point.values())).place,
                 "or test a region, such as trend <= 0",
             )

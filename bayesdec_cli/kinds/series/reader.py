@@ -4,6 +4,8 @@ The parts are the components of a dynamic linear model: a level, a trend, a seas
 Each has a start and a drift, which may be written with the part or by component.
 """
 
+import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +47,7 @@ from bayesdec_cli.formats.yaml_nodes import (
 )
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.kinds.series.model import (
+    EVOLUTION,
     LEVEL,
     SEASON,
     TOTAL,
@@ -60,11 +63,11 @@ from bayesdec_cli.kinds.series.model import (
 )
 from bayesdec_cli.model.data import DataColumn
 
-_START, _EVOLUTION, _DISCOUNT = "start", "evolution_variance", "discount"
+_START, _EVOLUTION, _DISCOUNT = "start", EVOLUTION, "discount"
 _ABSENT = ("false", "no", "none")
 _OWN = {
     _START: Key(TEXT, "normal(mean, sd) before the first step; flat when absent"),
-    _EVOLUTION: Key(NUMBER, "the variance of its change in a step"),
+    _EVOLUTION: Key(NUMBER, "the variance of its change in a step, or a prior for it"),
     _DISCOUNT: Key(NUMBER, "the share of its information that lasts a step"),
 }
 COMPONENT = KeySet("component", _OWN, short=_START)
@@ -93,6 +96,7 @@ COMPONENT_KEYS = {
 
 HORIZON = Limit("steps to forecast", 2_000)
 COVARIANCES = Limit("steps of a series times the square of its state's size", 60_000_000)
+VARIANCES = Limit("variances of a series that are learned", 3)
 LEARNED = KeySet(
     "learned variance",
     {
@@ -103,7 +107,7 @@ LEARNED = KeySet(
 SERIES = KeySet(
     "series",
     {
-        "of": Key(TEXT, "the column of observations, where there are several"),
+        "of": Key(TEXT, "the column of observations, or an expression in columns: log(sales)"),
         "time": Key(TEXT, "a column that labels the steps, such as the month"),
         VARIANCE: Key(either(NUMBER, LEARNED.schema), "of the noise: known, inv_gamma, or absent"),
         **COMPONENT_KEYS,
@@ -136,15 +140,16 @@ def read(root: YamlMapping, context: ReadContext) -> Series:
     node = fields["series"]
     keys = SERIES.read(node)
     wanted = [keys[key].as_scalar().text for key in ("of", "time") if key in keys]
+    wanted += re.findall(r"\w+", keys["of"].as_scalar().text) if "of" in keys else []
     noise: Given | Learned = Learned()
     with faults:
         noise = _observation_variance(keys.get(VARIANCE), scope)
     table = read_columns(fields.get("data"), scope, context, node, wanted)
     found = _components(keys, node, scope, table)
     components: dict[str, Component] = found["components"]
-    observed = _observed(keys.get("of"), table, components)
+    observed, sources = _observed(keys.get("of"), table, components, scope)
     clock = table.index(keys["time"]) if "time" in keys else None
-    spare = [at for at, name in enumerate(table.names) if name not in (observed.name, *components)]
+    spare = [at for at, name in enumerate(table.names) if name not in (*sources, *components)]
     order = row_of_each_step(table, spare if clock is None else [clock], SEASON in components)
     observed, times = observed.arranged(order), None
     for name, part in components.items():
@@ -164,7 +169,10 @@ def read(root: YamlMapping, context: ReadContext) -> Series:
                 if any(t == earlier.t for earlier in interventions):
                     raise ProblemError(f"a second intervention at step {t}", key)
                 interventions += _changes(t, value, scope, Names("component", components))
-    unknowns = [*components, *([VARIANCE] if isinstance(noise, Learned) else [])]
+    learned = [VARIANCE] * isinstance(noise, Learned)
+    learned += [part.evolution for part in components.values() if part.prior]
+    VARIANCES.check(len(learned), node, "give the least of them a number, or a discount")
+    unknowns = [*components, *learned]
     unknowns += [*map(ahead, range(1, horizon + 1)), *([TOTAL] if horizon > 1 else [])]
     arguments: dict[str, Any] = read_decision(fields, common, scope, unknowns, faults) | found
     return Series(
@@ -260,7 +268,7 @@ def _declared(keys: Fields, series: YamlNode, table: DataTable) -> tuple[Fields,
         declare("regressor", named, node)
         for at, key in enumerate(named):
             name = table.names[table.index(key)]
-            if folded(name) in (LEVEL, TREND, SEASON, NEXT, TOTAL, VARIANCE, "steps"):
+            if folded(name) in (LEVEL, TREND, SEASON, NEXT, TOTAL, VARIANCE, EVOLUTION, "steps"):
                 hint = "rename the column"
                 raise ProblemError(f"a regressor cannot be named '{name}'", key, hint)
             places[name] = key
@@ -278,10 +286,18 @@ def _component(name: str, place: YamlNode, own: Fields, scope: Scope) -> Compone
     if name == SEASON and start and start.arguments["mean"] != 0:
         hint = "seasonal effects add up to 0: write normal(0, sd)"
         raise ProblemError("the season must start at a mean of 0", own[_START], hint)
-    variance, discount = (
-        _given(own[k], scope) if k in own else None for k in (_EVOLUTION, _DISCOUNT)
-    )
-    return Component(name, place, start=start, variance=variance, discount=discount)
+    discount = _given(own[_DISCOUNT], scope) if _DISCOUNT in own else None
+    part = Component(name, place, start=start, discount=discount)
+    if (node := own.get(_EVOLUTION)) is None:
+        return part
+    unstated = is_word(node, *_UNKNOWN) and node.as_scalar().text not in scope.names
+    belief = None if unstated else read_belief(node, scope, improper=True)
+    if belief is not None and not isinstance(belief, Formula):
+        return part._replace(variance=Given(belief, node))
+    if belief is None or not belief.proper:
+        hint = "write a number, or a prior such as exponential(mean=5) or inv_gamma(2, 5)"
+        raise ProblemError("an evolution variance is learned only from a proper prior", node, hint)
+    return part._replace(prior=belief)
 
 
 def _cycle(own: Fields) -> tuple[float, int | None, int]:
@@ -316,27 +332,64 @@ def _observation_variance(node: YamlNode | None, scope: Scope) -> Given | Learne
 
 
 def _observed(
-    node: YamlNode | None, table: DataTable, components: dict[str, Component]
-) -> DataColumn:
-    """The series itself. Each regressor gets its column, in the same pass over the file."""
+    node: YamlNode | None, table: DataTable, components: dict[str, Component], scope: Scope
+) -> tuple[DataColumn, list[str]]:
+    """The series itself, and the names of the columns that it is made from.
+
+    Each regressor gets its column, in the same pass over the file.
+    """
     regressors = [name for name in components if name not in (LEVEL, TREND, SEASON)]
-    if node is not None:
-        table.column = table.index(node)
-    if not regressors:
-        observed = table.chosen()
-    elif table.column is None:
+    if node is None and table.column is None and regressors:
         raise ProblemError("with regressors, the series needs 'of'", components[LEVEL].place)
+    formula = None if node is None else _formula(node.as_scalar(), table, scope)
+    if node is not None and not formula:
+        table.column = table.index(node)
+    if formula:
+        sources = sorted(formula.names)
+    elif table.column is not None:
+        sources = [table.names[table.column]]
     else:
-        observed, *columns = table.numbers(table.names[table.column], *regressors)
-        for name, column in zip(regressors, columns, strict=True):
-            if name == observed.name:
-                raise ProblemError(f"'{name}' cannot be its own regressor", components[name].place)
-            components[name] = components[name]._replace(column=column)
+        sources = []
+    read = table.numbers(*sources, *regressors) if sources else [table.chosen()]
+    own = read[: len(read) - len(regressors)]
+    observed = _computed(formula, own) if formula else own[0]
+    for name, column in zip(regressors, read[len(own) :], strict=True):
+        if sources == [name]:
+            raise ProblemError(f"'{name}' cannot be its own regressor", components[name].place)
+        components[name] = components[name]._replace(column=column)
     if observed.missing.all():
         raise ProblemError("the series has no observations", table.place)
     if observed.missing[0]:
         note(f"{observed.name} has no number in the first row, which is a gap", observed.place(0))
-    return observed
+    return observed, [column.name for column in own]
+
+
+def _formula(node: Scalar, table: DataTable, scope: Scope) -> Expression | None:
+    """An expression in columns; None where the text is meant as one column's name."""
+    if node.text in table.names or not re.search(r"[-+*/^(]", node.text):
+        return None
+    # A parameter would change the scale of the data, so that their weight could not be compared.
+    formula = scope.only(table.names).expression(node)
+    if not formula.names:
+        raise ProblemError(f"'{node.text}' names no column", node, table.names.suggestion(""))
+    return formula
+
+
+def _computed(formula: Expression, columns: list[DataColumn]) -> DataColumn:
+    """Row by row; an empty cell in any of the `columns` leaves a gap."""
+    if any(column.expressions for column in columns):
+        message = f"'{formula.text}' needs columns of plain numbers, which name no parameter"
+        raise ProblemError(message, formula.place)
+    gaps = np.logical_or.reduce([column.missing for column in columns])
+    cells = np.asarray(formula.unchecked({column.name: column.cells for column in columns}))
+    if len(failed := np.flatnonzero(~(gaps | np.isfinite(cells)))):
+        at = int(failed[0])
+        where = listing(f"{column.name} is {column.cells[at]:.10g}" for column in columns)
+        hint = "empty the cell to make the step a gap, or change 'of'"
+        raise ProblemError(
+            f"'{formula.text}' has no value where {where}", columns[0].place(at), hint
+        )
+    return replace(columns[0], name=formula.text, cells=np.where(gaps, np.nan, cells))
 
 
 def _forecast(

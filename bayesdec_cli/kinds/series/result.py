@@ -86,7 +86,7 @@ class Steps:
         columns["forecast"] = _moments(forecasts.centre, forecasts.variance)
         columns |= self._components(states)
         columns["smoothed"] = _by_row(self._components(self.smoothed))
-        if self.series.df < math.inf:
+        if self.series.df < math.inf and self.series.drift is None:
             columns |= {VARIANCE: estimates.tolist(), "df": df.tolist()}
         return iter(_by_row(columns))
 
@@ -152,7 +152,7 @@ def parts(problem: Series, posterior: DLMPosterior, request: Request) -> Sequenc
 
 
 def _steady(series: FilteredSeries) -> Steady | None:
-    if list(series.model.problem.components) != [LEVEL] or series.df < math.inf:
+    if list(series.model.problem.components) != [LEVEL] or series.learned:
         return None
     variance = float(series.variances[0])
     if rate := float(series.model.system.inflation[0, 0]):
@@ -197,6 +197,8 @@ def _noise(series: FilteredSeries) -> Assumption:
             f"inverse gamma with shape {figure(df / 2)} and scale {figure(df * guess / 2)}, "
             f"a guess of {figure(guess)} that is worth {figure(df)} observation{'s' * (df != 1)}"
         )
+    elif model.units:
+        prior = "1 / sqrt(V (V + W)), where W is the sum of the evolution variances"
     elif drift := float(model.drift.sum()):
         prior = (
             f"1 / sqrt(V (V + {figure(drift)})), which is 1/V where the noise outweighs the drift"
@@ -219,6 +221,11 @@ def _component(part: Component, problem: Series, values: Values) -> Iterator[Ass
     start = distribution_words(part.start, values) if part.start else "flat"
     if part.variance:
         drift = f"drifts with {_variance_words(part.variance, values)} a step"
+    elif part.prior:
+        drift = (
+            f"drifts with a variance that is learned, {part.evolution}, "
+            f"whose prior is {distribution_words(part.prior, values)}"
+        )
     elif part.discount:
         drift = f"is discounted by {value_words(part.discount.number, values)} a step"
     else:

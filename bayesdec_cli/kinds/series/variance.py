@@ -15,7 +15,7 @@ V. Then the prediction error decomposition (Harvey, 1989, section 3.4) gives
 
 with one run of the filter for each V. This is integrated by `sinh_trapezoid`, and every state is
 a mixture of normals over its nodes. A "rule" below is such a quadrature rule, and a "node" one of
-its values of V.
+its values of V. Where evolution variances are learned too, see `evolution`.
 """
 
 import math
@@ -27,7 +27,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from bayesdec_cli.core.arrays import Array, logsumexp
+from bayesdec_cli.core.arrays import Array, Value, logsumexp
 from bayesdec_cli.core.errors import ConvergenceError, ProblemError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.base import Distribution, special
@@ -42,7 +42,7 @@ from bayesdec_cli.kinds.series.kalman import (
     smooth,
     variances_along,
 )
-from bayesdec_cli.kinds.series.model import Learned, StateSpace, number
+from bayesdec_cli.kinds.series.model import VARIANCE, Learned, StateSpace, number
 from bayesdec_cli.numerics.sinh_trapezoid import Bulk, multiples, trapezoid_rule
 from bayesdec_cli.numerics.transforms import Unconstrain
 
@@ -57,9 +57,9 @@ _AGREEMENT = 3e-4
 # Nodes span a posterior if the outermost hold less than this.
 _SPANNED = 1e-10
 # Below this share of its rough value V is lost in the filter's rounding, and is held there.
-_LEAST = 1e-13
+LEAST = 1e-13
 # A posterior whose outermost nodes hold more than this does not fall off, and is improper.
-_IMPROPER = 1e-4
+IMPROPER = 1e-4
 # The rule for the past steps is halved at most this often, which leaves its nodes 1% apart.
 _HALVINGS = 7
 # The filter is saved this many steps from the end, which is more than a page shows by default.
@@ -122,10 +122,18 @@ class FilteredSeries(ABC):
     df: float
     proper: bool
     log_marginal: float
+    # Where evolution variances are learned: their part of W [node, state], and the rule's error.
+    drift: Array | None = None
+    error: float | None = None
+
+    @property
+    def learned(self) -> dict[str, Array]:
+        """Each variance that is learned, at the nodes."""
+        return {VARIANCE: self.variances} if self.df < math.inf else {}
 
     @abstractmethod
-    def variance_marginal(self) -> Distribution:
-        """Of V, where it is learned."""
+    def variance_marginal(self, name: str) -> Distribution:
+        """Of one that is `learned`."""
 
     @abstractmethod
     def past(self, first: int) -> Past:
@@ -164,7 +172,7 @@ def filtered(model: StateSpace) -> FilteredSeries:
         return ConjugateSeries(model, number(noise, values), math.inf)
     guessed = noise.estimate is not None
     df = number(noise.df, values, 1.0) if guessed else 0.0
-    estimate = number(noise.estimate, values) if guessed else _rough_variance(model)
+    estimate = number(noise.estimate, values) if guessed else rough_variance(model)
     if not estimate:
         hint = "give observation_variance, or {estimate: ..., df: 1} to learn it from a guess"
         message = "the series never changes, so its variance cannot be learned"
@@ -176,7 +184,7 @@ def filtered(model: StateSpace) -> FilteredSeries:
     return IntegratedSeries(model, estimate, df)
 
 
-def _rough_variance(model: StateSpace) -> float:
+def rough_variance(model: StateSpace) -> float:
     """What V would be if nothing drifted; 0 where the series never changes."""
     changes = np.diff(model.y[~np.isnan(model.y)])
     return float(np.mean(changes**2) / 2) if changes.any() else 0.0
@@ -220,7 +228,7 @@ class ConjugateSeries(FilteredSeries):
         log_scales = float(np.nansum(np.log(ratios))) / 2
         return math.lgamma(half) - half * math.log(math.pi * squares) - log_scales
 
-    def variance_marginal(self) -> Distribution:
+    def variance_marginal(self, name: str) -> Distribution:
         return InverseGamma(self.df / 2, self.df * self._estimates[-1] / 2)
 
     def _forecasts(self, first: int) -> Students:
@@ -248,7 +256,7 @@ class ConjugateSeries(FilteredSeries):
         return float((forecasts.standard().logpdf(z) - np.log(sd))[~np.isnan(z)].sum())
 
 
-class _Pooled(NamedTuple):
+class Pooled(NamedTuple):
     """A mixture over some nodes, for each time: the log of their total weight [time], and the mean
     [time, column] with the variance `within` the nodes and that `between` their means."""
 
@@ -258,7 +266,7 @@ class _Pooled(NamedTuple):
     between: Array
 
 
-def _pool(logs: Array, means: Array, within: Array, between: Array | float = 0.0) -> _Pooled:
+def pool(logs: Array, means: Array, within: Array, between: Array | float = 0.0) -> Pooled:
     """From log weights [time, node] and moments [time, node, column]."""
     total = logsumexp(logs, 1)
     shares = np.exp(logs - np.where(total > -np.inf, total, 0)[:, None])[..., None]
@@ -267,14 +275,14 @@ def _pool(logs: Array, means: Array, within: Array, between: Array | float = 0.0
         return np.where(shares > 0, shares * terms, 0).sum(axis=1)
 
     mean = average(means)
-    return _Pooled(total, mean, average(within), average(between + (means - mean[:, None]) ** 2))
+    return Pooled(total, mean, average(within), average(between + (means - mean[:, None]) ** 2))
 
 
-def _merge(parts: Iterable[_Pooled]) -> _Pooled:
+def merge(parts: Iterable[Pooled]) -> Pooled:
     """One at a time, so that a long series never holds every node's figures at once."""
 
-    def pair(first: _Pooled, second: _Pooled) -> _Pooled:
-        return _pool(*(np.stack(both, axis=1) for both in zip(first, second, strict=True)))
+    def pair(first: Pooled, second: Pooled) -> Pooled:
+        return pool(*(np.stack(both, axis=1) for both in zip(first, second, strict=True)))
 
     return reduce(pair, parts)
 
@@ -343,14 +351,27 @@ class _Runs:
             found = run_filter(system, InitialState(mean, covariance, model.start.flat[:, :0]))
         else:
             earlier, system, found = np.zeros(1), model.past(held), model.filter(held)
-        errors = system.y[:, None] - found.forecast
-        logs = -(np.log(2 * np.pi * found.variance) + errors**2 / found.variance) / 2
-        logs[np.isnan(logs)] = -np.inf
-        logs[np.isnan(system.y)] = 0
-        head = slice(len(found.flat) + 1)
-        logs[head][np.isnan(found.variance[head]).all(axis=1)] = 0
+        logs = log_densities(system.y, found)
         logs[0] += earlier
         return system, found, logs
+
+
+def log_densities(y: Array, found: Filtered) -> Array:
+    """Of each observation under its forecast, [time, node]; 0 where either is missing."""
+    errors = y[:, None] - found.forecast
+    logs = -(np.log(2 * np.pi * found.variance) + errors**2 / found.variance) / 2
+    logs[np.isnan(logs)] = -np.inf
+    logs[np.isnan(y)] = 0
+    head = slice(len(found.flat) + 1)
+    logs[head][np.isnan(found.variance[head]).all(axis=1)] = 0
+    return np.asarray(logs)
+
+
+def log_prior_of_noise(variances: Array, estimate: float, df: float, drift: Value) -> Array:
+    """That of V, as `IntegratedSeries` states it; `drift` is the sum of the evolution variances."""
+    if half := df / 2:
+        return InverseGamma(half, half * estimate).logpdf(variances)
+    return np.asarray(-(np.log(variances) + np.log(variances + drift)) / 2)
 
 
 class IntegratedSeries(FilteredSeries):
@@ -365,8 +386,8 @@ class IntegratedSeries(FilteredSeries):
 
     def __init__(self, model: StateSpace, estimate: float, df: float) -> None:
         self.model, self._estimate, self._first_df = model, estimate, df
-        rough = _rough_variance(model) or estimate
-        self._runs = _Runs(model, _LEAST * min(rough, estimate))
+        rough = rough_variance(model) or estimate
+        self._runs = _Runs(model, LEAST * min(rough, estimate))
         self._dfs = df + np.maximum(
             np.cumsum(np.append(0, ~np.isnan(model.y))) - model.flat_size, 0
         )
@@ -385,9 +406,9 @@ class IntegratedSeries(FilteredSeries):
         self.weights, self.variances = rule.nodes.weights, rule.nodes.values["V"]
         _, self.mean, self.covariance = self._runs.states(self.variances, _LAST)
         self._refuse_overflow()
-        if self.weights[-1] > _IMPROPER:
+        if self.weights[-1] > IMPROPER:
             raise _too_few(model)
-        if self.weights[0] > _IMPROPER:
+        if self.weights[0] > IMPROPER:
             hint = "give observation_variance, or a guess such as {estimate: 100, df: 1}"
             message = "the model fits the series exactly, so its variance cannot be learned"
             raise ProblemError(message, model.problem.place, hint)
@@ -398,14 +419,12 @@ class IntegratedSeries(FilteredSeries):
         self.log_marginal = rule.log_total
 
     def _log_prior(self, variances: Array) -> Array:
-        if half := self._first_df / 2:
-            return InverseGamma(half, half * self._estimate).logpdf(variances)
-        return np.asarray(-(np.log(variances) + np.log(variances + self.model.drift.sum())) / 2)
+        return log_prior_of_noise(variances, self._estimate, self._first_df, self.model.drift.sum())
 
     def _log_density(self, variances: Array) -> Array:
         return self._log_prior(variances) + self._runs.states(variances, _LAST)[0]
 
-    def variance_marginal(self) -> Distribution:
+    def variance_marginal(self, name: str) -> Distribution:
         return self._marginal
 
     @cached_property
@@ -418,13 +437,13 @@ class IntegratedSeries(FilteredSeries):
     def smoothed(self, first: int) -> Students:
         shown = self.model.count - first
 
-        def part(batch: slice) -> _Pooled:
+        def part(batch: slice) -> Pooled:
             with np.errstate(all="ignore"):
                 system, found, _ = self._runs.filter(self.variances[batch], first)
             moments = smooth(system, found, len(system.y) - shown, self.model.rows)
-            return _pool(np.log(self.weights[None, batch]).repeat(shown, 0), *moments)
+            return pool(np.log(self.weights[None, batch]).repeat(shown, 0), *moments)
 
-        whole = _merge(map(part, track(list(self.model.batches(len(self.weights))), "Smoothing")))
+        whole = merge(map(part, track(list(self.model.batches(len(self.weights))), "Smoothing")))
         variance = whole.within + whole.between
         if self.df <= 2:
             variance[grows_with(part(slice(-1, None)).within, self.variances[-1])] = np.nan
@@ -445,7 +464,7 @@ class IntegratedSeries(FilteredSeries):
         states = Students(mean[1:, :-2], variance[1:, :-2], normal)
         return Past(forecasts, states, estimates[1:], dfs[1:])
 
-    def _prefixes(self, first: int) -> tuple[_Pooled, Array, Array]:
+    def _prefixes(self, first: int) -> tuple[Pooled, Array, Array]:
         """The mixtures given the first t observations, for each t from `first` on; which of them
         are improper; and which of their variances grow with V.
 
@@ -467,22 +486,22 @@ class IntegratedSeries(FilteredSeries):
             outer = np.exp(np.logaddexp(lowest.log_total, highest.log_total) - whole.log_total)
             if outer.max() < _SPANNED:
                 break
-        improper = outer > _IMPROPER
+        improper = outer > IMPROPER
         for _ in range(_HALVINGS):
             # The midpoints are a rule of the same step, so they should find the same totals.
             between = self._pooled(bulk, np.arange(z[0] + step / 2, z[-1], step), first)
             error = np.abs(between.log_total - whole.log_total) - outer
-            whole, step = _merge([whole, between]), step / 2
+            whole, step = merge([whole, between]), step / 2
             if not (error[~improper] > _AGREEMENT).any():
                 break
         return whole, improper, grows_with(highest.within, bulk.axis(z[-1], 1.0)[0])
 
-    def _pooled(self, bulk: Bulk, z: Array, first: int) -> _Pooled:
+    def _pooled(self, bulk: Bulk, z: Array, first: int) -> Pooled:
         """Over the nodes `z`. Its columns are the components, the next forecast, and log V."""
         variances, log_weights = bulk.axis(z, 1.0)
         log_weights = log_weights + self._log_prior(variances)
 
-        def part(batch: slice) -> _Pooled:
+        def part(batch: slice) -> Pooled:
             _, found, logs = self._runs.filter(variances[batch], first)
             at = first - (self.model.count - len(logs))
             logs = np.cumsum(np.vstack([log_weights[batch], logs]), axis=0)[at:]
@@ -490,9 +509,9 @@ class IntegratedSeries(FilteredSeries):
             means[1:, :, :-2], squares[1:, :, :-2] = self._components(found, at)
             means[:-1, :, -2], squares[:-1, :, -2] = found.forecast[at:], found.variance[at:]
             means[..., -1] = np.log(variances[batch])
-            return _pool(logs, means, squares)
+            return pool(logs, means, squares)
 
-        return _merge(map(part, track(list(self.model.batches(len(z))), "Following each step")))
+        return merge(map(part, track(list(self.model.batches(len(z))), "Following each step")))
 
 
 def grows_with(variance: Array, largest: Array) -> Array:
