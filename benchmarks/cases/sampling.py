@@ -33,6 +33,14 @@ likelihood: bernoulli(theta)
 estimate: {of: theta, loss: LOSS}
 rules: {frequency: x / n}
 """
+_MEAN = """\
+parameters:
+  even: {value: 0.5, range: [0, 1], distribution: "normal(0.5, 0.2)"}
+prior: {PRIOR}
+likelihood: normal(gain, SD)
+payoff: {switch: 100 * (gain - even), stay: 0}
+"""
+_UNBOUNDED = "prior: {mu: flat}\nlikelihood: normal(mu, 3)\nestimate: mu\n"
 _ARMS = """\
 prior: {a: "beta(11, 190)", b: "beta(12, 189)"}
 samples: {A: {likelihood: bernoulli(a)}, B: {likelihood: bernoulli(b)}}
@@ -54,6 +62,17 @@ def launch(prior: str, plan: str = "fixed") -> Callable[[int, Path], Path]:
         return write(folder, f"{text}sampling: {{plan: {plan}, cost: each * n, max: {most}}}\n")
 
     return make
+
+
+def mean(prior: str, sd: str, plan: str = "fixed") -> Callable[[int, Path], Path]:
+    text = _MEAN.replace("PRIOR", prior).replace("SD", sd)
+    return lambda most, folder: write(
+        folder, f"{text}sampling: {{plan: {plan}, cost: 40 / {most} * n, max: {most}}}\n"
+    )
+
+
+def unbounded(most: int, folder: Path) -> Path:
+    return write(folder, f"{_UNBOUNDED}sampling: {{cost: 90 * n / {most}^2, max: {most}}}\n")
 
 
 def estimator(loss: str) -> Callable[[int, Path], Path]:
@@ -82,6 +101,9 @@ CASES = [
 ]
 
 _SOLVE = ("solve --format json",)
+_SWEPT = ("solve", "solve --format json", "sensitivity", "report")
+_GAIN = 'gain: "normal(1, 3)"'
+_NORMAL_GAMMA = 'h: "gamma(3, 60)", gain: "normal(1, 1 / sqrt(2 * h))"'
 FAMILIES = [
     Family("fixed plan: largest size", launch("beta(2, 3)"), 100, 10_000, _ALL),
     Family("sequential plan: largest size", launch("beta(2, 3)", "sequential"), 10, 50, _ALL),
@@ -90,6 +112,16 @@ FAMILIES = [
     Family("sizes by quadrature", launch("pert(0, 0.4, 0.9)"), 100, 100_000, _SOLVE),
     Family("items in a lot, by sums", lot, 100, 10_000, _SOLVE),
     Family("A/B test: largest size", arms, 100, 100_000, _SOLVE),
+    Family("sequential mean: largest size", mean(_GAIN, "5", "sequential"), 10, 100, _SWEPT),
+    Family("normal-gamma: largest size", mean(_NORMAL_GAMMA, "1 / sqrt(h)"), 30, 3_000, _SWEPT),
+    Family(
+        "unknown sd, by simulation: largest size",
+        mean(f'{_GAIN}, sd: "lognormal(1.5, 0.5)"', "sd"),
+        30,
+        3_000,
+        _SOLVE,
+    ),
+    Family("minimax normal mean: size", unbounded, 100, 100_000, ("minimax --format json",)),
     Family("minimax estimator: size", estimator("squared"), 10, 500, ("minimax --format json",)),
 ]
 

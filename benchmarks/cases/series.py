@@ -12,6 +12,8 @@ SEASONAL = (
     "observation_variance: 4, trend: true, season: 12, "
     "evolution_variance: {level: 0.25, trend: 0.0001, season: 0.01}"
 )
+LEARNED = "evolution_variance: exponential(1)"
+ALL_LEARNED = "trend: true, evolution_variance: [exponential(1), exponential(100)]"
 # In each, one parameter moves the posterior and the other only the payoffs.
 ORDER = """
 parameters:
@@ -104,6 +106,8 @@ FAMILIES = [
     ),
     Family("trend and season, steps", partial(series, keys=SEASONAL), 120, 5_000, SOLVE, SMOOTHER),
     Family("discounted level, steps", partial(series, keys="discount: 0.9"), 100, 10**4, SOLVE),
+    Family("two learned variances, steps", partial(series, keys=LEARNED), 100, 5_000, SOLVE),
+    Family("three learned variances, steps", partial(series, keys=ALL_LEARNED), 50, 500, SOLVE),
     Family(
         "groups of estimates",
         partial(estimates, rest=ROLL_OUT),

@@ -105,7 +105,7 @@ def test_following_the_printed_plan_gives_its_figures():
     problem = api.load(SWITCH | {"parameters": {"sd": 5}, "likelihood": "normal(gain, sd)"})
     model, chooser, sds = model_of(problem, ()), Chooser(), np.array([1.0, 3, 12])
     model.evaluate({}, chooser)
-    kept = model.evaluate({"sd": sds}, Chooser(follows=chooser.made))
+    kept = model.evaluate({"sd": sds}, Chooser(chooser.made))
     for sd, loss in zip(sds, kept.losses[-1], strict=True):
         sizes, switched = follow(gain, sd)
         assert -loss == approx(100 - np.mean(100 * gain * ~switched + 2 * sizes), abs=0.8)
