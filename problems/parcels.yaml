@@ -19,6 +19,6 @@ loss:
 expect:
   solve:
     decision: one van
-    value: 34.833
+    value: 34.8327 +- 0.0005
     posterior:
       evolution_variance: {mean: 0.0020785 +- 0.000001}

@@ -161,6 +161,7 @@ REFUSALS = [
     Refusal(
         "observations in a sequential plan", partial(launch("beta(2, 3)", "sequential"), 20_001)
     ),
+    Refusal("measurements in a sequential plan", partial(mean(_GAIN, "5", "sequential"), 2_001)),
     Refusal("steps of a sequential plan (sizes by totals by outcomes by terms)", stated(_COUNTS)),
     Refusal("joint outcomes of several samples, times options", stated(_MANY_ARMS)),
     Refusal("samples that share unknowns, or whose amounts do not add up", stated(_TIED_ARMS)),

@@ -121,6 +121,10 @@ FAMILIES = [
 
 REFUSALS = [
     Refusal("groups", partial(estimates, 100_001)),
+    Refusal(
+        "variances of a series that are learned",
+        partial(series, 100, keys=f"{ALL_LEARNED.removesuffix(']')}, exponential(1)], season: 4"),
+    ),
     Refusal("steps to forecast", long("forecast: 2001")),
     Refusal("steps of a series times the square of its state's size", long("season: 24", 105_000)),
 ]
