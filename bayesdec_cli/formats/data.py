@@ -4,7 +4,8 @@
 whole rows asks `read_columns`, and one with categories asks `read_counts`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -67,14 +68,20 @@ DATA = Key(
 
 
 def observations(
-    table: DataTable, node: YamlNode | None, named: Sequence[str]
+    table: DataTable,
+    node: YamlNode | None,
+    named: Sequence[str],
+    indicators: Mapping[str, tuple[DataColumn, int]] = {},
 ) -> DataColumn | DataRows:
-    """The observed column, with any `named` columns and marks of censoring; without empty rows."""
+    """The observed column, with any `named` columns and marks of censoring; without empty rows.
+
+    Each of the `indicators` is 1 where a column of names has the level with that code.
+    """
     marks = censoring(node)
-    if marks is None and not named:
+    if marks is None and not named and not indicators:
         return table.complete([table.chosen()])[0]
     others: list[YamlNode | str] = [*named, *([marks] if marks else [])]
-    taken = [*map(table.index, others)]
+    taken = [*map(table.index, [*others, *(column.name for column, _ in indicators.values())])]
     if table.column is None and not table.success:
         left = [at for at in table.variables() if at not in taken]
         left = [at for at in left if len(left) == 1 or not table.holds_names(table.names[at])]
@@ -88,9 +95,17 @@ def observations(
         raise ProblemError(f"{message} describe them", table.place)
     if table.column is None:
         table.chosen()
-    observed, *columns = table.complete(table.numbers(table.names[table.column or 0], *others))
-    by_name = dict(zip(named, columns, strict=False))
-    return DataRows(observed, by_name, columns[-1] if marks else None)
+    observed, *columns = table.numbers(table.names[table.column or 0], *others)
+    ones = [
+        replace(own, name=name, cells=np.where(own.missing, np.nan, own.cells == code), levels=None)
+        for name, (own, code) in indicators.items()
+    ]
+    observed, *columns = table.complete([observed, *ones, *columns])
+    by_name = dict(zip([*indicators, *named], columns, strict=False))
+    levels = {
+        own.name: Names(f"level of {own.name}", own.levels or ()) for own, _ in indicators.values()
+    }
+    return DataRows(observed, by_name, columns[-1] if marks else None, levels=levels)
 
 
 def censoring(node: YamlNode | None) -> YamlNode | str | None:

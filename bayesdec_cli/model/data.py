@@ -10,6 +10,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value, Values, stack
 from bayesdec_cli.core.errors import Place, ProblemError
 from bayesdec_cli.core.expression import Expression, Number, evaluate, first_where, names_of
+from bayesdec_cli.core.names import Names
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,13 +90,15 @@ class DataRows:
     """Observations with the other `columns` that their likelihood names, by those names.
 
     `censored` is 1 where an observation is only a lower bound. `new` holds the columns of one
-    observation that is to be predicted, if there is one.
+    observation that is to be predicted, if there is one. `levels` are those of each column of
+    names that has indicators, such as `arm.drug`, among the `columns`.
     """
 
     observed: DataColumn
     columns: Mapping[str, DataColumn]
     censored: DataColumn | None = None
     new: Mapping[str, Number] = field(default_factory=dict)
+    levels: Mapping[str, Names] = field(default_factory=dict)
 
     @property
     def names(self) -> frozenset[str]:

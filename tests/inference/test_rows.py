@@ -196,3 +196,22 @@ def test_models_that_name_different_columns_are_compared_on_the_same_rows():
     odds = (5 / 11) ** 12 * 2**2 * 3**2 * 4**5
     chances = {model["name"]: model["probability"] for model in found}
     assert chances["rising"] / chances["level"] == approx(odds)
+
+
+def test_a_level_of_a_column_of_names_is_an_indicator():
+    def problem(arm, term, new):
+        return {
+            "data": {"arm": arm, "days": [2, 3, 1, 4, 2, 5], "fits": [1, 0, 3, 7, 2, 4]},
+            "prior": {"a": "normal(0, 2)", "b": "normal(0, 2)"},
+            "likelihood": f"poisson(days * exp(a + b * {term}))",
+            "predict": {"arm": new, "days": 2},
+        }
+
+    arms, marks = ["drug", "Drug", "none given", "low", "~", "low"], [1, 1, 0, 0, None, 0]
+    for level, mark in (("drug", 1), ("low", 0)):
+        found = answer("solve", problem(arms, "arm.drug", level))
+        due = answer("solve", problem(marks, "arm", mark))
+        assert (found["posterior"], found["predictive"]) == (due["posterior"], due["predictive"])
+    assert "arm.drug is 1 in the rows" in refusal("solve", problem(arms, "arm", "drug"))
+    assert "did you mean 'arm.drug'" in refusal("solve", problem(arms, "arm.drugs", "drug"))
+    assert "unknown level of arm" in refusal("solve", problem(arms, "arm.drug", "high"))

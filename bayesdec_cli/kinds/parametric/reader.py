@@ -76,7 +76,7 @@ from bayesdec_cli.inference.parametric.model import (
 )
 from bayesdec_cli.inference.parametric.observations import BY_PARTS
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT, Sampling
-from bayesdec_cli.model.data import DataRows
+from bayesdec_cli.model.data import DataColumn, DataRows
 
 _PLANS = ("fixed", "sequential")
 SAMPLING = KeySet(
@@ -365,15 +365,39 @@ def _sample(
     empty = isinstance(node, YamlList) and not node.items and not context.data
     data = None if empty else read_data(node, scope, context)
     columns = columns_for(data, inner)
-    likelihood, is_whole = read_likelihood(fields["likelihood"], inner.including(*columns))
+    indicators = _indicators(data, columns, fields["likelihood"])
+    inner = inner.including(*columns, *indicators)
+    likelihood, is_whole = read_likelihood(fields["likelihood"], inner)
     if not isinstance(data, DataTable):
         return StatedSample(name, likelihood, data, is_whole)
-    seen = observations(data, node, [column for column in columns if column in likelihood.names])
+    named = [column for column in columns if column in likelihood.names]
+    for key, (column, code) in indicators.items():
+        if column.name in named:
+            hint = f"{key} is 1 in the rows where it is {(column.levels or ())[code]}, and else 0"
+            message = f"'{column.name}' holds names, where numbers are due"
+            raise ProblemError(message, likelihood.place, hint)
+    used = {key: own for key, own in indicators.items() if key in likelihood.names}
+    seen = observations(data, node, named, used)
     if is_whole and isinstance(seen, DataRows):
         hint = "n is the size of the whole sample, unless the data have a column of that name"
         message = "a likelihood for each row cannot name n"
         raise ProblemError(message, likelihood.place, hint)
     return StatedSample(name, likelihood, seen, is_whole)
+
+
+def _indicators(
+    data: object, columns: list[str], likelihood: YamlNode
+) -> dict[str, tuple[DataColumn, int]]:
+    """`COLUMN.LEVEL` for each column of names that the likelihood mentions, with its code."""
+    if not isinstance(data, DataTable) or not isinstance(likelihood, Scalar):
+        return {}
+    text = likelihood.text
+    mentioned = [n for n in columns if re.search(rf"(?i)(?<!\w){re.escape(n)}(?!\w)", text)]
+    return {
+        f"{column.name}.{level}": (column, code)
+        for column in (data.labels(name) for name in mentioned if data.holds_names(name))
+        for code, level in enumerate(column.levels or ())
+    }
 
 
 def is_by_parts(likelihood: YamlNode) -> bool:
@@ -406,9 +430,18 @@ def with_new_row(sample: StatedSample, node: YamlNode | None, scope: Scope) -> S
         return sample
     if node is None:
         return sample
-    names = Names("column", data.columns)
+    indicators = {
+        f"{name}.{level}": (name, level) for name, own in data.levels.items() for level in own
+    }
+    plain = [name for name in data.columns if name not in indicators]
+    names = Names("column", [*plain, *data.levels])
     row = node.as_mapping(f"a value for {listing(names)}").as_row(names, "'predict'")
-    new = dict(zip(names, scope.numbers(row), strict=True))
+    cells = dict(zip(names, row, strict=True))
+    new = scope.numbers_by_key({name: cells[name] for name in plain})
+    for key, (name, level) in indicators.items():
+        if key in data.columns:
+            own = data.levels[name]
+            new[key] = float(own[cells[name].index_in(own)] == level)
     return sample._replace(data=replace(data, new=new))
 
 
