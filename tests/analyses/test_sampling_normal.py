@@ -126,6 +126,12 @@ def test_where_no_outcome_changes_the_loss_a_sequential_plan_has_a_fixed_size():
     assert (found["sample_size"], found["value"]) == (4, approx(25 / 4 + 8))
 
 
+def test_an_estimate_after_the_sample_has_the_interval_of_its_own_posterior():
+    problem = {key: SWITCH[key] for key in SWITCH if key != "payoff"} | {"estimate": "gain"}
+    found = answer("solve", problem, "--given", "n=5", "--given", "x=8")
+    assert found["equal_tail"] == approx(stats.norm(5.5, (45 / 14) ** 0.5).interval(0.95))
+
+
 def new_samples(count=400_000):
     """Under the pilot's posterior: the sd, the gain, and the mean and the sd of six more."""
     rng = np.random.default_rng(2)

@@ -52,7 +52,7 @@ from bayesdec_cli.core.errors import ConvergenceError, ProblemError
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.distributions.summary import summarise
 from bayesdec_cli.inference.actions import expected_losses
-from bayesdec_cli.inference.estimates import best_estimate
+from bayesdec_cli.inference.estimates import best_estimate, equal_tail
 from bayesdec_cli.inference.parametric.model import OUTCOME, SAMPLE, SCATTER, SIZE
 from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
 from bayesdec_cli.inference.posterior import Posterior
@@ -336,6 +336,11 @@ def _after_seeing(result: Inference, planner: Planner, request: Request) -> Infe
         row.choose, row.estimate = None if preposterior.estimating else decision, estimate
         part = SamplingPlan(sample_size=n, mean_sample_size=float(n), sampling=method, policy=[row])
     part.seen, part.scatter = (n, x), s
+    interval = None if n else result.equal_tail
+    # With the new sample among the data, `next` no longer has one likelihood.
+    if posterior and (due := experiment.problem.estimate) and NEXT not in due.of.names:
+        beliefs = acting_now(experiment.problem, posterior, sample.known(n, x), experiment.seed)
+        interval = equal_tail(due.of, beliefs, experiment.problem.level)
     ties = [
         name for name in options if name != decision and np.isclose(options[name], value, NOISE, 0)
     ]
@@ -346,6 +351,7 @@ def _after_seeing(result: Inference, planner: Planner, request: Request) -> Infe
         ties=ties,
         options=options,
         estimate=estimate,
+        equal_tail=interval,
         probability_best=None,
         evpi=None,
         test=None,
