@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.arrays import Array, equal_rows
 from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.core.progress import watcher
 
@@ -23,6 +23,8 @@ from bayesdec_cli.core.progress import watcher
 _DENSE_WORK = 2e9
 # Up to so many states, a dense solve is the faster even then.
 _ALWAYS_DENSE = 100
+# So it is where more than this share of the matrix is filled.
+_FILLED = 0.1
 # The most numbers in the dense matrices that are held at once.
 _DENSE_CELLS = 2**22
 # Elimination by blocks of this size is worth so many products of them, to spare that import.
@@ -51,6 +53,15 @@ class Chain(NamedTuple):
             return self._solved(self.weights, rewards.reshape(size, -1, 1)).reshape(rewards.shape)
         shape = (*rewards.shape[:-1], cases)
         rewards = np.broadcast_to(rewards, shape).reshape(size, -1, cases)
+        if size > _ALWAYS_DENSE:
+            # Cases that differ only in their amounts often share a policy, and so a matrix.
+            firsts, kinds = equal_rows(self.weights.T)
+            if len(firsts) <= cases // 2:
+                values = np.empty(rewards.shape)
+                for kind, first in enumerate(firsts):
+                    shared = self._replace(weights=self.weights[:, [first]])
+                    values[..., kinds == kind] = shared.values(rewards[..., kinds == kind])
+                return values.reshape(shape)
         step = max(1, _DENSE_CELLS // size**2)
         parts = [slice(first, first + step) for first in range(0, cases, step)]
         found = [self._solved(self.weights[:, part], rewards[..., part]) for part in parts]
@@ -63,7 +74,8 @@ class Chain(NamedTuple):
     def _solved(self, weights: Array, rewards: Array) -> Array:
         size, cases = self.size, weights.shape[-1]
         # Policy iteration solves about ten times.
-        if size <= _ALWAYS_DENSE or 10 * size**3 * self.weights.shape[-1] <= _DENSE_WORK:
+        few = size <= _ALWAYS_DENSE or 10 * size**3 * self.weights.shape[-1] <= _DENSE_WORK
+        if few or np.count_nonzero(weights) > _FILLED * cases * size**2:
             cells = (self.sources.astype(np.intp) * size + self.targets)[:, None]
             cells = cells + np.arange(cases) * size**2
             moves = np.bincount(cells.ravel(), weights.ravel(), cases * size**2)
@@ -74,14 +86,13 @@ class Chain(NamedTuple):
         from scipy.sparse import csc_array, identity
         from scipy.sparse.linalg import splu
 
-        found = np.empty(rewards.shape)
-        for case in range(cases):
-            used = weights[:, case] != 0
-            places = self.sources[used], self.targets[used]
-            sparse = csc_array((weights[used, case], places), shape=(size, size))
-            factors = splu(csc_array(identity(size, format="csc") - sparse))
-            found[..., case] = factors.solve(np.ascontiguousarray(rewards[..., case]))
-        return found
+        # The cases are the diagonal blocks of one system.
+        move, case = np.nonzero(weights)
+        places, whole = (x[move] + case * size for x in (self.sources, self.targets)), cases * size
+        sparse = csc_array((weights[move, case], tuple(places)), shape=(whole, whole))
+        factors = splu(csc_array(identity(whole, format="csc") - sparse))
+        found = factors.solve(rewards.transpose(2, 0, 1).reshape(whole, -1))
+        return found.reshape(cases, size, -1).transpose(1, 2, 0)
 
     def _by_blocks(self, weights: Array, rewards: Array) -> Array | None:
         """Block Gaussian elimination from the last states, if it takes few steps.

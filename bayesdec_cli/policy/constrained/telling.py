@@ -220,9 +220,11 @@ def _shortened(steps: Sequence[Step], kept: set[str | None], recalls: bool) -> l
     """
     found, choices = [], {step.node for step in steps if recalls}
     for own in _groups(steps, (step.node for step in steps)):
-        for name in sorted(
-            (n for n in own[0].given if n not in kept), key=lambda n: n not in choices
-        ):
+        names = sorted((n for n in own[0].given if n not in kept), key=lambda n: n not in choices)
+        # What is the same in every row can go all at once.
+        same = {n for n in names if all(step.given.get(n) == own[0].given[n] for step in own)}
+        own = [replace(s, given={k: x for k, x in s.given.items() if k not in same}) for s in own]
+        for name in (name for name in names if name not in same):
             rest = [{k: x for k, x in step.given.items() if k != name} for step in own]
             groups = _groups(own, (repr((one, s.ranges)) for one, s in zip(rest, own, strict=True)))
             if all(len({step.choose for step in group}) == 1 for group in groups):
