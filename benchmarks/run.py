@@ -24,7 +24,7 @@ def interfaces(command: str, problem: Path) -> dict[str, list[str]]:
     name, *options = shlex.split(command)
     words = [name, str(problem), *options]
     script = {"Python": [sys.executable, str(HERE / "through_python.py"), *words]}
-    if name == "check" or "--format" in options or "--table" in options:
+    if name == "check" or not {"--format", "--table", "--fractions", "--plot"}.isdisjoint(options):
         return {"own": [BAYESDEC, *words]}
     if name in DOCUMENTS:
         return {"own": [BAYESDEC, *words]} | script

@@ -9,7 +9,8 @@ name, *words = sys.argv[1:]
 command = bayesdec.get_command(None, name)
 params = command.make_context(name, words).params
 if name == "report":
-    bayesdec_cli.report(bayesdec_cli.load(params["file"]), draws=params["draws"])
+    write = bayesdec_cli.workbook if ".xlsx" in str(params["output"]) else bayesdec_cli.report
+    write(bayesdec_cli.load(params["file"]), draws=params["draws"])
 elif name == "convert":
     bayesdec_cli.convert(params["file"], params["to"] or "yaml")
 else:

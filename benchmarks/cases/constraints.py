@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import yaml
-from case import EVERY, HERE, Case, Family, Peer, Refusal, write
+from case import HERE, Case, Family, Peer, Refusal, write
 
 random_table = runpy.run_path(str(HERE / "cases" / "rules.py"))["random_table"]
 
@@ -25,15 +25,14 @@ def bounded_table(states, outcomes, actions, folder):
     return write(folder, text + "\n".join(lines) + "\n")
 
 
-def portfolio(projects, folder, extra=""):
+def portfolio(projects, folder, price="1"):
     rng = np.random.default_rng(0)
     costs, chances = rng.integers(5, 30, projects), rng.uniform(0.3, 0.9, projects).round(2)
     gains = (costs / chances * rng.uniform(1.2, 2.2, projects)).round()
     budget = int(costs.sum() * 0.4)
     lines = [
         f"parameters:\n  budget: {{value: {budget}, range: [{budget - 9}, {budget + 9}]}}",
-        "  price: {distribution: 'uniform(0.9, 1.1)'}" * (projects < 10),
-        "  price: 1" * (projects >= 10),
+        f"  price: {price}",
         "diagram:",
     ]
     for at, (cost, p, gain) in enumerate(zip(costs, chances, gains, strict=True)):
@@ -43,7 +42,7 @@ def portfolio(projects, folder, extra=""):
             f"  v{at}: {{payoff: f{at} * ({gain} * price * s{at} - {cost})}}",
         ]
     spent = " + ".join(f"{cost} * f{at}" for at, cost in enumerate(costs))
-    return write(folder, "\n".join([*lines, "subject_to:", f"  - {spent} <= budget", extra]))
+    return write(folder, "\n".join([*lines, "subject_to:", f"  - {spent} <= budget"]))
 
 
 def bets(rounds, folder):
@@ -81,7 +80,14 @@ CASES = [
 ]
 
 FAMILIES = [
-    Family("constraints: projects", portfolio, 5, 25, tuple(c for c in EVERY if c != "robust")),
+    Family("constraints: projects", portfolio, 5, 25, ("solve", "check", "convert")),
+    Family(
+        "constraints: projects at an uncertain price",
+        partial(portfolio, price="{distribution: 'uniform(0.9, 1.1)'}"),
+        3,
+        5,
+        ("solve", "sensitivity", "sensitivity --draws 1000", "report"),
+    ),
     Family("constraints: rounds of a tree", bets, 3, 10, ("solve",)),
 ]
 

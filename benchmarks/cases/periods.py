@@ -21,7 +21,7 @@ def _changed(name, folder, parameters, **more):
 
 def inventory(shelf, folder, doubt=False):
     """The sample's shop, where a week's mean demand is a tenth of the shelf."""
-    price = {"distribution": "normal(8, 0.5)"} if doubt else 8
+    price = {"distribution": "normal(8, 0.5)", "range": [7, 9]} if doubt else 8
     values = {"shelf": shelf, "weekly_demand": shelf / 10, "delivery": 20, "price": price}
     return _changed("restock", folder, values)
 

@@ -67,6 +67,7 @@ def lattice(steps, folder):
 def put(steps, folder):
     """The sample, whose one subtree recurs, with an uncertain volatility."""
     text = (PROBLEMS / "american-put.yaml").read_text().replace("steps: 30", f"steps: {steps}")
+    text = text.partition("expect:")[0]
     return write(folder, text.replace("50%]}", '50%], distribution: "uniform(0.3, 0.5)"}'))
 
 
@@ -177,10 +178,17 @@ CASES = [
         peers=(Peer("numpy loop", "cohort_loop.py", ("10000",), target=10),),
     ),
 ]
+HANDED_OVER = (
+    "solve --format markdown",
+    "solve --explain --fractions",
+    "solve --plot policy.png --chart policy",
+    "report -o book.xlsx",
+)
 FAMILIES = [
     Family("steps of a tree that recurs", put, 3, 10, COMMANDS),
     Family("states of an endless tree", machine, 5, 20, COMMANDS),
     Family("leaves of a tree", bushy, 100, 1_000, COMMANDS),
+    Family("handing over: leaves of a tree", bushy, 100, 1_000, HANDED_OVER),
     Family("cycles of three cohorts", cohort, 20, 200, COMMANDS),
     Family("continuous offers in a row", offers, 1, 2, COMMANDS),
     Family("subtrees in a chain", chain, 10, 500, ("solve --format json",)),
