@@ -95,6 +95,8 @@ def _summary(
     for at, (heading, result) in enumerate(findings):
         text = "Not worked out." if isinstance(result, str) else document_of(result).verdict()
         first = shorten(text, _SUMMARY_TEXT, placeholder=" ...")
+        if first.endswith(" ...") and ". " in first:
+            first = first[: first.rindex(". ") + 1]
         link = f'<a href="#part{at}">{escape(heading)}</a>'
         yield f"<li>{link} {escape(first)}</li>" if at else f'<li class="bare">{link}</li>'
     yield f'<li class="bare"><a href="#part{len(findings)}">The inputs</a></li></ul></nav>'
