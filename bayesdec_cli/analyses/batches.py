@@ -82,7 +82,7 @@ class Evaluator:
                 math.prod(shape) > 1 if model.finds_thresholds else not sizes.isdisjoint(shape)
             )
             self.discrete[rows] = key not in self.grids and not gradual
-        self.later = self.decisions > (len(self.base.options) > 1) or model.closes_options
+        self.later = self.decisions > (len(self.base.options) > 1) or model.decides_again
         self.limited_recall = model.limited_recall and self.decisions > 1
         self.error = 0.0 if self.base.error is None else float(self.base.error.item())
         self._one_by_one: dict[frozenset[str], bool] = {}

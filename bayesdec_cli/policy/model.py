@@ -202,8 +202,13 @@ class Model(ABC, Generic[ProblemT]):
         return False
 
     @property
-    def closes_options(self) -> bool:
-        """Whether the cases of an analysis may differ in which options are open."""
+    def decides_again(self) -> bool:
+        """Whether a lone decision hides others: it recurs, or cases differ in its open options."""
+        return False
+
+    @property
+    def endless(self) -> bool:
+        """Whether a case is followed until it settles, which is slow for an extreme one."""
         return False
 
     @property

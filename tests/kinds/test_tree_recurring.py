@@ -462,3 +462,66 @@ def test_a_choice_that_an_event_implies_may_be_left_out():
     short = answer("solve", sample("machine-replacement"), *given)
     long = answer("solve", sample("machine-replacement"), "--given=plan=run", *given)
     assert short["options"] == long["options"]
+
+
+def test_a_lone_decision_that_recurs_does_not_see_the_parameters():
+    text = """
+parameters: {gain: {distribution: "normal(0.5, 4)"}}
+subtrees:
+  year:
+    decision: plan
+    options: {stay: {payoff: gain / 2, discount: 100%, then: year}, leave: {}}
+tree: {then: year}
+"""
+    assert answer("solve", text)["value"] == pytest.approx(0.5, rel=1e-3)
+
+
+WEARING = """
+parameters:
+  p: {distribution: "uniform(0.1, 0.9)"}
+  price: {distribution: "uniform(20, 500)"}
+  slip: {distribution: "uniform(5, 40)"}
+subtrees:
+  year:
+    decision: plan
+    options:
+      run:
+        payoff: 100 - slip * wear
+        discount: 10%
+        chance: condition
+        outcomes:
+          worse: {p: p, with: {wear: "min(wear + 1, 4)"}, then: year}
+          same: {p: rest, then: year}
+      replace: {cost: price, discount: 10%, with: {wear: 0}, then: year}
+tree: {with: {wear: 0}, then: year}
+"""
+
+
+def values_of_thresholds():
+    """Of replacing at each wear, or never: [policy, p, price, slip] at evenly spaced values."""
+    shares = (np.arange(16) + 0.5) / 16
+    axes = 0.1 + 0.8 * shares, 20 + 480 * shares, 5 + 35 * shares
+    p, price, slip = np.meshgrid(*axes, indexing="ij")
+    moves, payoffs = np.zeros((5, *p.shape, 5, 5)), np.zeros((5, *p.shape, 5, 1))
+    for last, wear in product(range(5), repeat=2):
+        payoffs[last, ..., wear, 0] = 100 - slip * wear if wear <= last else -price
+        if wear <= last:
+            moves[last, ..., wear, min(wear + 1, 4)] += p
+            moves[last, ..., wear, wear] += 1 - p
+        else:
+            moves[last, ..., wear, 0] = 1
+    return np.linalg.solve(np.eye(5) - moves / 1.1, payoffs)[..., 0, 0]
+
+
+def test_a_policy_by_state_does_not_stop_at_a_poor_local_optimum():
+    best = values_of_thresholds().mean(axis=(1, 2, 3)).max()
+    assert answer("solve", WEARING)["value"] == pytest.approx(best, rel=1e-3)
+
+
+def test_choices_that_recur_adapt_to_what_is_learnt():
+    values = values_of_thresholds()
+    best = values.mean(axis=(1, 2, 3)).max()
+    found = answer("sensitivity", WEARING, "--draws", "10000")
+    for name, others in {"p": (2, 3), "price": (1, 3), "slip": (1, 2)}.items():
+        worth = values.mean(axis=others).max(axis=0).mean() - best
+        assert found["evppi"][name] == pytest.approx(worth, abs=3 * found["evppi_error"][name])

@@ -109,10 +109,12 @@ def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integra
     if sampler.ready and not dimensions:
         return _over_rows(evaluator, sampler)
     dear = evaluator.one_by_one(base) or _integrates_each_case(model.problem)
-    # Far out in a tail, a posterior is slow to find, and a policy has no points or outcomes.
+    # Far out in a tail, a posterior is slow to find, an endless cohort is slow to die out, and a
+    # policy has no points or outcomes.
     fixed_outcomes = model.outcome_inputs.isdisjoint(base)
+    slow = dear or model.endless
     widened = (
-        dimensions <= FEW and fixed_outcomes and not (dear or evaluator.grids or sampler.ready)
+        dimensions <= FEW and fixed_outcomes and not (slow or evaluator.grids or sampler.ready)
     )
     events = RareEvents(evaluator.bends, sampler)
     rare = events.design_points() if fixed_outcomes and not sampler.ready else []

@@ -3,7 +3,8 @@
 At each decision, an option's score is its mean over the cases, each weighted by its probability
 and its chance of getting there. That is Bayes' rule, so the policy learns about the parameters
 from what it has seen. The cases come in chunks: the first proposes a policy, and policy iteration
-over all of them (Howard, 1960) settles it.
+over all of them (Howard, 1960) settles it. Where a policy forgets some of its history, a step of
+that can make it worse (Singh, Jaakkola and Jordan, 1994), and is then tried with half its changes.
 """
 
 from collections.abc import Hashable
@@ -12,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.analyses.batches import CACHED, Evaluator
+from bayesdec_cli.analyses.samples import Averager, shared_attitude
 from bayesdec_cli.core.arrays import Array, Values, batch_size
-from bayesdec_cli.policy.choice import Chooser, Decision, Policy, first_best
+from bayesdec_cli.policy.choice import TIE, Chooser, Decision, Policy, first_best, pick
 from bayesdec_cli.policy.model import Evaluation, cases
 
 # Policy iteration needs a pass for each level of decisions that the first chunk got wrong.
@@ -25,9 +27,9 @@ _PILOT = 256
 _POOLED, _RIVALS, _TRIALS = 1024, 4, 24
 
 FORGETS = (
-    "The histories are too many for a policy to learn about the parameters from all of them, so "
-    "later choices turn only on the state that is seen. The values are those of this policy; one "
-    "that learns more could do better."
+    "The policy does not use all that its history tells about the parameters: its choices turn "
+    "only on the state that is seen. The values are those of this policy; one that learns more "
+    "could do better."
 )
 
 
@@ -67,22 +69,64 @@ class _Tally(Chooser):
             self.follows = Policy({**self.follows, key: first_best(pooled)})
         return super().decide(decision)
 
-    def improved(self) -> Policy:
+    def improved(self, share: float) -> Policy:
+        """With that `share` of the changes that seem to gain, those that gain most."""
         best = {key: first_best(scores) for key, (_, scores) in self.totals.items()}
+        if share < 1:
+            with np.errstate(invalid="ignore"):
+                gains = {
+                    key: weight * (pick(self.follows[key], scores) - pick(best[key], scores))
+                    for key, (weight, scores) in self.totals.items()
+                }
+            ranked = np.sort(np.concatenate([[np.inf], *(x[x > 0] for x in gains.values())]))
+            least = ranked[int((1 - share) * (len(ranked) - 1))]
+            best = {k: np.where(x >= least, best[k], self.follows[k]) for k, x in gains.items()}
         return Policy({**self.follows, **best})
 
 
 def best_fixed(evaluator: Evaluator, values: Values, weights: Array | None = None) -> FixedPolicy:
     """The one policy that is best on average over the cases of `values`."""
     weights = np.ones(batch_size(values)) if weights is None else weights
-    policy = _proposal(evaluator, values, weights)
+    found, loss = _iterated(evaluator, values, weights, _proposal(evaluator, values, weights))
+    base = evaluator.model.at_base_case[1]
+    if not found.forgets or evaluator.grids or _same(base, found.policy):
+        return found
+    # A policy that forgets may be only a local optimum, and must not lose to the base case's.
+    if (
+        _mean_loss(evaluator, values, weights, evaluator.fold(values, lambda _: Chooser(base)))
+        < loss
+    ):
+        return _iterated(evaluator, values, weights, base)[0]._replace(forgets=True)
+    return found
+
+
+def _iterated(
+    evaluator: Evaluator, values: Values, weights: Array, policy: Policy
+) -> tuple[FixedPolicy, float]:
+    """The end of policy iteration, with its mean loss if it forgets."""
+    least, share, forgets = np.inf, 1.0, False
     for _ in range(_MOST_PASSES):
-        tally = _Tally(policy, weights)
-        folded = evaluator.fold(values, tally.at)
-        policy = tally.improved()
-        if all(np.array_equal(choice, tally.follows[key]) for key, choice in policy.items()):
+        tried = _Tally(policy, weights)
+        found = evaluator.fold(values, tried.at)
+        forgets |= tried.forgot
+        loss = _mean_loss(evaluator, values, weights, found) if forgets else np.inf
+        if loss > least + TIE * abs(least):
+            share /= 2
+        else:
+            tally, folded, least = tried, found, loss
+        if _same(policy := tally.improved(share), tried.follows):
             break
-    return FixedPolicy(folded, tally.follows, tally.forgot)
+    return FixedPolicy(folded, tally.follows, forgets), least
+
+
+def _same(policy: Policy, other: Policy) -> bool:
+    return all(np.array_equal(choice, other[key]) for key, choice in policy.items() if key in other)
+
+
+def _mean_loss(evaluator: Evaluator, values: Values, weights: Array, folded: Evaluation) -> float:
+    """Of the best first option."""
+    averager = Averager(shared_attitude(evaluator.problem, values), weights)
+    return float(averager.mean(folded.losses).min())
 
 
 def typical(values: Values, weights: Array, count: int) -> Values:

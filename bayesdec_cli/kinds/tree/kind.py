@@ -57,8 +57,12 @@ class TreeModel(Model[Tree]):
         return tree.inputs_of(*[cell for node in tree.nodes for cell in node.conditions])
 
     @property
-    def closes_options(self) -> bool:
+    def decides_again(self) -> bool:
         return bool(self.problem.moving)
+
+    @property
+    def endless(self) -> bool:
+        return any(node.cohort and node.cohort.cycles is None for node in self.problem.nodes)
 
     def covering(self, values: Values) -> Self:
         moving = self.outcome_inputs.intersection(values)

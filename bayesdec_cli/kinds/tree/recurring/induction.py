@@ -32,6 +32,8 @@ from bayesdec_cli.policy.staged import SCORE
 
 # Newton's method has settled when its step is this share of the values, and fails after so many.
 _SETTLED, _MOST_STEPS = 1e-12, 100
+# Choices made by regression may never settle, but gain little after so many improvements.
+_MOST_DEPARTURES = 8
 # The chance of trying another option, by which a policy also weighs the cases where it never goes.
 _EXPLORING = 1e-3
 # Paths tell the same about the cases if their likelihood ratios agree to this share.
@@ -141,11 +143,22 @@ class Induction:
             for key, (at, rows, _) in deciding.items():
                 self.choices[at][rows] = if_open(chooser.follows[key], self.ahead(at, rows))
             self._evaluate_core()
-            for key, layer in deciding.items():
-                self._decide(key, layer, self.ahead(*layer[:2]))
+            # A chooser that knows something of each case departs from that policy.
+            for _ in range(_MOST_DEPARTURES):
+                if not self._choose_anew(deciding):
+                    break
+                self._evaluate_core()
             return
+        self._choose_anew(deciding)
+
+    def _choose_anew(self, deciding: dict[int, Layer]) -> bool:
+        """Asks the chooser at the present values. True if any choice changes."""
+        changed = False
         for key, layer in deciding.items():
-            self.choices[layer.node][layer.rows] = self._decide(key, layer, self.ahead(*layer[:2]))
+            choice = self._decide(key, layer, self.ahead(*layer[:2]))
+            changed |= bool((choice != self.choices[layer.node][layer.rows]).any())
+            self.choices[layer.node][layer.rows] = choice
+        return changed
 
     def _all_scores(self, layers: list[Layer]) -> Array:
         """Of several decisions side by side. An option that one lacks is never taken there."""

@@ -165,6 +165,14 @@ class RecurringModel(Model[Tree]):
                     names |= tree.parameters.closure(names_of(*row.cells))
         return names.intersection(tree.parameters.declared)
 
+    @property
+    def decides_again(self) -> bool:
+        nodes = self.problem.nodes
+        recurring = [
+            nodes[one.node] for one in self._shape.flows.layers.core if one.node < len(nodes)
+        ]
+        return bool(self.problem.moving) or any(node.kind == "decision" for node in recurring)
+
     def covering(self, values: Values) -> Self:
         moving = {name: np.ravel(x) for name, x in values.items() if name in self.outcome_inputs}
         if not moving:
