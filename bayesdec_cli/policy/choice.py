@@ -36,6 +36,10 @@ class Numbers(NamedTuple):
     name: Hashable
 
 
+# A policy on beliefs is held as the parameters' values for which it was made.
+MADE_FOR = Numbers("made for")
+
+
 class Policy(dict[Hashable, Array]):
     """The option taken at each decision, [..., batch or 1], under a key of the kind's choosing."""
 

@@ -112,3 +112,23 @@ def test_a_fault_is_named_with_its_place(old, new, message):
 def test_robust_does_not_tell_numbered_rules_without_their_numbers():
     text = sample("bearing").read_text(encoding="utf-8").replace("periods: 20", "periods: 4")
     assert "Choose: the numbered rules that" in printed("robust", text)
+
+
+def test_later_choices_on_a_hidden_state_adapt_to_what_is_learnt():
+    text = """
+parameters:
+  gain: {distribution: "uniform(0, 40)"}
+  scale: {distribution: "uniform(0.5, 1.5)"}
+periods: 2
+diagram:
+  seam: {at: start, chance: [1, 0], p: [0.5, 0.5]}
+  sign: {chance: [good, bad], given: [seam], p: [[0.8, 0.2], [0.2, 0.8]]}
+  dig: {decision: [1, 0], given: [sign]}
+  profit: {payoff: "scale * dig * if(seam, gain, -40)"}
+"""
+    # The scale changes no choice, so knowing the gain is as good as knowing all.
+    found = answer("sensitivity", text, "--draws", "600")
+    assert found["evppi"]["gain"] == approx(found["evpi"], rel=0.1)
+    # Digging is regretted after one good sign if gain < 10, and after two if gain < 2.5.
+    regret = (4 * 10 / 2 + 0.8 * 2.5 / 2) / 40
+    assert found["evpi"] == approx(regret, abs=0.1)

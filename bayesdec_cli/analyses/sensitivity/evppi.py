@@ -36,14 +36,14 @@ from bayesdec_cli.core.algebra import value_of
 from bayesdec_cli.core.arrays import Array, Value, Values, distinct
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.policy.attitude import NEUTRAL
-from bayesdec_cli.policy.choice import Chooser, Decision, Policy, first_best, pick
+from bayesdec_cli.policy.choice import MADE_FOR, Chooser, Decision, Policy, first_best, pick
 from bayesdec_cli.policy.model import cases, even_parts, taken
 
 # Later choices are fitted on at least so many draws.
 _FEWEST_REFOLDED = 3000
 # Under limited recall, so many whole policies stand as options.
 _MOST_POLICIES = 48
-# Sampling plans are made for so many values of what is learnt.
+# Sampling plans, and policies on beliefs, are made for so many values of what is learnt.
 _PLANS = 24
 # The settings at which the other parameters are held, and the most formulas that become terms.
 _HELD, _MOST_FORMULAS = 3, 24
@@ -80,9 +80,10 @@ class PartialInformation:
         self._means = {name: float(x.mean()) for name, x in self._drawn.items()}
         self._first_terms: tuple[Sequence[str], list[Array]] = (), []
         self._refolded = 0
+        self._planned = evaluator.model.plans_sample or MADE_FOR in evaluator.grids
         if evaluator.limited_recall:
             self._losses = np.vstack([self._losses, *self._whole_policies()])
-        elif evaluator.model.plans_sample:
+        elif self._planned:
             self._refolded = min(len(samples), _FEWEST_REFOLDED)
         elif evaluator.later:
             self._refolded = min(len(samples), max(_FEWEST_REFOLDED, int(share * len(samples))))
@@ -132,7 +133,7 @@ class PartialInformation:
         """Of what is `seen`, which tells of the `learnt` alone; `terms` are functions of it."""
         fixed, averager, count = self._samples.outcomes, self._samples.averager, self._refolded
         if count:
-            if self._evaluator.model.plans_sample:
+            if self._planned:
                 adapted = self._replanned(learnt, seen, terms)
             else:
                 adapted = self._refitted(seen, terms)
@@ -217,7 +218,7 @@ class PartialInformation:
         return np.concatenate(losses)
 
     def _replanned(self, learnt: Sequence[str], seen: list[Array], terms: Terms | None) -> Array:
-        """The losses [draw] when draws that look alike follow one sampling plan.
+        """The losses [draw] when draws that look alike follow one plan.
 
         It is made for the most central of them. One slightly off loses only to second order.
         """

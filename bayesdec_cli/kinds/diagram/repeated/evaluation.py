@@ -21,14 +21,14 @@ from bayesdec_cli.kinds.diagram.repeated.process import Epoch, Process, process_
 from bayesdec_cli.kinds.diagram.repeated.schedule import WAIT
 from bayesdec_cli.model.parts import UNDISCOUNTED
 from bayesdec_cli.policy.attitude import attitude_of
-from bayesdec_cli.policy.choice import Chooser, Numbers, Policy, first_best, pick
+from bayesdec_cli.policy.choice import MADE_FOR, Chooser, Policy, first_best, pick
 from bayesdec_cli.policy.model import Evaluation, Given, cases, joined, taken
 
 if TYPE_CHECKING:
     from bayesdec_cli.kinds.diagram.repeated.hidden import Planner
 
-# The keys of a policy for a hidden state: its first choice, and the values that it was made for.
-FIRST, MADE_FOR = "first", Numbers("made for")
+# Beside `MADE_FOR`, a policy for a hidden state holds only its first choice.
+FIRST = "first"
 # Points for continuous nodes double from the first count, to the second at most.
 _POINTS_SEEN, _POINTS_HIDDEN = (32, 2048), (8, 32)
 # They stop where the value has settled to this share, or where a case takes so many numbers.

@@ -11,7 +11,7 @@ from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import ProblemError, listing, note
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.kinds.diagram.repeated import induction
-from bayesdec_cli.kinds.diagram.repeated.evaluation import FIRST, MADE_FOR, Solver
+from bayesdec_cli.kinds.diagram.repeated.evaluation import FIRST, Solver
 from bayesdec_cli.kinds.diagram.repeated.history import history_of, ungiven
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.paths import (
@@ -28,7 +28,7 @@ from bayesdec_cli.model.parts import TALLY, kind_of
 from bayesdec_cli.model.result import Part
 from bayesdec_cli.policy.attitude import NEUTRAL, attitude_of
 from bayesdec_cli.policy.breakdown import breakdown_of
-from bayesdec_cli.policy.choice import Chooser, pick, tied_best
+from bayesdec_cli.policy.choice import MADE_FOR, Chooser, pick, tied_best
 from bayesdec_cli.policy.continuous.accuracy import Accuracy
 from bayesdec_cli.policy.frontier import Frontier, Plan, frontier_of, trace_frontier
 from bayesdec_cli.policy.model import Evaluation, Given, Request
