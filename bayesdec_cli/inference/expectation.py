@@ -1,9 +1,10 @@
 """Posterior expectations of expressions, each by the most exact route that the posterior offers.
 
-In order: the marginals' own means and variances, for an affine term or its square; the linear loss
-integral, for a term with one kink under a mixture of normals or Students (Raiffa and Schlaifer,
-1961); adaptive quadrature, with the term's kinks as breakpoints; and the mean over draws,
-whose standard error is recorded. A mean that does not exist is NaN.
+In order: the marginals' own means and variances, for an affine term or its square; the mean of an
+inverse gamma, for the reciprocal of a rate; the linear loss integral, for a term with one kink
+under a mixture of normals or Students (Raiffa and Schlaifer, 1961); adaptive quadrature, with the
+term's kinks as breakpoints; and the mean over draws, whose standard error is recorded. A mean that
+does not exist is NaN.
 
 Where a divisor, or the argument of a log or a root, may pass through 0, there is strictly no mean,
 even of 1 / mu where mu is 30 sd from 0. Where 0 is that remote, `_AwayFromZero` holds the argument
@@ -21,7 +22,7 @@ from bayesdec_cli.core.algebra import Affine, affine, call, substitute, switches
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.core.expression import Call, Expression, Term, degree, names_in
 from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.distributions.continuous import Normal, StudentT
+from bayesdec_cli.distributions.continuous import Gamma, InverseGamma, Normal, StudentT
 from bayesdec_cli.distributions.mixture import FamilyMixture
 from bayesdec_cli.inference.combined import ProductPosterior, UnivariatePosterior
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
@@ -211,10 +212,24 @@ class Beliefs:
         if term.name == "^" and term.arguments[1] == 2 and (line := self.line(term.arguments[0])):
             constant, slope, x = line
             return (constant + slope * x.mean) ** 2 + (slope * x.sd) ** 2
+        if (reciprocal := self._over_a_rate(term)) is not None:
+            return reciprocal
         if (kinked := self._with_one_kink(term)) is not None:
             return kinked
         exists = self.has_mean(term)
         return np.where(exists, self.expect(term, label), np.nan) if exists.any() else np.nan
+
+    def _over_a_rate(self, term: Call) -> Value | None:
+        """The mean of a / (b x) for a gamma x, as of a mean life, where it is finite."""
+        if term.name != "/" or self.named(term.arguments[0]):
+            return None
+        if (line := self.line(term.arguments[1])) is None:
+            return None
+        constant, slope, x = line
+        if not isinstance(x, Gamma) or np.any(constant):
+            return None
+        mean = value_of(term.arguments[0], self.values) / slope * InverseGamma(*x.arguments).mean
+        return mean if np.isfinite(mean).all() else None
 
     def _with_one_kink(self, term: Term) -> Array | None:
         """The mean of a term that is straight on each side of one kink, as a newsvendor's loss is.

@@ -12,7 +12,7 @@ proven; no value is ever sampled.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from bayesdec_cli.core.algebra import term_of
@@ -48,13 +48,19 @@ class LossForm(NamedTuple):
 
 
 def sum_of(degrees: Iterable[Degree]) -> Degree:
-    distinct = set(degrees)
+    return _sum(frozenset(degrees))
+
+
+# A large tree asks for the same few sums and products at every node.
+@lru_cache
+def _sum(distinct: frozenset[Degree]) -> Degree:
     if CURVED in distinct:
         return CURVED
     inputs = frozenset[str]().union(*(one.inputs for one in distinct))
     return Degree(inputs, max((one.total for one in distinct), default=0))
 
 
+@lru_cache
 def product_of(*degrees: Degree) -> Degree:
     return reduce(_times, degrees, CONSTANT)
 
@@ -134,6 +140,7 @@ class Degrees:
             (key, number if isinstance(number, Expression) else 1.0)
             for amounts in several
             for key, number in amounts.items()
+            if type(number) is not float or key == "effect"
         }
         return sum_of(self.amount(key, [number]) for key, number in distinct)
 
