@@ -20,10 +20,12 @@ PageList = Sequence[type["Page[Any, Any]"]]
 
 @dataclass(frozen=True)
 class Kind(Generic[ProblemT]):
-    """`keys` are those of a file's top level, from which the JSON Schema follows.
+    """One type of problem file, such as a decision table, a tree or an influence diagram.
 
-    `pages` imports and gives those of `solve`, and `rule_pages` those of `risk-set`, `admissible`
-    and `minimax`; JSON needs neither. `drawing` and `network` serve `convert`.
+    `keys` are those of a file's top level, from which the JSON Schema follows. `read` makes a
+    problem of the file, and `model` makes the object that solves it. `pages` imports and returns
+    the report pages of `solve`, and `rule_pages` those of `risk-set`, `admissible` and `minimax`;
+    JSON output needs neither. `drawing` and `network` serve `convert`.
     """
 
     keys: KeySet

@@ -32,6 +32,7 @@ class Unconstrain(NamedTuple):
 
     def value(self, t: Value) -> Array:
         low, high = self.low, self.high
+        # The exponential overflows a float a little above 709.
         t = np.clip(t, -700, 700)
         if self.whole:
             return self.centre + self.scale * np.sinh(t)

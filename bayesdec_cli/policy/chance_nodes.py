@@ -1,4 +1,4 @@
-"""What a kind tells of a chance node, so that it can be swung from one percentile to another."""
+"""The distribution of a chance node, for one-way sensitivity analysis between percentiles."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,10 +7,10 @@ from bayesdec_cli.core.arrays import Array
 
 
 class ChanceNode(NamedTuple):
-    """A node with `outcomes`, or with a `quantile` function; or with neither, for a `reason`.
+    """A discrete node has `outcomes`, and a node with a distribution has a `quantile` function.
 
-    `p` are the outcomes' probabilities, where the kind has them at hand. A node with a distribution
-    may take only `whole` values.
+    A node that cannot be varied has neither, and `reason` says why. `p` holds the probabilities of
+    the outcomes where they are known. `whole` says that the distribution takes only integers.
     """
 
     name: str
@@ -21,4 +21,5 @@ class ChanceNode(NamedTuple):
     reason: str | None = None
 
 
+# The `reason` for a node whose distribution depends on the policy.
 AFFECTED = "a decision affects it"

@@ -8,9 +8,9 @@ from bayesdec_cli.model.result import OPTIONAL, Part
 
 @dataclass
 class Measures(Part):
-    """By name, for the policy that is recommended. One that has no value is None.
+    """The value of each named measure under the recommended policy, or None if it has none.
 
-    `measures_error` is there where points stand for distributions, or totals were binned.
+    `measures_error` is given where distributions were discretised, or totals were binned.
     """
 
     measures: dict[str, float | None]
@@ -20,7 +20,7 @@ class Measures(Part):
 
 @dataclass(kw_only=True)
 class BoundMet:
-    """One bound: its left side under the pure policy and under the mixture, and its right side."""
+    """One constraint: its left side under the pure and the randomised policy, and its limit."""
 
     constraint: str
     value: float
@@ -30,12 +30,12 @@ class BoundMet:
 
 @dataclass(kw_only=True)
 class Feasibility(Part):
-    """How the policy meets the constraints, and what drawing lots among policies would reach.
+    """How the pure policy meets the constraints, and what a randomised policy would reach.
 
-    No pure policy that meets them is better by more than `gap`, which is 0 where it is `proven`.
-    Unless `mixture_proven`, the mixture is the best of only some policies.
-    `multipliers` are the gains in `mixed_value` for a unit of loosening of each of `bounds`.
-    The `error` is that which points for continuous nodes leave in the value.
+    No feasible pure policy is better by more than `gap`, which is 0 where optimality is `proven`.
+    Unless `mixture_proven`, the mixture is the best of only some policies. `multipliers` are the
+    Lagrange multipliers: the gains in `mixed_value` per unit of relaxation of each of `bounds`.
+    `error` is the error in the value from discretising continuous nodes.
     """
 
     proven: bool

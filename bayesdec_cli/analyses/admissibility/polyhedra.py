@@ -65,8 +65,9 @@ _FEW_RIVALS = 16
 # The most numbers in one step's arrays, which so stay in the cache.
 _VERTEX_CELLS = 2**20
 
-# Planes are named at random, so that the sum of their names names an edge.
+# Each plane has a random 64-bit name, so that the sum of the names of an edge's planes hashes it.
 _name = Random(0).getrandbits
+# A multiplier that hashes the region's index, so that edges of different regions do not match.
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -232,7 +233,7 @@ def indifference_plane(own: Array, rival: Array, weight: Array) -> tuple[Array, 
     -------
     normal : [pair, state]
         Priors below the plane favour `own`.
-    doubt : [pair, state]
+    slack : [pair, state]
         What rounding may have added to each term.
     """
     gap, size = own - rival, np.abs(own) + np.abs(rival)
@@ -317,6 +318,7 @@ def positive_priors(starts: Array, highest: Separator) -> Feasibility:
 
 
 def _dual_simplex(starts: Array, highest: Separator) -> Feasibility | None:
+    """Solve all the programs of `positive_priors` together; None if the pivots run out."""
     count, states = starts.shape
     found = Feasibility(np.zeros(starts.shape), np.zeros(starts.shape, int), np.zeros(starts.shape))
     busy, at = np.arange(count), starts

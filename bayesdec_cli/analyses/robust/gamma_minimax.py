@@ -1,9 +1,14 @@
-"""The Γ-minimax policy, the d that makes max over x in Γ of L(d, x) least, by branch and bound.
+"""The Γ-minimax policy, by branch and bound with constraint generation.
 
-It need not be best at any one point, so solving at points cannot find it. But no policy in a set
-has a worst case below the set's best loss at any point, and a fold-back with some choices barred
-gives that. Worst cases are taken over a list of points, to which the winner's true worst is added
-until it holds (Blankenship and Falk, 1976).
+For a set Γ of parameter values x, and the expected loss L(d, x) of a pure policy d, it solves
+
+    min over d of  max over x in Γ of  L(d, x)
+
+(Berger, 1985, section 4.7). The solution need not be optimal at any one x. But for a set D of
+policies, min over D of L(d, x) at any x is a lower bound, and backward induction with some options
+excluded gives it. The maximum is taken over a finite list of points, to which the best policy's
+worst point in Γ is added until it is no worse than those listed (Blankenship and Falk, 1976).
+If the search stops early, the result's lower `bound` shows how much might still be gained.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,13 +25,13 @@ from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.policy.choice import Chooser, Decision
 from bayesdec_cli.policy.model import cases
 
-# A bound within this share of a loss has met it; the rest is rounding.
+# The relative gap between a bound and a loss that is put down to rounding.
 _CLOSE = 1e-10
 # The most choices tried for a branching, and the most points tried for policies.
 _MOST_FLIPS = 256
 # The most worst points that join the list. After them, `bound` says what may be left to gain.
 _MOST_ADDED = 20
-# Up to 2 to this power, all policies are listed.
+# All policies are enumerated if there are at most 2 to this power.
 _MOST_BITS = 16
 
 # A set of policies: at each entry, the option is barred, or with True all but it are.
@@ -34,7 +39,7 @@ _Bars: TypeAlias = tuple[tuple[int, int, bool], ...]
 
 
 class MinimaxPolicy(NamedTuple):
-    """No policy's worst case is below `bound`."""
+    """A policy, its worst `loss`, the `point` of that, and a lower `bound` for all policies."""
 
     policy: Array
     loss: float
@@ -43,7 +48,7 @@ class MinimaxPolicy(NamedTuple):
 
 
 class _Barred(Chooser):
-    """Each case has its own `bars` [option, entry, case]."""
+    """Chooses among the options that `bars` [option, entry, case] does not exclude."""
 
     def __init__(self, evaluator: Evaluator, bars: Array) -> None:
         super().__init__()
@@ -132,7 +137,10 @@ def by_enumeration(
 
 
 def minimax_estimate(means: Array, variances: Array) -> tuple[float, float]:
-    """The estimate whose greatest squared loss over some posteriors is least, and that loss."""
+    """The conditional Γ-minimax estimate under squared error, and its worst expected loss.
+
+    It is the a that minimises the maximum over posteriors i of variance_i + (mean_i - a)^2.
+    """
 
     def risks(estimate: Array) -> Array:
         return variances + (means - estimate) ** 2

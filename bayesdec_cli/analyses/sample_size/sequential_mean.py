@@ -14,7 +14,8 @@ grow with the size, nor with the width of the prior.
 The same kernel carries forward the share of the paths to each mean that have not stopped (Armitage,
 McPherson and Rowe, 1969), which gives the plan's behaviour in any state.
 
-The error is measured against a second induction of lower order.
+A panel is one interval of a piecewise polynomial or of a composite Gauss rule. The error is
+estimated by comparison with a second induction of lower order.
 """
 
 from collections.abc import Callable, Iterator
@@ -56,7 +57,7 @@ _STATED = 1e-3
 
 
 class Accuracy(NamedTuple):
-    """Points in a panel, the share of the stakes by which it may err, and rounds of bracketing."""
+    """Quadrature points in a panel, error relative to the losses, and rounds of bracketing."""
 
     order: int
     tolerance: float
@@ -192,7 +193,10 @@ class Induction:
         return np.where(density.max(axis=1) > _UNLIKELY, scales[:, None], np.inf)
 
     def _labels(self, rows: Array, n: int) -> Array:
-        """Going on must gain more than the interpolation may err, unless its cost does that."""
+        """The best action at each mean, or `_GO_ON`.
+
+        To continue, the gain must exceed the interpolation error, less the next observation's cost.
+        """
         losses = self.losses(rows)
         least = losses.min(axis=0)
         if n == self.most:
@@ -279,7 +283,7 @@ class MeanPlan(SequentialPlan):
 
     @cached_property
     def _reached(self) -> list[tuple[MeanStage, Piecewise]]:
-        """The stages that the plan may get to, each with the share of paths that do."""
+        """The stages that the plan may reach, each with P(not yet stopped | mean)."""
         induction, (n, x), first = self.induction, self.start, self.stages[0]
         if n:
             edges = _about(first.value.edges[[0, -1]], np.array([x]), induction.tau(n))

@@ -1,8 +1,14 @@
-"""`solve` for a sampling plan: whether to sample, how much, and what to do then.
+"""Preposterior analysis for `solve`: whether to sample, how much, and what to do then.
 
-Acting now is solved as any statistical problem is. The best plan from `optimal_size` is set against
-it, and put into rows that say what to do for each outcome. With `--given`, the answer is what to do
-now that the sample, or a part of it, has been seen.
+With r(n) the Bayes risk after n observations and c(n) their cost, the expected value of sample
+information and the expected net gain of sampling are
+
+    EVSI(n) = r(0) - r(n),    ENGS(n) = EVSI(n) - c(n)
+
+(Raiffa and Schlaifer, 1961, chapter 4). Acting now, which gives r(0), is solved as any statistical
+problem is. The best plan from `optimal_size` is compared with it, and put into rows that say what
+to do for each outcome. A plan whose numerical error is too large is refused. With `--given`, the
+answer is what to do now that the sample, or a part of it, has been seen.
 """
 
 import math
@@ -67,12 +73,12 @@ _IN_DATA = "put what has been seen under 'data'"
 _LISTED = 200_000
 # An answer is refused whose error is over this share of the gain: on a grid, and from draws.
 _GRID_ERROR, _DRAWN_ERROR = 0.05, 0.25
-# A gain that is next to nothing need not be resolved. It counts as this share of the loss, or from
-# draws as that share of the EVPI.
+# A negligible gain need not be resolved. So in that test the gain counts as at least the first
+# share of the loss, and under simulation as at least the second share of the EVPI.
 _OF_LOSS, _OF_EVPI = 1e-4, 0.2
 # An outcome whose log probability is this far below the likeliest is beyond the grid's reach.
 _STRANGE = 23
-# What rounding leaves of no gain at all.
+# An EVSI below this share of the risk is rounding error, and is reported as 0.
 _ROUNDING = 1e-12
 
 
@@ -117,7 +123,7 @@ def _loss_of(result: Inference) -> float:
 
 
 def _without_beliefs(preposterior: InvariantRisk, request: Request) -> Inference:
-    """The result of acting now, where there are no beliefs to act on."""
+    """The result of acting now, where an improper prior gives no expected loss."""
     problem = preposterior.problem
     remarks = ["Until the sample is seen there is none, but no outcome changes the expected loss."]
     if preposterior.experiment.sampling.sequential:
@@ -213,6 +219,7 @@ def _method_of(planner: Planner, proven: bool, error: float) -> Method:
 def _stepwise(
     planner: Planner, plan: SequentialPlan, method: Method, rows: int | None
 ) -> SamplingPlan:
+    """The report of a sequential plan, with its expected size and cost."""
     sizes, _, p, share, _ = plan.ends()
     p = p * share / (p @ share)
     return SamplingPlan(
@@ -256,6 +263,7 @@ def _sampled(
 
 
 def _add_curve(part: SamplingPlan, best: BestPlan, now: float, sign: int, rows: int | None) -> None:
+    """Add the expected loss, the EVSI, the cost and the net gain at each size that was tried."""
     n, costs = best.curve.sizes, best.curve.costs
     risks = np.append(now, best.curve.risks[1:])
     with np.errstate(invalid="ignore"):
@@ -304,6 +312,7 @@ def _seen(given: Given, planner: Planner) -> tuple[int, float, float | None]:
 
 
 def _after_seeing(result: Inference, planner: Planner, request: Request) -> Inference:
+    """The best decision given the sample so far, which may be to sample further."""
     preposterior, experiment, sampling = planner.preposterior, planner.experiment, planner.sampling
     if not isinstance(preposterior, OneSample):
         raise ProblemError("--given needs one sample and a proper prior", hint=_IN_DATA)
@@ -401,7 +410,10 @@ def _described(posterior: Posterior, level: float) -> dict[str, Any]:
 def _fixed_rows(
     planner: Planner, n: int, plan: FixedPlan | None, most: int | None
 ) -> Iterator[PlanRow]:
-    """Of more than `most` outcomes to estimate from, an even choice of the likely is given."""
+    """The terminal decision for each outcome of a sample of size `n`.
+
+    Where estimates are due for more than `most` outcomes, evenly spaced likely ones are given.
+    """
     preposterior, experiment = planner.preposterior, planner.experiment
     sign, names = experiment.problem.sign, list(experiment.losses)
     extra = float(planner.cost(n)) + planner.offset

@@ -42,6 +42,7 @@ def is_aligned(lines: list[str], names: set[str]) -> bool:
 
 
 def _is_price(line: str, row: list[str]) -> bool:
+    """Whether the line is one number with a unit, as in `12 USD`."""
     return is_numeral(line) and not all(map(is_numeral, row))
 
 

@@ -18,9 +18,11 @@ from bayesdec_cli.kinds.table.rule_list import Admissible, Listed, RiskSet
 from bayesdec_cli.kinds.table.rule_space import Rules, RuleSpace
 
 SAMPLED = Limit("rules to list of a table with a continuous observation", 500)
+# The default number of priors, which with two states are 0.05 apart.
 _USUAL = 21
 # A rule that is still Bayes this far from its prior is so for a range of them.
 _STEP = 1e-5
+# The most Newton steps towards one end of that range.
 _MOST_STEPS = 60
 
 
@@ -49,6 +51,7 @@ def risk_set(table: DecisionTable, limit: int | None) -> RiskSet:
 
 
 def _bayes_rules(table: DecisionTable, limit: int | None) -> Listed:
+    """The distinct Bayes rules of `limit` priors, each with its risks and one such prior."""
     count, states = _USUAL if limit is None else limit, len(table.states)
     SAMPLED.check(count, table.place, "lower --limit")
     tried = np.random.default_rng(0).dirichlet(np.ones(states), count)

@@ -11,7 +11,8 @@ risk of nature's prior, which no rule can beat. One that fails either test is fo
 60-digit arithmetic.
 
 One pure rule is found by listing all where they are few, and otherwise by an integer program on
-the flow of histories through the lattice of evidence.
+the flow of histories through the lattice of evidence, in which histories that differ only in the
+order of their results share a node.
 """
 
 from collections.abc import Callable, Iterator
@@ -37,7 +38,7 @@ from bayesdec_cli.policy.choice import TIE
 # of the terms that it comes from, which is their rounding.
 _GAP_OF_VALUE = 1e-8
 _GAP_OF_TERMS = 1e-13
-# A state with a smaller share of nature's prices may owe it to the simplex method's tolerance.
+# A state with a smaller share of the dual prices may owe it to the simplex method's tolerance.
 _POSITIVE = 1e-8
 # Two rules tie for nature's prior within this share of the terms in which they differ.
 _TIED_FOR_PRIOR = 1e-5
@@ -137,6 +138,7 @@ _HINT = "without --pure, the minimax mixture is found quickly"
 _MOST_LISTED = 10_000_000
 # Branch and bound stops here, and its best rule is then not `proven`.
 _MOST_NODES = 10_000
+# The most tied rules to report.
 _MOST_TIES = 100
 
 
@@ -184,7 +186,11 @@ def _by_listing(space: RuleSpace, count: int, regret: bool) -> PureMinimax:
 
 
 class _IntegerProgram:
-    """Each variable counts the orders of results that take one option at one node."""
+    """The pure minimax rule as an integer program: minimise t with R(s, d) - target(s) <= t.
+
+    Each integer variable counts the sequences of results that reach one node and take one option
+    there. The counts are conserved from node to node, and the risks are linear in them.
+    """
 
     def __init__(self, space: RuleSpace, regret: bool) -> None:
         from bayesdec_cli.numerics.linear_programs import Program, Sparse

@@ -1,8 +1,16 @@
-"""A pure policy under constraints, as an integer program on the sequence form.
+"""The best pure policy under constraints, as a mixed-integer linear program on the sequence form.
+
+A point is an information set, and a sequence is a point with one of its options. With x the
+realisation plan (von Stengel, 1996), here called the flow, the program is
+
+    minimise cost . x   subject to   excess_k . x <= -margin_k for each constraint k,
+
+and to the conservation of flow at each point, which `sequence_form` states.
 
 Each sequence has a variable for its flow, as a share of the most that its point can have. Where a
 point has one history, that share is 0 or 1. Where histories meet, or points must choose alike, the
-share is continuous, and a binary variable for each option says which one may have any.
+share is continuous, and a binary variable for each option says which one may have any. Branch and
+bound proves the solution optimal unless it reaches its limit on nodes.
 """
 
 import numpy as np
@@ -18,8 +26,10 @@ def best_of_core(
 ) -> tuple[Array | None, bool]:
     """The best choice [point] that takes only sequences in `core`, and whether that is proven.
 
-    `rows` [sequence, 1 + constraint] has the cost and the excesses, scaled to about one. Each
-    excess is to stay its margin below 0. Branch and bound stops after so many `nodes`.
+    `core` [sequence] marks the sequences that are allowed. `rows` [sequence, 1 + constraint] has
+    the cost and each constraint's excess over its limit, scaled to about one. Each excess must stay
+    its margin below 0. Branch and bound begins from the policy `start`, if `core` allows it, and
+    stops after so many `nodes`. The choice is None if no feasible policy was found.
     """
     kept, most = np.flatnonzero(core), form.reach(np.add)
     column, owner, count = np.cumsum(core) - 1, form.owner[kept], len(kept)
@@ -36,6 +46,7 @@ def best_of_core(
     if len(margins):
         program.add_rows(np.pad(scaled[:, 1:].T, [(0, 0), (0, len(pairs))]), high=-margins)
 
+    # The flow out of each point equals the flow into it, and is 1 at the start.
     used = core[form.source]
     source, target = form.source[used], form.target[used]
     shares = form.scale[used] * most[form.owner[source]] / most[target]

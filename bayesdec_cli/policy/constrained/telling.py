@@ -1,4 +1,10 @@
-"""The rows of a plan, read off the walk that followed it in one case."""
+"""A history-dependent pure policy, reported as a table of decision rules.
+
+The input is a forward pass (`Unfolding`) that followed the policy at one set of parameter values.
+Each history that reaches a decision gives a row: what was observed, the option chosen, the
+probability of the history, and the value given it. The table is then shortened by dropping the
+conditions that do not affect the choice, and by joining adjacent intervals with the same choice.
+"""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -15,7 +21,7 @@ from bayesdec_cli.policy.constrained.unfolding import SCORE, Seen, Unfolding
 from bayesdec_cli.policy.model import Given
 from bayesdec_cli.policy.solution import Step
 
-# Rows are joined only if they are so few, since that needs them all; and a rule nests so many.
+# The most rows to join, or to nest as a rule, since either needs them all in memory.
 _MOST_JOINED = 20_000
 
 Ends: TypeAlias = list[float | None]
@@ -32,7 +38,10 @@ class Visit(NamedTuple):
 
 
 class Telling:
-    """A followed plan has one sequence at each point, with the point's own number."""
+    """The decision rules of the policy that `walk` followed.
+
+    A pure policy has one sequence at each point, so the two have the same index.
+    """
 
     def __init__(self, walk: Unfolding) -> None:
         self._walk, self.unfolded = walk, walk.finish()
@@ -105,7 +114,7 @@ class Telling:
             first = list(islice(rows, _MOST_JOINED))
 
     def _step(self, visit: Visit, given: Given) -> Step:
-        """With a score for its value."""
+        """The row of one history. Its value is an expected score, which `steps` converts."""
         problem, uses = self._walk.problem, Counter[str]()
         seen: dict[str, str | dict[str, int]] = {}
         ranges: dict[str, Ends] = {}
@@ -199,6 +208,7 @@ def _start(ends: Ends) -> float:
 
 
 def _one(steps: Sequence[Step], **changes: Any) -> Step:
+    """Several rows merged, with their total probability and their weighted mean value."""
     chances = np.array([step.probability for step in steps])
     value = np.average([step.value for step in steps], weights=chances if chances.any() else None)
     return replace(
@@ -247,6 +257,7 @@ def _joined_ranges(steps: Sequence[Step]) -> list[Step]:
 
 
 def _rounded(steps: list[Step], cells: Sequence[Step]) -> list[Step]:
+    """Round each threshold to the precision of the grid cell that ends at it."""
     stated: dict[tuple[str, float | None], float] = {}
     for name, (low, high) in (pair for cell in cells for pair in (cell.ranges or {}).items()):
         if low is not None and high is not None and high > low and not high.is_integer():

@@ -1,10 +1,14 @@
-"""Building the sequence form, by a walk that takes every option at every decision.
+"""The construction of the sequence form (von Stengel, 1996) by forward enumeration of histories.
 
-The rows of one history are its beliefs about all that is hidden. Histories with equal beliefs have
-equal prospects, and may share a point (Åström, 1965). That loses no mixture, and no pure policy as
-long as nothing has been seen, since a policy then has only one history. After that, a pure policy
-could use the difference between two histories in place of a coin, so they are kept apart unless the
-walk `merges`.
+A forward pass (a `Walk` of `policy.paths`) takes every option at every decision. It records the
+points, which are the information sets, and the sequences, which are points with an option each.
+It also records what each sequence adds to each expectation, so that all are linear in the policy.
+
+The weighted rows of one history are its belief state: the distribution of all that is hidden. That
+is a sufficient statistic (Åström, 1965), so histories with equal beliefs may share a point. This
+loses no randomised policy, and no pure policy as long as nothing has been observed, since a policy
+then has only one history. After that, a pure policy could use the difference between two histories
+to randomise, so they are kept apart unless the walk `merges`.
 """
 
 from bisect import bisect_right
@@ -36,7 +40,7 @@ from bayesdec_cli.policy.paths import (
 )
 
 SEQUENCES = Limit("options at the decisions of all histories, under 'subject_to'", 2_000_000)
-# Beyond so many sequences, histories with the same prospects are taken together where they can be.
+# Beyond so many sequences, histories with equal belief states are merged where they can be.
 MOST_APART = 50_000
 
 # Columns of the state: the last sequence and the first option. A note: what has been seen since.
@@ -71,7 +75,9 @@ class Unfolded(NamedTuple):
 
 
 class Unfolding(Watching):
-    """With a `plan`, it takes only that plan's options. If `telling`, it keeps what was seen.
+    """The forward pass that builds the form. With a `plan`, it takes only that plan's options.
+
+    If `telling`, it also keeps the observations, from which `telling.Telling` reports the policy.
 
     Attributes
     ----------
@@ -222,10 +228,10 @@ class Unfolding(Watching):
         return rows, option
 
     def _settle(self, rows: Rows, edge: Array, heads: Array) -> dict[str, Array]:
-        """Credit the sums so far, and give what is left of them.
+        """Add the running sums to their sequences, and return what each row still carries.
 
-        What is seen later may tell about amounts that were paid before. So where a history's value
-        is to be told, each row keeps how far its own total is from the mean.
+        Later observations may be informative about amounts paid before. So where the value
+        of a history is to be reported, each row keeps the deviation of its total from the mean.
         """
         rest = dict.fromkeys(rows.sums, np.zeros(rows.size))
         if self._telling:

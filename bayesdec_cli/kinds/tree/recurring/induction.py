@@ -1,14 +1,17 @@
-"""The best policy on a graph of states, by Bellman's equation
+"""The optimal policy of a Markov decision process, by backward induction and policy iteration.
+
+On the graph of states of a recursive tree, it solves Bellman's equation
 
     V(vertex) = min over options, or M over outcomes, of  amount + factor * V(successor)
 
-where M is the attitude's mean. Layers are folded back one by one, which is exact. On the core,
-where states recur, policy iteration solves the equation (Howard, 1960). A policy is evaluated there
-by Newton's method, which needs a single step without a utility. The solution is unique if every
-policy is sure to end or to meet a discount, and that is checked first (see `ending`).
+where the factor is the discount, and M is the expectation, or the certainty equivalent under the
+risk attitude. Acyclic layers are solved by backward induction, which is exact. On the core, the
+vertices on cycles and between them, policy iteration solves the equation (Howard, 1960). A policy
+is evaluated there by Newton's method, which needs a single step without a utility. The solution is
+unique if every policy is sure to end or to meet a discount, which is checked first (see `ending`).
 
-When one policy must serve all the cases of a batch, each counts at a vertex by its discounted
-chance of getting there.
+A case is one set of parameter values. When one policy must serve all the cases of a batch, each
+is weighted at a vertex by its discounted probability of reaching it.
 """
 
 from collections.abc import Callable
@@ -38,14 +41,15 @@ _MOST_DEPARTURES = 8
 _EXPLORING = 1e-3
 # Paths tell the same about the cases if their likelihood ratios agree to this share.
 _SAME_EVIDENCE = 1e-8
-# A sum without a discount is taken with two very small ones, and has no end if they disagree.
+# An undiscounted sum is taken at two tiny discount rates. It is held to diverge if the two results
+# differ by more than the share `_GROWING`.
 _LEAKS, _GROWING = (1e-10, 1e-11), 0.01
 # Beyond this exponent, a path's utility would leave the range of floats.
 _STEEPEST = 30.0
 
 
 class Induction:
-    """A fold-back. `values` are [vertex, case], and each decision's `choices` [row, case]."""
+    """The solution: `values` are [vertex, case], and each decision's `choices` [row, case]."""
 
     def __init__(self, bound: BoundStates, flows: Flows, chooser: Chooser) -> None:
         self.bound, self.flows, self.chooser = bound, flows, chooser
@@ -68,7 +72,7 @@ class Induction:
             self._fold(key, layer)
 
     def ahead(self, at: int, rows: Array | slice) -> Array:
-        """The score of each branch of some rows of a node."""
+        """The action values, amount + factor * V(successor), as [branch, row, case]."""
         _, score, factor, children = self.branches[at]
         found = self.values.take(children[:, rows], axis=0)
         if factor is not None:
@@ -170,7 +174,7 @@ class Induction:
         return np.concatenate(filled, axis=1)
 
     def _evaluate_core(self) -> None:
-        """The values of the present choices."""
+        """Policy evaluation: the values of the present choices on the core, by Newton's method."""
         flows, values = self.flows, self.values
         for _ in range(_MOST_STEPS):
             means, slopes = zip(*map(self._linearised, flows.layers.core), strict=True)
@@ -237,7 +241,7 @@ class Induction:
 
     @cached_property
     def _blurred(self) -> bool:
-        """Whether paths that tell different things about the cases meet in one state."""
+        """Whether paths with different likelihood ratios between the cases meet in one state."""
         if self.flows.layers.core and not self.attitude.linear:
             return True
         pair = [0, -1]

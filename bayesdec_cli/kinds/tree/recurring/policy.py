@@ -1,4 +1,9 @@
-"""A recurring tree's policy read forwards: its rules by state, and the top of its tree."""
+"""The optimal policy of a recursive decision tree, as decision rules and as a tree to display.
+
+`induction` finds a choice and a value for every state. This module keeps the decisions that the
+policy can reach, and hands their choices to `policy.rules`, which merges them into a few rules.
+It also expands the first levels of the tree, with their expected values, for the outline.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -27,7 +32,7 @@ _Drawn: TypeAlias = tuple[int, float, float, int]
 
 
 class RecurringPolicy:
-    """Of a fold-back of one case."""
+    """The policy that backward induction has found for one set of parameter values."""
 
     def __init__(self, folded: Induction) -> None:
         self.folded, self.bound, self.graph = folded, folded.bound, folded.graph
@@ -95,6 +100,7 @@ class RecurringPolicy:
         }
 
     def _by_state(self, at: int) -> StatePolicy:
+        """The choice, the expected number of visits and the value in each state of one decision."""
         folded, own, node = self.folded, self.graph.vertices[at], self.nodes[at]
         state = {name: x[:, 0] for name, x in self.bound.states[at].items()}
         visits, value = self.visits[own.span], folded.values[own.span]
@@ -125,7 +131,7 @@ class RecurringPolicy:
         return self._with_thresholds(at, policy) if self.tree.draws else policy
 
     def _clocks(self, at: int, state: dict[str, Array]) -> list[str]:
-        """The names that have one value in each layer, and go one way from each to the next."""
+        """The variables that index time: constant in each layer, and monotone across layers."""
         firsts = [rows.start for node, rows in self.graph.blocks if node == at]
         found = []
         for name, x in state.items() if self.graph.layered and len(firsts) > 1 else ():
@@ -136,7 +142,10 @@ class RecurringPolicy:
         return found
 
     def _with_thresholds(self, at: int, policy: StatePolicy) -> StatePolicy:
-        """Where the choice changes between two points of a continuous node, both go to the root."""
+        """Put the point of indifference in place of the grid points on either side of it.
+
+        This applies where the state holds exactly one discretised continuous chance node.
+        """
         from bayesdec_cli.policy.continuous.discretise import threshold
 
         drawn = (self.nodes[one] for one in self.tree.draws)
@@ -206,7 +215,7 @@ class RecurringPolicy:
 
 
 def _one_for_each_state(policy: StatePolicy, alive: Array) -> StatePolicy:
-    """A graph for many cases has vertices that this one cannot reach, and some that are alike."""
+    """Drop the states that only other cases of the batch reach, and merge duplicate states."""
     if alive is not EVERYWHERE:
         policy = policy.take(alive[:, 0])
     policy = policy.take(np.argsort(-policy.visits, kind="stable"))
