@@ -213,19 +213,20 @@ def parse_yaml(source: Source, faults: Faults) -> YamlNode:
 
     Faults that leave the structure readable go to `faults`; the others are raised.
     """
+    # Text pasted from a page or a document has no-break spaces where its author sees spaces.
+    text = source.text.replace("\xa0", " ")
     try:
-        return _compose(source, faults)
+        return _compose(text, source, faults)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(source, error) from None
     except yaml.reader.ReaderError as error:
-        line = source.text.encode()[: error.position].count(b"\n") + 1
+        line = text.encode()[: error.position].count(b"\n") + 1
         hint = "save the file as plain UTF-8 text"
         raise ProblemError(f"not YAML: {error.reason}", Place(source, line), hint) from None
 
 
-def _compose(source: Source, faults: Faults) -> YamlNode:
-    # Text pasted from a page or a document has no-break spaces where its author sees spaces.
-    next_event: Any = yaml.CSafeLoader(source.text.replace("\xa0", " ")).get_event
+def _compose(text: str, source: Source, faults: Faults) -> YamlNode:
+    next_event: Any = yaml.CSafeLoader(text).get_event
     items: list[Any] = []
     above: list[tuple[list[Any], Any, int]] = []
     anchors: dict[str, tuple[YamlNode, int]] = {}

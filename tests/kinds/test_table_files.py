@@ -144,6 +144,10 @@ def test_files_that_are_refused_outright(text, message):
     assert message in refusal("solve", text)
 
 
+def test_a_control_code_is_placed_on_its_line_after_no_break_spaces():
+    assert ":4:" in refusal("solve", "a:" + "\xa0" * 20 + "1\nb: 2\nc: 3\nd: \x01\n")
+
+
 SAMPLES = sorted(PROBLEMS.glob("*.yaml"))
 DAMAGE = [
     *["", "[", "]", "{", "}", ":", ",", "\n", "  ", "- ", "*", "&", '"', "(", ")", "[]", "{}"],

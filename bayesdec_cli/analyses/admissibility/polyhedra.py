@@ -366,7 +366,10 @@ def _dual_simplex(starts: Array, highest: Separator) -> Feasibility | None:
 def _violation(normals: Array, priors: Array) -> Array:
     """How far each prior is above its plane, from -1 to 1."""
     terms = normals * priors
-    return np.asarray(terms.sum(axis=1) / np.maximum(np.abs(terms).sum(axis=1), 1e-320))
+    return np.asarray(
+        terms.sum(axis=1)
+        / np.maximum(np.abs(terms).sum(axis=1), np.finfo(float).smallest_subnormal)
+    )
 
 
 # The most numbers in the arrays of one batch of programs.
@@ -475,7 +478,9 @@ class HalfspaceRegions(NamedTuple):
         """The plane that each of the priors `at` is furthest above."""
         rows, sides = np.arange(len(at)), self.sides[regions]
         heights, sizes = at @ self.planes.T, at @ np.abs(self.planes).T
-        shares = np.take_along_axis(heights / np.maximum(sizes, 1e-320), sides, axis=1)
+        shares = np.take_along_axis(
+            heights / np.maximum(sizes, np.finfo(float).smallest_subnormal), sides, axis=1
+        )
         side = shares.argmax(axis=1)
         normal, worst = self.planes[sides[rows, side]], shares[rows, side]
         for own, rivals, weight, which in self.comparisons:

@@ -12,7 +12,7 @@ posterior too, since those of the earlier steps would each need a rule of their 
 
 import math
 from collections.abc import Iterator, Mapping
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class LearnedEvolution(FilteredSeries):
         self._priors = dict(_priors(model))
         self._rough = rough_variance(model) or 1.0
         self._logs: dict[tuple[float, ...], float] = {}
-        self._mixed = cache(self._mix)
+        self._mixtures: dict[int, Students] = {}
         noise = problem.observation_variance
         self.df, self.proper = math.inf, not model.flat_size
         if isinstance(noise, Learned):
@@ -163,6 +163,12 @@ class LearnedEvolution(FilteredSeries):
 
     def log_predictive(self) -> float:
         return self.log_marginal
+
+    def _mixed(self, first: int) -> Students:
+        # A result holds this object, and a cached method could not be pickled with it.
+        if first not in self._mixtures:
+            self._mixtures[first] = self._mix(first)
+        return self._mixtures[first]
 
     def _mix(self, first: int) -> Students:
         """[time, column]: each step's forecast, then its components, then those smoothed."""

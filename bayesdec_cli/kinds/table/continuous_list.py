@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import Limit
+from bayesdec_cli.core.errors import ConvergenceError, Limit
 from bayesdec_cli.kinds.table.continuous_rules import ACCURACY, ContinuousRules, cut_for, positive
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.risk_set import judged_singly, own_rules
@@ -104,5 +104,8 @@ def _prior_ranges(table: DecisionTable, rules: list[tuple[Array, Array]]) -> Arr
                 if gap @ weights <= ACCURACY * np.abs(risk).max():
                     break
                 end = float(gap[1] / (gap[1] - gap[0]))
+            else:
+                message = "the range of priors for which a rule is Bayes did not settle"
+                raise ConvergenceError(message, table.place, "ask for fewer rules with --limit")
         ends.append(end)
     return np.reshape(ends, (-1, 2))

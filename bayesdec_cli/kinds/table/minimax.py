@@ -42,12 +42,18 @@ _GAP_OF_TERMS = 1e-13
 _POSITIVE = 1e-8
 # Two rules tie for nature's prior within this share of the terms in which they differ.
 _TIED_FOR_PRIOR = 1e-5
+# The rounding of one subtraction, as a share of what is subtracted.
+_ROUNDING = 1e-15
+# The integer program scales its risks by at least this share of the largest, to keep its digits.
+_LEAST_SCALE = 1e-9
+# Slack on a scaled bound, so that the rule which set the bound still meets it.
+_SLACK = 1e-12
 
 
 def worst_case(space: RuleSpace, risk: Array, regret: bool) -> Array:
     """The greatest loss, or regret, of `risk` [state]; among ties, the one known most exactly."""
     losses = space.table.sign * space.amounts(risk) - regret * space.least_loss
-    return np.asarray(losses[(losses - 1e-15 * np.abs(space.least_loss)).argmax()])
+    return np.asarray(losses[(losses - _ROUNDING * np.abs(space.least_loss)).argmax()])
 
 
 def target_of(space: RuleSpace, regret: bool, least_excess: Callable[[Array], Array]) -> Array:
@@ -66,9 +72,8 @@ def target_of(space: RuleSpace, regret: bool, least_excess: Callable[[Array], Ar
         return (least_excess(target(bound)) - target(bound)).max()
 
     low = worst_case(space, np.zeros(space.states), True)
-    return target(
-        find_root(excess, low, worst_case(space, least_excess(target(low)), True), rtol=1e-13)
-    )
+    high = worst_case(space, least_excess(target(low)), True)
+    return target(find_root(excess, low, high, rtol=_GAP_OF_TERMS))
 
 
 def minimax_mixture(space: RuleSpace, regret: bool = False) -> MixedStrategy[Array]:
@@ -171,7 +176,9 @@ def _by_listing(space: RuleSpace, count: int, regret: bool) -> PureMinimax:
     excess = (risks - target).max(axis=1)
     best = excess.argmin()
     state = (risks[best] - target).argmax()
-    slack = TIE * (abs(risks[best, state]) + abs(target[state])) + 1e-15 * abs(space.floor[state])
+    slack = TIE * (abs(risks[best, state]) + abs(target[state])) + _ROUNDING * abs(
+        space.floor[state]
+    )
     tied = np.flatnonzero(excess <= excess[best] + slack)
     # No pure rule dominates the tie with the least total risk, though a mixture may.
     totals = risks[tied].sum(axis=1)
@@ -221,7 +228,7 @@ class _IntegerProgram:
         self._owners, self._taken, self._risks = map(np.concatenate, (owners, taken, risks))
         # The minimax mixture shows how large the risks that matter are.
         scale = np.abs(minimax_mixture(space, regret).risk).max() or 1.0
-        self._scale = max(scale, 1e-9 * np.abs(self._risks).max())
+        self._scale = max(scale, _LEAST_SCALE * np.abs(self._risks).max())
         size = len(self._owners)
         # The last column is the worst excess over the target.
         self._program = program = Program(
@@ -251,7 +258,7 @@ class _IntegerProgram:
         if self.proven:
             self._program.bound_columns(np.array([len(self._counts)]), 0.0, 0.0)
             self._program.set_cost(np.append((self._risks / self._scale).sum(axis=1), 0.0))
-            self._program.bound_rows(np.arange(len(bound)), -np.inf, bound / self._scale + 1e-12)
+            self._program.bound_rows(np.arange(len(bound)), -np.inf, bound / self._scale + _SLACK)
             self._program.start_from(np.append(self._counts, 0.0))
             if found := self._program.solve():
                 self._counts = np.rint(found.x[:-1])

@@ -323,7 +323,8 @@ class ConstrainedProgram:
         for extra in (0.0, _RESOLVED_IN_INTEGERS, 100 * _RESOLVED_IN_INTEGERS):
             choice, proven = best_of_core(self.form, rows, margins + extra, core, start, nodes)
             if choice is None or self.allows(choice):
-                return choice, proven
+                # A proof under tighter bounds says nothing of a policy that lies on the true ones.
+                return choice, proven and not extra
         return None, False
 
 

@@ -23,6 +23,8 @@ from bayesdec_cli.policy.solution import Step
 
 # The most rows to join, or to nest as a rule, since either needs them all in memory.
 _MOST_JOINED = 20_000
+# A nested rule is built and written by recursion, so its depth must stay within Python's.
+_MOST_NESTED = 100
 
 Ends: TypeAlias = list[float | None]
 
@@ -137,7 +139,10 @@ class Telling:
 
     def rule(self) -> dict[str, Any] | None:
         """A table's plan as a nested rule; None where that is too large."""
-        if next(islice(self.visits(), _MOST_JOINED, None), None) or len(self._form.levels) > 100:
+        if (
+            next(islice(self.visits(), _MOST_JOINED, None), None)
+            or len(self._form.levels) > _MOST_NESTED
+        ):
             return None
 
         def nested(point: int) -> Any:

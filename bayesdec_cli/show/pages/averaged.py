@@ -25,6 +25,7 @@ from bayesdec_cli.show.document import (
 from bayesdec_cli.show.pages.solution import FEWEST_OPTIONS, SolutionPage, finite
 from bayesdec_cli.show.words import (
     Cell,
+    Digits,
     are,
     capital,
     cut_short,
@@ -250,4 +251,6 @@ class AveragedPage(Page[Averaged, Averaged]):
 def _row(name: str, value: float, error: float, base: float | None) -> list[Cell]:
     if finite(value) is None:
         return [name, None, None, finite(base)]
-    return [name, rounded(value, error), error_size(error), finite(base)]
+    # Written out, since padding it to the decimals of its column would claim more digits.
+    shown = Digits(number(rounded(value, error))) if error else value
+    return [name, shown, error_size(error), finite(base)]

@@ -185,7 +185,8 @@ class Induction:
             values[flows.core] += step
             if self.attitude.linear or (np.abs(step) <= _SETTLED * np.abs(values).max(0)).all():
                 return
-        message = "under this utility, a policy that may go on and on has no finite value"
+        message = "a policy that may go on and on has no finite value"
+        message += "" if self.attitude.linear else " under this utility"
         raise ConvergenceError(message, self.bound.dynamics.tree.place, "give it a last step")
 
     def _linearised(self, layer: Layer) -> tuple[Array, Array]:
