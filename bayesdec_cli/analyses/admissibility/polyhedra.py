@@ -253,7 +253,7 @@ Normals = tuple[Array, Array]
 Separator = Callable[[Array, Array], Normals]
 
 
-class Feasibility(NamedTuple):
+class FarkasCertificate(NamedTuple):
     """Each is [cone, state]. Where `priors` is zero, the `planes` with these `weights` add up to
     one that every positive prior is above (Farkas's lemma)."""
 
@@ -296,7 +296,7 @@ class _Edges(NamedTuple):
         return _Edges(alone, states, mixed), edge
 
 
-def positive_priors(starts: Array, highest: Separator) -> Feasibility:
+def positive_priors(starts: Array, highest: Separator) -> FarkasCertificate:
     """Add as little as possible to each of the priors `starts`, to bring it into its cone.
 
     A cone is the priors below some planes through the origin, which need never be listed.
@@ -317,10 +317,12 @@ def positive_priors(starts: Array, highest: Separator) -> Feasibility:
     raise ConvergenceError("rounding hides which rules are admissible", hint=hint)
 
 
-def _dual_simplex(starts: Array, highest: Separator) -> Feasibility | None:
+def _dual_simplex(starts: Array, highest: Separator) -> FarkasCertificate | None:
     """Solve all the programs of `positive_priors` together; None if the pivots run out."""
     count, states = starts.shape
-    found = Feasibility(np.zeros(starts.shape), np.zeros(starts.shape, int), np.zeros(starts.shape))
+    found = FarkasCertificate(
+        np.zeros(starts.shape), np.zeros(starts.shape, int), np.zeros(starts.shape)
+    )
     busy, at = np.arange(count), starts
     edges = _Edges(starts, np.zeros((count, 0), dtype=int), np.zeros((count, 0, states)))
     # How fast each edge leaves its plane; the bounds on single states are no part of a proof.

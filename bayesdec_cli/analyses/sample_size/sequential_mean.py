@@ -68,7 +68,7 @@ FINE, ROUGH = Accuracy(8, 1e-6, 5), Accuracy(6, 1e-4, 3)
 
 
 class MeanStage(NamedTuple):
-    """After `n` observations: what to do, and smooth functions of the mean, as `Induction._rows`.
+    """After `n` observations: the action, and the rows of `BackwardPass`, smooth in the mean.
 
     `kinks` end the `regions`. The plan's `value` includes the cost, and has them among its edges.
     """
@@ -104,7 +104,7 @@ def _about(edges: Array, kinks: Array, tau: float) -> Array:
     return distinct(np.append(edges, near[(near > edges[0]) & (near < edges[-1])]))
 
 
-class Induction:
+class BackwardPass:
     """The backward pass, for one case: `costs` are by size, and `values` are the parameters."""
 
     def __init__(
@@ -277,7 +277,7 @@ class Induction:
 class MeanPlan(SequentialPlan):
     """`stages` are those after the `start`, a size and a mean, where the plan takes one more."""
 
-    induction: Induction
+    induction: BackwardPass
     stages: list[MeanStage]
     start: tuple[int, float]
 
@@ -384,11 +384,11 @@ def plan_for_mean(
 ) -> MeanPlan:
     """The best plan from `start`. For `costs` [case, size], it has the figures of every case."""
     if costs.ndim == 1:
-        return Induction(preposterior, values, costs, accuracy).plan(start)
+        return BackwardPass(preposterior, values, costs, accuracy).plan(start)
     figures = []
     for at, own in enumerate(track(costs, "Planning samples")):
         case = {name: np.ravel(x)[at] if np.size(x) > 1 else x for name, x in values.items()}
-        plan = Induction(preposterior, case, own, accuracy).plan(start)
+        plan = BackwardPass(preposterior, case, own, accuracy).plan(start)
         figures.append((plan.fixed, plan.go_on))
     fixed, go_on = map(np.array, zip(*figures, strict=True))
     return MeanPlan(fixed, go_on, plan.induction, [], start)

@@ -23,12 +23,12 @@ from bayesdec_cli.model.result import Part, Result
 from bayesdec_cli.policy.choice import TIE, Chooser, Policy, first_best, pick
 from bayesdec_cli.policy.constrained import report
 from bayesdec_cli.policy.constrained.beam import WIDTH
+from bayesdec_cli.policy.constrained.forward_pass import SCORE, Unfolded
 from bayesdec_cli.policy.constrained.information import evpi_of
 from bayesdec_cli.policy.constrained.plans import Plan
 from bayesdec_cli.policy.constrained.report import Answer
+from bayesdec_cli.policy.constrained.rule_table import RuleTable
 from bayesdec_cli.policy.constrained.search import Optimum, Search
-from bayesdec_cli.policy.constrained.telling import Telling
-from bayesdec_cli.policy.constrained.unfolding import SCORE, Unfolded
 from bayesdec_cli.policy.model import Evaluation, FiniteStates, Given, Model, Request, cases, joined
 from bayesdec_cli.policy.sections import Feasibility
 from bayesdec_cli.policy.solution import Solution
@@ -80,8 +80,8 @@ class Constrained(Model[Problem]):
         """The best plans for one case, or on average over several."""
         if (whole := self._from_start) and (optimum := whole.optimum(fixed, weights)).best:
             plan, options = Answer.of(optimum).plan, self.search.base[0].options
-            walk = whole.following(plan, {}, telling=True)
-            if self.search.base[0].form.opening and (point := Telling(walk).find(self.given)):
+            walk = whole.following(plan, {}, reporting=True)
+            if self.search.base[0].form.opening and (point := RuleTable(walk).find(self.given)):
                 opening, after = walk.decided[point]
                 plan, name = plan._replace(opening=opening, after=after), options[opening]
                 unfolded = self.search.following(plan, fixed).finish()

@@ -86,7 +86,7 @@ def plan_of(form: SequenceForm, choice: Array, live: Array, setting: Setting) ->
     return plan._replace(opening=int(options[1]), after=int(memory[1])) if form.opening else plan
 
 
-class Watching(Walk):
+class PlanWalk(Walk):
     """Notes what each decision sees, and can follow a `plan`."""
 
     def __init__(

@@ -17,10 +17,10 @@ from bayesdec_cli.policy import frontier
 from bayesdec_cli.policy.attitude import attitude_of
 from bayesdec_cli.policy.breakdown import breakdown_of
 from bayesdec_cli.policy.constrained.beam import WIDTH
-from bayesdec_cli.policy.constrained.plans import Plan, Watching
+from bayesdec_cli.policy.constrained.forward_pass import SCORE
+from bayesdec_cli.policy.constrained.plans import Plan, PlanWalk
+from bayesdec_cli.policy.constrained.rule_table import RuleTable
 from bayesdec_cli.policy.constrained.search import Optimum, Search
-from bayesdec_cli.policy.constrained.telling import Telling
-from bayesdec_cli.policy.constrained.unfolding import SCORE
 from bayesdec_cli.policy.measuring import Cases, measures_of
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.paths import ROOM, Walk
@@ -68,7 +68,7 @@ def followed(
     room: int = ROOM,
     fixed: Values | None = None,
 ) -> Walk:
-    walk = Watching(search.problem, variables, summed, plan.setting, plan, room)
+    walk = PlanWalk(search.problem, variables, summed, plan.setting, plan, room)
     search.process.run(walk, fixed or {}, plan.setting.mesh, None)
     return walk
 
@@ -76,9 +76,9 @@ def followed(
 def described(search: Search, request: Request, answer: Answer, brief: bool = False) -> Solution:
     """The base case under the best of `answer`. If `brief`, only its rows are wanted."""
     problem, process, plan = search.problem, search.process, answer.plan
-    telling = Telling(search.following(plan, {}, telling=True))
+    rules = RuleTable(search.following(plan, {}, reporting=True))
     best = [name for name in answer.best if name]
-    if own := process.described(request._replace(brief=brief), telling.choices, plan.setting.mesh):
+    if own := process.described(request._replace(brief=brief), rules.choices, plan.setting.mesh):
         options = {name: problem.sign * x + 0.0 for name, x in answer.all_losses.items()}
         remark = "The value of information, and any rules of your own, ignore the constraints."
         return replace(
@@ -92,10 +92,10 @@ def described(search: Search, request: Request, answer: Answer, brief: bool = Fa
         problem,
         request,
         attitude_of(problem, problem.parameters.resolve()),
-        loss=telling.loss,
+        loss=rules.loss,
         options=answer.all_losses,
         best=best,
-        steps=telling.steps(process.given, briefly=problem.kind == "diagram"),
+        steps=rules.steps(process.given, briefly=problem.kind == "diagram"),
         profile=None if brief else _profile(search, plan),
         outline=None,
         remarks=remarks,
@@ -208,14 +208,14 @@ def feasibility(search: Search, found: Optimum, request: Request) -> Feasibility
 
 def _spelt(search: Search, plan: Plan, request: Request) -> dict[str, Any]:
     """A table's plan as a rule, as `minimax` writes one; any other by its rows."""
-    telling = Telling(search.following(plan, {}, telling=True))
+    rules = RuleTable(search.following(plan, {}, reporting=True))
     if search.problem.kind == "table":
-        if rule := telling.rule():
+        if rule := rules.rule():
             return rule
-        own = search.process.described(request, telling.choices, plan.setting.mesh)
+        own = search.process.described(request, rules.choices, plan.setting.mesh)
         assert own is not None
         return {"policy": own.policy, "policy_complete": own.policy_complete}
-    steps = telling.steps(search.process.given, briefly=search.problem.kind == "diagram")
+    steps = rules.steps(search.process.given, briefly=search.problem.kind == "diagram")
     rows = list(islice(steps, rows_wanted(request) + 1))
     return {"policy": rows[: request.rows], "policy_complete": len(rows) <= rows_wanted(request)}
 

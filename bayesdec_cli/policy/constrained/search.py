@@ -12,16 +12,16 @@ from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.model.measures import EFFECT, TOTAL, Bound, Variables
 from bayesdec_cli.policy.choice import tied_best
 from bayesdec_cli.policy.constrained.beam import WIDTH, Beam
-from bayesdec_cli.policy.constrained.optimum import ConstrainedProgram, Pure, best_listed
-from bayesdec_cli.policy.constrained.plans import Plan, Setting, plan_of
-from bayesdec_cli.policy.constrained.telling import thresholds_of
-from bayesdec_cli.policy.constrained.unfolding import (
+from bayesdec_cli.policy.constrained.forward_pass import (
     MOST_APART,
     SCORE,
+    ForwardPass,
     Unfolded,
-    Unfolding,
     variables_of,
 )
+from bayesdec_cli.policy.constrained.optimum import ConstrainedProgram, Pure, best_listed
+from bayesdec_cli.policy.constrained.plans import Plan, Setting, plan_of
+from bayesdec_cli.policy.constrained.rule_table import thresholds_of
 from bayesdec_cli.policy.paths import Process
 
 # A slope taken over so wide a step keeps its digits beside a large constant.
@@ -97,12 +97,12 @@ class Search:
         fixed: Values,
         setting: Setting,
         plan: Plan | None,
-        telling: bool = False,
+        reporting: bool = False,
         beam: Beam | None = None,
-    ) -> Unfolding:
+    ) -> ForwardPass:
         values = self.problem.parameters.resolve(fixed)
-        walk = Unfolding(
-            self.problem, values, self.statistics, self._summed, setting, plan, telling
+        walk = ForwardPass(
+            self.problem, values, self.statistics, self._summed, setting, plan, reporting
         )
         walk.beam = beam
         if plan is None and self.process.may_merge and not setting.merges:
@@ -110,8 +110,8 @@ class Search:
         walk.log_evidence = self.process.run(walk, fixed, setting.mesh, None)
         return walk
 
-    def following(self, plan: Plan, fixed: Values, telling: bool = False) -> Unfolding:
-        return self._walked(fixed, plan.setting, plan, telling)
+    def following(self, plan: Plan, fixed: Values, reporting: bool = False) -> ForwardPass:
+        return self._walked(fixed, plan.setting, plan, reporting)
 
     def unfold(self, fixed: Values, mesh: Any) -> Unfolded:
         """Without bounds, histories with equal prospects lose nothing by being taken together."""
@@ -135,7 +135,7 @@ class Search:
             return None
         if any(one.variables.sums for one in problem.constraints.on_paths):
             return None
-        free = Unfolding(problem, problem.parameters.resolve(fixed), {}, frozenset(), plain)
+        free = ForwardPass(problem, problem.parameters.resolve(fixed), {}, frozenset(), plain)
         self.process.run(free, fixed, mesh, None)
         found = free.finish()
         beam = Beam(found.form, np.where(found.barred, np.inf, found.gains[SCORE])[:, 0])
@@ -197,7 +197,7 @@ class Search:
             choices += found.program.nearest(exactly=True).rules
         cuts: dict[str, set[float]] = {}
         for choice in choices:
-            walk = self.following(found.plan(choice), {}, telling=True)
+            walk = self.following(found.plan(choice), {}, reporting=True)
             for name, value in thresholds_of(walk):
                 cuts.setdefault(name, set()).add(value)
         return cuts

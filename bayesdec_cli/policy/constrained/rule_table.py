@@ -1,6 +1,6 @@
 """A history-dependent pure policy, reported as a table of decision rules.
 
-The input is a forward pass (`Unfolding`) that followed the policy at one set of parameter values.
+The input is a forward pass (`ForwardPass`) that followed the policy at one set of parameter values.
 Each history that reaches a decision gives a row: what was observed, the option chosen, the
 probability of the history, and the value given it. The table is then shortened by dropping the
 conditions that do not affect the choice, and by joining adjacent intervals with the same choice.
@@ -17,7 +17,7 @@ import numpy as np
 
 from bayesdec_cli.core.names import folded
 from bayesdec_cli.core.numbers import parse_number
-from bayesdec_cli.policy.constrained.unfolding import SCORE, Seen, Unfolding
+from bayesdec_cli.policy.constrained.forward_pass import SCORE, ForwardPass, Seen
 from bayesdec_cli.policy.model import Given
 from bayesdec_cli.policy.solution import Step
 
@@ -39,13 +39,13 @@ class Visit(NamedTuple):
     paid: float
 
 
-class Telling:
+class RuleTable:
     """The decision rules of the policy that `walk` followed.
 
     A pure policy has one sequence at each point, so the two have the same index.
     """
 
-    def __init__(self, walk: Unfolding) -> None:
+    def __init__(self, walk: ForwardPass) -> None:
         self._walk, self.unfolded = walk, walk.finish()
         self._form = form = self.unfolded.form
         self._ahead = form.fold(self.unfolded.gains[SCORE][:, 0])[0]
@@ -295,8 +295,8 @@ def _runs(group: list[Step], name: str) -> Iterator[Step]:
         yield _one([step for _, step in run], ranges=ranges)
 
 
-def thresholds_of(walk: Unfolding) -> Iterator[tuple[str, float]]:
+def thresholds_of(walk: ForwardPass) -> Iterator[tuple[str, float]]:
     """The values of continuous nodes at which a followed plan changes a choice."""
-    for step in Telling(walk).steps((), briefly=False, exact=True):
+    for step in RuleTable(walk).steps((), briefly=False, exact=True):
         for name, ends in (step.ranges or {}).items():
             yield from ((name, end) for end in ends if end is not None)

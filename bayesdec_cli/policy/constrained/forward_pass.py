@@ -24,7 +24,7 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.choice import TIE
 from bayesdec_cli.policy.constrained.beam import Beam
 from bayesdec_cli.policy.constrained.objective import Objective
-from bayesdec_cli.policy.constrained.plans import MEMORY, Plan, Setting, Watching
+from bayesdec_cli.policy.constrained.plans import MEMORY, Plan, PlanWalk, Setting
 from bayesdec_cli.policy.constrained.sequence_form import SequenceForm
 from bayesdec_cli.policy.measures import masses
 from bayesdec_cli.policy.paths import (
@@ -74,19 +74,19 @@ class Unfolded(NamedTuple):
     floor: float
 
 
-class Unfolding(Watching):
+class ForwardPass(PlanWalk):
     """The forward pass that builds the form. With a `plan`, it takes only that plan's options.
 
-    If `telling`, it also keeps the observations, from which `telling.Telling` reports the policy.
+    If `reporting`, it also keeps the observations, from which `RuleTable` reports the policy.
 
     Attributes
     ----------
     names : [point]
-        If `telling`: each decision's name, and those of its options.
+        If `reporting`: each decision's name, and those of its options.
     decided : [point]
-        If `telling`: the plan's option there, and its memory after it.
+        If `reporting`: the plan's option there, and its memory after it.
     paid, trails : by level, [edge]
-        If `telling`: the mean total along each edge, and the last thing that is seen on it.
+        If `reporting`: the mean total along each edge, and the last thing that is seen on it.
     """
 
     def __init__(
@@ -97,11 +97,11 @@ class Unfolding(Watching):
         summed: frozenset[str],
         setting: Setting,
         plan: Plan | None = None,
-        telling: bool = False,
+        reporting: bool = False,
     ) -> None:
         super().__init__(problem, setting.variables, summed | {TOTAL}, setting, plan)
         self._values, self._statistics, self._setting = values, statistics, setting
-        self._telling, self._cases = telling, 1
+        self._reporting, self._cases = reporting, 1
         if plan is None and problem.constraints:
             self.conditions = problem.constraints.on_paths
         self.limit, self.room = SEQUENCES, STATES.most // (1 if setting.mesh is None else 4)
@@ -126,7 +126,7 @@ class Unfolding(Watching):
         rows, self._cases = super().start(cases), cases
         rows.state[_SEQUENCE] = rows.state[_FIRST] = np.zeros(cases, dtype=np.intp)
         self._live = [np.ones((1, cases), dtype=bool)]
-        if self._telling:
+        if self._reporting:
             rows.notes[_TRAIL] = np.full(cases, -1)
         return rows
 
@@ -134,7 +134,7 @@ class Unfolding(Watching):
         super().observe(rows, labels, index, apart)
         self._observed = True
         self._ranged |= not isinstance(labels(int(index[0]))[1], str)
-        if self._telling:
+        if self._reporting:
             first = self._marks[-1][0] + len(self._marks[-1][2]) if self._marks else 0
             self._marks.append((first, labels, index, rows.notes[_TRAIL]))
             rows.notes[_TRAIL] = first + np.arange(rows.size)
@@ -150,7 +150,7 @@ class Unfolding(Watching):
         return found[::-1]
 
     def binned(self, rows: Rows, name: str, most: int) -> Rows:
-        if self._telling:
+        if self._reporting:
             return rows
         self._credit_sums(rows)
         rows = super().binned(rows._replace(sums={}), name, most)
@@ -215,7 +215,7 @@ class Unfolding(Watching):
         self._tied |= not question.sufficient
         if question.opening:
             self._opening, self._options = True, tuple(question.names(0)[1])
-        if self._telling:
+        if self._reporting:
             self.names += map(question.names, (own := heads[leads]).tolist())
             self.decided += zip(taken[own].tolist(), rows.state[MEMORY][own].tolist(), strict=True)
         kept = np.flatnonzero(leads[point[edge]] == edge)
@@ -234,7 +234,7 @@ class Unfolding(Watching):
         of a history is to be reported, each row keeps the deviation of its total from the mean.
         """
         rest = dict.fromkeys(rows.sums, np.zeros(rows.size))
-        if self._telling:
+        if self._reporting:
             total = rows.sums[TOTAL]
             self.paid.append(np.bincount(edge, rows.p * total) / np.bincount(edge, rows.p))
             self.trails.append(rows.notes[_TRAIL][heads])
