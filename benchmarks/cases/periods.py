@@ -121,7 +121,7 @@ REFUSALS = [
     ),
     Refusal("periods of an endless diagram that bring new states", partial(walk, states=6000)),
     Refusal(
-        "branches in all the periods of a diagram that are not alike",
+        "branches and values of states in the periods of a diagram that are not alike",
         partial(walk, states=2000, steps=2000, periods=40, cost="period * abs(x / 9 - d)"),
     ),
     Refusal(

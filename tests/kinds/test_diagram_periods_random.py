@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import bayesdec_cli as bayesdec
+from bayesdec_cli.core.errors import Limit, LimitError
+from bayesdec_cli.kinds.diagram.repeated import process
 from bayesdec_cli.kinds.diagram.repeated.beliefs import Layout
 from bayesdec_cli.kinds.diagram.repeated.bounds import between_bounds
 from bayesdec_cli.kinds.diagram.repeated.evaluation import Solver
@@ -148,6 +150,19 @@ def test_a_long_hidden_chain_written_out_is_solved_on_beliefs():
     found = bayesdec.solve(chain.written_out(20))
     assert found.value == pytest.approx(bayesdec.solve(chain.repeated(20)).value, rel=1e-9)
     assert "Policy in full" in bayesdec.render(found)
+
+
+def test_the_values_that_wide_states_carry_count_towards_the_limit(monkeypatch):
+    coins = [f"coin{at}" for at in range(8)]
+    nodes = {coin: {"chance": [0, 1], "p": [0.5, 0.5]} for coin in coins}
+    nodes["call"] = {"decision": [0, 1], "given": coins}
+    nodes["miss"] = {"cost": f"abs(call - ({' + '.join(coins)}) / 8)"}
+    problem = {"periods": 1, "diagram": nodes}
+    assert bayesdec.solve(problem).value == pytest.approx(93 / 256)
+    # There are about 1,000 branches, and 3,600 values in the states.
+    monkeypatch.setattr(process, "HELD", Limit(process.HELD.what, 2_000))
+    with pytest.raises(LimitError, match="branches and values of states"):
+        bayesdec.solve(problem)
 
 
 def test_admissible_policies_and_the_minimax_mixture_match_the_best_for_each_prior():

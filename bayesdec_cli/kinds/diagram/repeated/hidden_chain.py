@@ -7,6 +7,7 @@ carries from one decision to the next may then be few, as they are in a hidden M
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
+from math import prod
 from typing import Any, Self, TypeVar
 
 from bayesdec_cli.core.arrays import Values
@@ -75,7 +76,13 @@ class ChainModel(DiagramModel):
             return None
         from bayesdec_cli.kinds.diagram.repeated.kind import RepeatedModel
         from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
+        from bayesdec_cli.kinds.diagram.repeated.process import HELD
 
+        # What a decision is given is carried in its state, so beliefs save nothing on that.
+        givens = [node.parents for node in problem.nodes if node.kind == "decision"]
+        sizes = [len(node.states or ()) for node in problem.nodes]
+        if sum(len(given) * prod(sizes[at] for at in given) for given in givens) > HELD.most:
+            return None
         once = RepeatedDiagram(
             **{
                 one.name: getattr(problem, one.name)

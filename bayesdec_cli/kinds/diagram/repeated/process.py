@@ -37,7 +37,9 @@ from bayesdec_cli.policy.model import CannotHappen, Given
 
 STATES = Limit("states at the start of a period", 1_000_000)
 SEARCHED = Limit("periods of an endless diagram that bring new states", 5_000)
-BRANCHES = Limit("branches in all the periods of a diagram that are not alike", 60_000_000)
+HELD = Limit(
+    "branches and values of states in the periods of a diagram that are not alike", 60_000_000
+)
 CHOICES = Limit("states of a diagram that repeats, over all its periods", 50_000_000)
 
 # Points that move with the state come back to the same ones within so many periods, or never.
@@ -282,7 +284,7 @@ class _Builder:
         self._alike = last + 2
         self._timeline: list[tuple[Step, int]] = []
         self._states = States(1, {})
-        self._branches = 0
+        self._branches = self._values = 0
 
     def process(self) -> Process:
         problem, horizon, history = self._problem, self._horizon, self._history
@@ -304,12 +306,18 @@ class _Builder:
             self._lay(end, horizon + 1)
         return self._assembled(loop)
 
+    @property
+    def _held(self) -> int:
+        return self._branches + self._values
+
     def _lay(self, stages: Sequence[Stage], period: int) -> list[Step]:
         steps = []
         for stage in stages:
             step, self._states = self._brancher.step(stage, self._states, period)
             self._branches += step.targets.size
-            BRANCHES.check(self._branches, self._problem.place, self._growth(self._states))
+            # Each step keeps its states, with a value for every variable that is carried.
+            self._values += self._states.size * len(self._states.columns)
+            HELD.check(self._held, self._problem.place, self._growth(self._states))
             steps.append(step)
         self._timeline += [(step, period) for step in steps]
         return steps
@@ -389,7 +397,7 @@ class _Builder:
 
     def _growth(self, states: States) -> str:
         """A hint that names the variable with the most values."""
-        if not states.columns or (self._branches <= BRANCHES.most and states is self._states):
+        if not states.columns or (self._held <= HELD.most and states is self._states):
             return ""
         name = max(states.columns, key=lambda name: len(states.only([name]).kinds()[0]))
         column = states.columns[name]
