@@ -111,6 +111,15 @@ def test_following_the_printed_plan_gives_its_figures():
         assert -loss == approx(100 - np.mean(100 * gain * ~switched + 2 * sizes), abs=0.8)
 
 
+@pytest.mark.parametrize("evens", [[1.0], [0.0, 1.0]])
+def test_a_batch_of_any_length_is_planned_as_each_case_is_alone(evens):
+    payoff = {"switch": "100 * (gain - even)", "stay": 0}
+    problem = SWITCH | {"parameters": {"even": 0.5}, "payoff": payoff}
+    found = model_of(api.load(problem), ()).evaluate({"even": np.array(evens)}, Chooser())
+    alone = [answer("solve", problem, "--set", f"even={even}")["value"] for even in evens]
+    assert -found.losses.min(axis=0) == approx(alone, abs=0.01)
+
+
 def test_a_sweep_plans_each_case_and_an_sd_in_doubt_is_averaged_over():
     doubt = {"value": 5, "range": [3, 8], "distribution": "uniform(4.9, 5.1)"}
     problem = SWITCH | {"parameters": {"sd": doubt}, "likelihood": "normal(gain, sd)"}

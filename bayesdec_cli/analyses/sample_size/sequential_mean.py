@@ -387,7 +387,7 @@ def plan_for_mean(
         return BackwardPass(preposterior, values, costs, accuracy).plan(start)
     figures = []
     for at, own in enumerate(track(costs, "Planning samples")):
-        case = {name: np.ravel(x)[at] if np.size(x) > 1 else x for name, x in values.items()}
+        case = {name: np.ravel(x)[at] if np.ndim(x) else x for name, x in values.items()}
         plan = BackwardPass(preposterior, case, own, accuracy).plan(start)
         figures.append((plan.fixed, plan.go_on))
     fixed, go_on = map(np.array, zip(*figures, strict=True))
