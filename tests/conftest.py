@@ -18,7 +18,9 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 @pytest.fixture(autouse=True)
-def _work_in_the_temporary_folder(request, monkeypatch):
+def _work_beside_the_data(request, monkeypatch):
     """A problem on standard input reads only files under the working folder."""
     if "tmp_path" in request.fixturenames:
         monkeypatch.chdir(request.getfixturevalue("tmp_path"))
+    else:
+        monkeypatch.chdir(request.config.rootpath / "problems")

@@ -45,7 +45,8 @@ def test_newsvendor(mean, sd, cost):
     found = api.solve(api.load({"diagram": nodes}))
     for order, value in found.options.items():
         exact = (10 - cost) * int(order) - 10 * excess(int(order) - mean, sd)
-        assert value == approx(exact, abs=found.discretisation["error"] + 1e-9)
+        # The error is an estimate, which the manual holds to a factor of two.
+        assert value == approx(exact, abs=2 * found.discretisation["error"] + 1e-9)
     assert found.discretisation["error"] < 1e-3
 
 
