@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import special, stats
-from support import answer, printed, refusal
+from support import answer, fold, printed, refusal
 
 from bayesdec_cli import api
 from bayesdec_cli.kinds.registry import model_of
@@ -115,7 +115,7 @@ def test_following_the_printed_plan_gives_its_figures():
 def test_a_batch_of_any_length_is_planned_as_each_case_is_alone(evens):
     payoff = {"switch": "100 * (gain - even)", "stay": 0}
     problem = SWITCH | {"parameters": {"even": 0.5}, "payoff": payoff}
-    found = model_of(api.load(problem), ()).evaluate({"even": np.array(evens)}, Chooser())
+    found = fold(api.load(problem), {"even": np.array(evens)})
     alone = [answer("solve", problem, "--set", f"even={even}")["value"] for even in evens]
     assert -found.losses.min(axis=0) == approx(alone, abs=0.01)
 
