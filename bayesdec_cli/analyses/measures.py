@@ -11,7 +11,7 @@ from bayesdec_cli.model.measures import TOTAL, Variables
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import Chooser, Policy
-from bayesdec_cli.policy.measuring import Cases, Walker, measures_of
+from bayesdec_cli.policy.measures import Walker, WeightedCases, measures_of
 from bayesdec_cli.policy.model import Model
 from bayesdec_cli.policy.paths import Process, Walk
 from bayesdec_cli.policy.profile import Totals
@@ -76,7 +76,7 @@ def _averaged(model: Model[Problem], process: Process[Problem], result: "Average
     assert advice is not None
     policy = evaluator.policy(advice.policy) if evaluator.entries else Policy()
     process = type(process)(evaluator.problem, model.given)
-    points = Cases.of(samples.inputs, samples.weights, samples.batches)
+    points = WeightedCases.of(samples.inputs, samples.weights, samples.batches)
     found = measures_of(
         model.problem, _own(process, policy), process.meshes(None, policy), {}, points
     )

@@ -19,8 +19,15 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.model import Request
-from bayesdec_cli.policy.profile import MOST_VALUES, Profile, Totals, compact, profile_of
-from bayesdec_cli.policy.risks import Budget, rival_profiles
+from bayesdec_cli.policy.profile import (
+    MOST_VALUES,
+    Budget,
+    Profile,
+    Totals,
+    compact,
+    profile_of,
+    rival_profiles,
+)
 from bayesdec_cli.policy.solution import OUTLINE_BRANCHES, Branch, Step, rows_wanted
 from bayesdec_cli.policy.staged import Rollback
 

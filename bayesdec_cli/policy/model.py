@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import (
-    TYPE_CHECKING,
     Any,
     ClassVar,
     Generic,
@@ -31,9 +30,6 @@ from bayesdec_cli.model.ranges import Span
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import Chooser, Policy, pick
 from bayesdec_cli.policy.multilinear import Degrees, LossForm
-
-if TYPE_CHECKING:
-    from bayesdec_cli.policy.chance_nodes import ChanceNode
 
 # (name, outcome) pairs as the user typed them; a name may repeat.
 Given: TypeAlias = tuple[tuple[str, str], ...]
@@ -101,6 +97,26 @@ class Evaluation(NamedTuple):
     @property
     def effect(self) -> Array | None:
         return self.outcomes.get("effect")
+
+
+class ChanceNode(NamedTuple):
+    """The distribution of a chance node, for one-way sensitivity analysis between percentiles.
+
+    A discrete node has `outcomes`, and a node with a distribution has a `quantile` function.
+    A node that cannot be varied has neither, and `reason` says why. `p` holds the probabilities of
+    the outcomes where they are known. `whole` says that the distribution takes only integers.
+    """
+
+    name: str
+    outcomes: Sequence[str] = ()
+    p: Array | None = None
+    quantile: Callable[[Array], Array] | None = None
+    whole: bool = False
+    reason: str | None = None
+
+
+# The `reason` for a node whose distribution depends on the policy.
+AFFECTED = "a decision affects it"
 
 
 ProblemT = TypeVar("ProblemT", bound=Problem, covariant=True)
@@ -235,7 +251,7 @@ class Model(ABC, Generic[ProblemT]):
     def states(self) -> FiniteStates | None:
         return None
 
-    def chance_nodes(self) -> Iterable["ChanceNode"]:
+    def chance_nodes(self) -> Iterable[ChanceNode]:
         """Those that a problem without parameters may swing, in place of them."""
         return ()
 

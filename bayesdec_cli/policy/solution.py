@@ -16,8 +16,15 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part, Result
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.model import Request
-from bayesdec_cli.policy.profile import MOST_VALUES, Profile, Spread, profile_of, spread_of
-from bayesdec_cli.policy.risks import Risk, risks_of
+from bayesdec_cli.policy.profile import (
+    MOST_VALUES,
+    Profile,
+    Risk,
+    Spread,
+    profile_of,
+    risks_of,
+    spread_of,
+)
 
 if TYPE_CHECKING:
     from bayesdec_cli.policy.continuous.discretise import Grid

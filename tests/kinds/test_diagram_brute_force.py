@@ -13,7 +13,7 @@ from support import fold
 import bayesdec_cli as api
 from bayesdec_cli.core.errors import Note
 from bayesdec_cli.kinds.diagram import limited_memory as limited
-from bayesdec_cli.kinds.diagram import totals as scores
+from bayesdec_cli.kinds.diagram import running_total as scores
 from bayesdec_cli.policy.choice import Chooser
 
 seeds = st.integers(0, 10**6)

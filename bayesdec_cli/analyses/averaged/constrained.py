@@ -16,7 +16,7 @@ from bayesdec_cli.core.errors import LimitError, ProblemError
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.constrained import report
 from bayesdec_cli.policy.constrained.model import Constrained, Found
-from bayesdec_cli.policy.measuring import Cases
+from bayesdec_cli.policy.measures import WeightedCases
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.sections import Feasibility, Measures
 from bayesdec_cli.policy.solution import Solution
@@ -27,14 +27,14 @@ _MOST_ROWS, _MOST_CELLS = 2**21, 2**22
 
 class Pooled(NamedTuple):
     found: Found
-    points: Cases
+    points: WeightedCases
 
 
 def pooled(model: Constrained, sampler: JointSampler, seed: int) -> Pooled:
     samples = integrate(Evaluator(model.free), sampler, seed).samples
     base = model.search.base[0]
     most = min(_MOST_ROWS // base.peak, _MOST_CELLS // len(base.form.owner))
-    points = Cases.of(samples.inputs, samples.weights, samples.batches).thinned(most)
+    points = WeightedCases.of(samples.inputs, samples.weights, samples.batches).thinned(most)
     assert points.inputs is not None
     return Pooled(model.found(points.inputs, points.weights), points)
 

@@ -24,8 +24,7 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import nothing_to_vary
 from bayesdec_cli.model.result import OPTIONAL, Result
 from bayesdec_cli.numerics.roots import find_root
-from bayesdec_cli.policy.chance_nodes import AFFECTED, ChanceNode
-from bayesdec_cli.policy.model import CannotHappen, Evaluation, Given, Model
+from bayesdec_cli.policy.model import AFFECTED, CannotHappen, ChanceNode, Evaluation, Given, Model
 
 # The percentiles at which a node is fixed. Those between the ends show peaks and changes of choice.
 PERCENTILES = np.array([0.1, 0.3, 0.5, 0.7, 0.9])

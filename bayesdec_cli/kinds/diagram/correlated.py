@@ -31,6 +31,17 @@ def correlated(problem: Diagram) -> Diagram:
     return chained(replace(problem, marginals=marginals))
 
 
+def uncorrelated(problem: Diagram) -> Diagram:
+    """With the correlated nodes as they were written."""
+    nodes = [
+        replace(node, parents=(), entries={"chance": [Entry((), problem.marginals[node.name])]})
+        if node.name in problem.marginals
+        else node
+        for node in problem.nodes
+    ]
+    return replace(problem, nodes=nodes, correlation=(), marginals={})
+
+
 def _marginal(node: DiagramNode, place: Place) -> Formula:
     formula: Formula | None = node.cells[0] if node.distributed else None
     if formula is None or formula.discrete or issubclass(formula.family, Sure):

@@ -122,7 +122,7 @@ def eliminate(
     Parameters
     ----------
     network
-        With scores for losses (see `totals.scored`).
+        With scores for losses (see `running_total.scored`).
     record
         Whether to keep what describing the policy needs.
     top

@@ -32,7 +32,7 @@ from bayesdec_cli.kinds.diagram.model import (
     lattice_groups,
     on_mesh,
 )
-from bayesdec_cli.kinds.diagram.totals import batch_binning, scored
+from bayesdec_cli.kinds.diagram.running_total import batch_binning, scored
 from bayesdec_cli.policy.attitude import Attitude, attitude_of
 from bayesdec_cli.policy.choice import Chooser, Numbers, pick
 from bayesdec_cli.policy.continuous.breakpoints import Use

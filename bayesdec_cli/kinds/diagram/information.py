@@ -18,7 +18,7 @@ from bayesdec_cli.kinds.diagram.evaluation import Situation, integrand_of, optim
 from bayesdec_cli.kinds.diagram.factors import SIZE, Network
 from bayesdec_cli.kinds.diagram.limited_memory import least_score
 from bayesdec_cli.kinds.diagram.model import Diagram, lattice_groups
-from bayesdec_cli.kinds.diagram.totals import scored
+from bayesdec_cli.kinds.diagram.running_total import scored
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.choice import MOST_UNASKED, Chooser, buying_price, own_points, unasked
 from bayesdec_cli.policy.continuous import integration

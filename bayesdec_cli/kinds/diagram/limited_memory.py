@@ -46,7 +46,7 @@ from bayesdec_cli.kinds.diagram.factors import (
     union,
 )
 from bayesdec_cli.kinds.diagram.model import check_cells
-from bayesdec_cli.kinds.diagram.totals import scored
+from bayesdec_cli.kinds.diagram.running_total import scored
 from bayesdec_cli.model.result import OPTIONAL, Part
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.choice import TIE, Chooser, first_best, pick, tied_best
@@ -284,7 +284,7 @@ def _updated(network: Network, attitude: Attitude, pooled: bool, start: Candidat
     return {d: np.broadcast_to(f.array, (*f.array.shape[:-1], batch)) for d, f in policy.items()}
 
 
-class _TooManyError(Exception):
+class _TooManyCandidates(Exception):
     pass
 
 
@@ -292,7 +292,7 @@ def undominated_policies(network: Network, attitude: Attitude) -> Candidates | N
     """For all decisions but one, which comes first; None if they are too many."""
     try:
         return _Pruning(network, attitude).run()
-    except _TooManyError:
+    except _TooManyCandidates:
         return None
 
 
@@ -341,7 +341,7 @@ class _Pruning:
 
     def _afford(self, cells: int) -> None:
         if cells > self._room:
-            raise _TooManyError
+            raise _TooManyCandidates
 
     def _scores(self, axes: Scope) -> Array:
         """The future over `axes`, with the amounts that depend on the first of them."""
@@ -401,7 +401,7 @@ class _Pruning:
             kept.append(left[0])
             self._comparisons += len(left) * len(tables) + _ROUND
             if self._comparisons > _MOST_COMPARISONS:
-                raise _TooManyError
+                raise _TooManyCandidates
             best = tables[:, left[:1]]
             slack = TIE * np.where(np.isfinite(best), np.abs(best), 0)
             left = left[(tables[:, left] < best - slack).any(axis=0)]

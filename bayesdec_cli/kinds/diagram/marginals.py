@@ -13,27 +13,16 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.kinds.diagram.elimination import query
 from bayesdec_cli.kinds.diagram.evaluation import situation_of
-from bayesdec_cli.kinds.diagram.model import Diagram, Entry
+from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.numerics.roots import find_root
-from bayesdec_cli.policy.chance_nodes import AFFECTED, ChanceNode
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.continuous.discretise import Mesh
+from bayesdec_cli.policy.model import AFFECTED, ChanceNode
 
 # The points of each continuous ancestor, within a table of so many cells.
 _POINTS, _CELLS = 200, 1_000_000
 # A percentile that rests on those points is given to this many digits.
 _DIGITS = 4
-
-
-def uncorrelated(problem: Diagram) -> Diagram:
-    """With the correlated nodes as they were written."""
-    nodes = [
-        replace(node, parents=(), entries={"chance": [Entry((), problem.marginals[node.name])]})
-        if node.name in problem.marginals
-        else node
-        for node in problem.nodes
-    ]
-    return replace(problem, nodes=nodes, correlation=(), marginals={})
 
 
 def chance_nodes(problem: Diagram) -> Iterator[ChanceNode]:

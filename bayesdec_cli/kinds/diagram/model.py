@@ -3,6 +3,10 @@
 `Diagram` is the file as it was read, with formulas in its tables. `BoundDiagram` evaluates them at
 a batch of parameter values, with a grid of points for each continuous node. A mesh may first change
 the diagram's shape: `on_mesh` puts nodes on a shared lattice, or lets their points follow others'.
+
+The file does not list the states of a node written `0..capacity` or `is: EXPRESSION`. The first has
+the whole numbers between its ends, and the second the values that its expression can reach. Both
+may follow the parameters, so `relisted` finds them again at other values.
 """
 
 from collections import defaultdict
@@ -15,7 +19,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values, to_digits
+from bayesdec_cli.core.arrays import Array, Values, distinct, to_digits
 from bayesdec_cli.core.errors import (
     AXES,
     CELLS,
@@ -32,6 +36,7 @@ from bayesdec_cli.core.probabilities import ROUNDED, ProbabilityRow
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.model.correlation import Pair
+from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.parts import is_part
 from bayesdec_cli.model.problem import OUTLAY, DecisionNode, Problem, expressions_in
 from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, Use
@@ -573,3 +578,60 @@ def _on_lattice(problem: Diagram, mesh: Mesh) -> Diagram:
         nodes[at] = replace(node, parents=parents, entries=entries, on_lattice=placed.get(at))
     order = [*range(len(problem.nodes), len(nodes)), *problem.order]
     return replace(problem, nodes=nodes, order=order, lattice=mesh)
+
+
+def with_numbers(node: DiagramNode, numbers: Array) -> DiagramNode:
+    """The node with these values as its states."""
+    STATES.check(len(numbers), node.place)
+    what = "option" if node.kind == "decision" else "outcome"
+    listed = numbers.tolist()
+    return replace(node, states=Names(what, [f"{x:.12g}" for x in listed]), numbers=listed)
+
+
+def whole_numbers(node: DiagramNode, values: Values) -> Array:
+    """Those between the node's ends, in any case of the batch."""
+    lows, highs = whole_ends(node, values)
+    low, high = lows.min(), highs.max()
+    STATES.check(high - low + 1, node.place)
+    return np.arange(low, high + 1) + 0.0
+
+
+def reachable(
+    node: DiagramNode,
+    nodes: Mapping[int, DiagramNode] | Sequence[DiagramNode],
+    parameters: Parameters,
+    values: Values,
+) -> Array:
+    """The values of an `is` node in rising order, over all states of its parents and all cases."""
+    found = []
+    for entry in node.entries["is"]:
+        fixed = dict(zip(node.parents, entry.at, strict=False))
+        named = {}
+        for axis, parent in enumerate(entry.needs):
+            own = np.array(nodes[parent].numbers)[fixed.get(parent, slice(None))]
+            named[nodes[parent].name] = np.reshape(own, (-1, *[1] * (axis + 1)))
+        check_cells(int(np.prod([len(own) for own in named.values()], dtype=float)), node)
+        found.append(np.ravel(evaluate(entry.cell, parameters.resolve({**values, **named}))))
+    return distinct(merged(np.concatenate(found)[:, None]))
+
+
+def relisted(problem: Diagram, cases: Values) -> Diagram:
+    """With the states of the base case, and the whole numbers that any of `cases` adds to them.
+
+    A node keeps its states where a table has a cell for each.
+    """
+    nodes, parameters = list(problem.nodes), problem.parameters
+    batches = [parameters.resolve(fixed) for fixed in ([{}, cases] if cases else [{}])]
+    for at in problem.order:
+        node = nodes[at]
+        if at in problem.pinned or "p" in node.entries:
+            continue
+        if node.ends:
+            found = np.concatenate([whole_numbers(node, values) for values in batches])
+            nodes[at] = with_numbers(node, np.arange(found.min(), found.max() + 1))
+        elif "is" in node.entries:
+            base, *others = [reachable(node, nodes, parameters, values) for values in batches]
+            whole = [other for other in others if not (other % 1).any()]
+            nodes[at] = with_numbers(node, distinct(np.concatenate([base, *whole])))
+    same = all(new.numbers == old.numbers for new, old in zip(nodes, problem.nodes, strict=True))
+    return problem if same else replace(problem, nodes=nodes)

@@ -125,7 +125,7 @@ class DiagramPaths(Process[Diagram]):
             optimum = optimise(network, situation.attitude, chooser, batch_bins=bins)
             network, policy = optimum.network, optimum.policy
             walk.exact &= not network.binning
-        _Moving(situation, network, policy, walk).run(batch_size(fixed or {}), self._told)
+        _DiagramWalk(situation, network, policy, walk).run(batch_size(fixed or {}), self._told)
         return situation.log_evidence if self.given else None
 
 
@@ -137,7 +137,7 @@ class _Task(NamedTuple):
     last: bool = False
 
 
-class _Moving:
+class _DiagramWalk:
     """The decisions of `network` that are not in `policy` are put to the walk."""
 
     def __init__(

@@ -2,22 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.kinds.diagram.elimination import check_blank_rows
 from bayesdec_cli.kinds.diagram.evaluation import Batches
 from bayesdec_cli.kinds.diagram.factors import network_of
-from bayesdec_cli.kinds.diagram.listed import relisted
-from bayesdec_cli.kinds.diagram.model import Diagram
+from bayesdec_cli.kinds.diagram.model import Diagram, relisted
 from bayesdec_cli.kinds.diagram.solve import Structure, solve
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import Evaluation, Given, Model, Request
+from bayesdec_cli.policy.model import ChanceNode, Evaluation, Given, Model, Request
 from bayesdec_cli.policy.multilinear import CONSTANT, Degrees, LossForm, product_of, sum_of
 from bayesdec_cli.policy.solution import Solution
-
-if TYPE_CHECKING:
-    from bayesdec_cli.policy.chance_nodes import ChanceNode
 
 
 class DiagramModel(Model[Diagram]):
@@ -64,13 +60,13 @@ class DiagramModel(Model[Diagram]):
     def covering(self, values: Values) -> Self:
         return self.of(relisted(self.problem, values)) if self.problem.shaped_by else self
 
-    def chance_nodes(self) -> Iterable["ChanceNode"]:
+    def chance_nodes(self) -> Iterable[ChanceNode]:
         from bayesdec_cli.kinds.diagram.marginals import chance_nodes
 
         return chance_nodes(self.uncorrelated().problem)
 
     def uncorrelated(self) -> Self:
-        from bayesdec_cli.kinds.diagram.marginals import uncorrelated
+        from bayesdec_cli.kinds.diagram.correlated import uncorrelated
 
         return self.of(uncorrelated(self.problem)) if self.problem.correlation else self
 

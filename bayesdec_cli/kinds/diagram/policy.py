@@ -14,7 +14,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.kinds.diagram.evaluation import Situation
 from bayesdec_cli.kinds.diagram.factors import OPTIONS, SIZE, Factor, Network
-from bayesdec_cli.kinds.diagram.reached import Reached
+from bayesdec_cli.kinds.diagram.junction_tree import JunctionTree
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.choice import TIE, first_best
 from bayesdec_cli.policy.continuous.discretise import spans, threshold
@@ -43,7 +43,7 @@ class _Grouping(NamedTuple):
 
 
 def steps_of(
-    situation: Situation, reached: Reached, policy: Mapping[int, Factor], error: float = 0.0
+    situation: Situation, reached: JunctionTree, policy: Mapping[int, Factor], error: float = 0.0
 ) -> Iterator[Step]:
     """The rows of each decision in turn. `error` is that of the values, which blurs thresholds."""
     network = situation.network
@@ -59,7 +59,7 @@ def steps_of(
             so_far[node.name] = node.states[policy[decision].array.item()]
 
 
-def least_rows(reached: Reached, policy: Mapping[int, Factor]) -> int:
+def least_rows(reached: JunctionTree, policy: Mapping[int, Factor]) -> int:
     """A lower bound on the number of rows: those of decisions that see no continuous node."""
     network = reached.network
     binned = network.totals.keys() if network.binning else set()
@@ -70,7 +70,7 @@ def least_rows(reached: Reached, policy: Mapping[int, Factor]) -> int:
 
 
 def _rows(
-    situation: Situation, reached: Reached, decision: int, choice: Factor, error: float
+    situation: Situation, reached: JunctionTree, decision: int, choice: Factor, error: float
 ) -> Iterator[Step]:
     network, nodes = reached.network, reached.network.problem.nodes
     seen = sorted(choice.scope, key=lambda v: (network.stages[v], nodes[v].kind != "decision", v))

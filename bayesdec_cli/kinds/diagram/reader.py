@@ -52,8 +52,16 @@ from bayesdec_cli.formats.yaml_nodes import (
     implied,
     is_word,
 )
-from bayesdec_cli.kinds.diagram.listed import reachable, whole_numbers, with_numbers
-from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode, Entry, Index, blank_row_error
+from bayesdec_cli.kinds.diagram.model import (
+    Diagram,
+    DiagramNode,
+    Entry,
+    Index,
+    blank_row_error,
+    reachable,
+    whole_numbers,
+    with_numbers,
+)
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.parts import TALLY
 

@@ -24,10 +24,10 @@ from bayesdec_cli.kinds.diagram.evaluation import (
 )
 from bayesdec_cli.kinds.diagram.factors import SIZE, Binning, Factor, Network, network_of
 from bayesdec_cli.kinds.diagram.information import evpi_of
+from bayesdec_cli.kinds.diagram.junction_tree import JunctionTree
 from bayesdec_cli.kinds.diagram.limited_memory import recall_of
 from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.kinds.diagram.policy import least_rows, outline_of, outlined, steps_of, timeline
-from bayesdec_cli.kinds.diagram.reached import Reached
 from bayesdec_cli.model.parts import TALLY, kind_of
 from bayesdec_cli.model.result import HIDDEN, Part
 from bayesdec_cli.policy.attitude import NEUTRAL
@@ -48,8 +48,7 @@ from bayesdec_cli.policy.frontier import (
     trace_frontier,
 )
 from bayesdec_cli.policy.model import Request
-from bayesdec_cli.policy.profile import Profile
-from bayesdec_cli.policy.risks import Budget, OverBudget, rival_profiles
+from bayesdec_cli.policy.profile import Budget, OverBudget, Profile, rival_profiles
 from bayesdec_cli.policy.solution import NodeChances, Solution, Step, assemble, check_rows
 
 # Every policy is listed for the frontier only where histories are no more than this.
@@ -112,7 +111,9 @@ def _described(
     remarks = _remarks(situation, optimum)
     parts: list[Part] = [accuracy, Structure(problem)] if accuracy else [Structure(problem)]
     error = accuracy.discretisation["error"] if accuracy else None
-    reached = Reached(optimum.network, network.losses, attitude, optimum.removals, optimum.policy)
+    reached = JunctionTree(
+        optimum.network, network.losses, attitude, optimum.removals, optimum.policy
+    )
     if request.rows is None:
         check_rows(least_rows(reached, optimum.policy), problem)
     losses = attitude.certain(optimum.options.array)[:, 0].tolist()
@@ -172,7 +173,7 @@ def _described(
     )
 
 
-def _profile(situation: Situation, reached: Reached) -> Profile:
+def _profile(situation: Situation, reached: JunctionTree) -> Profile:
     profile, grids = reached.profile(), situation.bound.grids.values()
     on_points = any(len(grid.p) > 1 and not grid.discrete for grid in grids)
     return profile._replace(exact=profile.exact and not on_points)
@@ -201,7 +202,7 @@ def _rival_profile(
     budget.spend(len(removals))
     losses = [_simplest(factor.at({opening: option})) for factor in network.losses]
     bare = replace(optimum.network, losses=())
-    return _profile(situation, Reached(bare, losses, NEUTRAL, removals, {}, (), budget))
+    return _profile(situation, JunctionTree(bare, losses, NEUTRAL, removals, {}, (), budget))
 
 
 def _simplest(loss: Factor) -> Factor:
@@ -213,7 +214,7 @@ def _simplest(loss: Factor) -> Factor:
 def _node_chances(
     situation: Situation,
     optimum: OptimalPolicy,
-    reached: Reached,
+    reached: JunctionTree,
     every: bool,
     say: Callable[[str], None],
 ) -> dict[str, NodeChances]:
@@ -229,7 +230,7 @@ def _node_chances(
     if rest := listed.keys() - found.keys():
         bare = replace(optimum.network, losses=())
         try:
-            wider = Reached(bare, (), NEUTRAL, optimum.removals, {}, rest, Budget(every))
+            wider = JunctionTree(bare, (), NEUTRAL, optimum.removals, {}, rest, Budget(every))
             found |= wider.distributions()
         except (OverBudget, LimitError):
             hint = "they are too many" if every else "'solve --profiles' adds them"
@@ -324,7 +325,7 @@ def _best_plan(situation: Situation, worth: float) -> Plan:
         losses.append(Factor(factor.scope, loss, {**factor.channels, SIZE: np.abs(loss)}))
     network = replace(situation.network, losses=losses)
     optimum = optimise(network, NEUTRAL, Chooser(), record=True)
-    reached = Reached(network, losses, NEUTRAL, optimum.removals, optimum.policy)
+    reached = JunctionTree(network, losses, NEUTRAL, optimum.removals, optimum.policy)
     plain = situation._replace(network=network, attitude=NEUTRAL, said={})
     steps = steps_of(plain, reached, optimum.policy)
     means = {name: pick(optimum.choice, x).item() for name, x in optimum.options.outcomes.items()}

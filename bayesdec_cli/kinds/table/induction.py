@@ -39,7 +39,7 @@ from bayesdec_cli.policy.attitude import Attitude, attitude_of
 from bayesdec_cli.policy.choice import Chooser, Decision
 from bayesdec_cli.policy.describe import END, HELD, OutlineNode, Paths, merged, walk
 from bayesdec_cli.policy.model import Evaluation, Given
-from bayesdec_cli.policy.risks import Budget
+from bayesdec_cli.policy.profile import Budget
 from bayesdec_cli.policy.solution import Branch, Step
 from bayesdec_cli.policy.staged import (
     SCORE,

@@ -184,12 +184,12 @@ def _unfold(tree: Tree, sharing: Sharing) -> Graph:
     try:
         # A number that is not finite is reported when the tree is bound.
         with np.errstate(all="ignore"):
-            return Graph(_Unfolding(tree, sharing).run())
+            return Graph(_Coalescing(tree, sharing).run())
     except _TooManyHistories:
         return Graph(graph_of(tree, simpler).vertices, blurred=True)
 
 
-class _Unfolding:
+class _Coalescing:
     def __init__(self, tree: Tree, sharing: Sharing) -> None:
         self.tree = tree
         self.sharing = sharing

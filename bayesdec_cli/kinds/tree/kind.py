@@ -1,23 +1,24 @@
 """The tree as a kind of problem: its reader, its solver and its pages."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.expression import names_of
+from bayesdec_cli.core.names import folded
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.kinds.tree.binding import BoundTree
 from bayesdec_cli.kinds.tree.export import drawing
 from bayesdec_cli.kinds.tree.graph import Sharing, graph_of, share_graphs
 from bayesdec_cli.kinds.tree.induction import TreeGraph, adaptive_fold
-from bayesdec_cli.kinds.tree.model import Tree
+from bayesdec_cli.kinds.tree.model import Node, Tree
 from bayesdec_cli.kinds.tree.reader import PROBLEM, read
 from bayesdec_cli.kinds.tree.solve import solve
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import Evaluation, Given, Model, Request
+from bayesdec_cli.policy.model import ChanceNode, Evaluation, Given, Model, Request
 from bayesdec_cli.policy.multilinear import (
     CONSTANT,
     CURVED,
@@ -31,7 +32,6 @@ from bayesdec_cli.policy.solution import Solution
 from bayesdec_cli.policy.working import with_fold_back
 
 if TYPE_CHECKING:
-    from bayesdec_cli.policy.chance_nodes import ChanceNode
     from bayesdec_cli.policy.continuous.integration import AdaptiveFold
 
 
@@ -87,10 +87,23 @@ class TreeModel(Model[Tree]):
         solution = solve(self.problem, request)
         return with_fold_back(solution) if request.explain and request.follow is None else solution
 
-    def chance_nodes(self) -> Iterable["ChanceNode"]:
-        from bayesdec_cli.kinds.tree.marginals import chance_nodes
-
-        return chance_nodes(self.problem)
+    def chance_nodes(self) -> Iterator[ChanceNode]:
+        """Nodes of one name are one. Whether a decision affects it shows only once it is given."""
+        events: dict[str, list[Node]] = {}
+        for node in self.problem.nodes:
+            if node.kind in ("chance", "continuous"):
+                events.setdefault(folded(node.name), []).append(node)
+        for nodes in events.values():
+            name, formulas = nodes[0].name, [node.distribution for node in nodes]
+            if not any(formulas):
+                labels = {folded(one.label): one.label for node in nodes for one in node.branches}
+                yield ChanceNode(name, list(labels.values()))
+            elif (first := formulas[0]) and all(
+                one and not one.names and one.text == first.text for one in formulas
+            ):
+                yield ChanceNode(name, quantile=first.bind({}).quantile, whole=first.discrete)
+            else:
+                yield ChanceNode(name, reason="its distribution depends on the path to it")
 
     def loss_form(self, degrees: Degrees) -> LossForm:
         tree = self.problem

@@ -75,7 +75,7 @@ class TreePaths(Process[Tree]):
     ) -> Array | None:
         graph = TreeGraph(self.problem, self.given, chooser or Chooser(), fixed, mesh)
         stages = chooser and rollback(graph, graph.attitude, chooser, whole=True).stages
-        cases, moving = batch_size(fixed or {}), _Moving(graph, walk)
+        cases, moving = batch_size(fixed or {}), _TreeWalk(graph, walk)
         if walk.merges and cases > 1:
             raise LimitError("the tree has too many histories to learn about its parameters")
         rows = walk.start(cases)
@@ -111,7 +111,7 @@ def _places(rows: Rows, axes: int) -> list[Array]:
     return [rows.state[_ROW], *points, rows.state[CASE]]
 
 
-class _Moving:
+class _TreeWalk:
     def __init__(self, graph: TreeGraph, walk: Walk) -> None:
         self._graph, self._bound, self._tree, self._walk = graph, graph.bound, graph.tree, walk
         self._only_costs = _kinds(graph.tree).isdisjoint(["payoff", "loss"])

@@ -18,7 +18,7 @@ from bayesdec_cli.kinds.tree.graph import BranchNumbers, Layer
 from bayesdec_cli.kinds.tree.induction import TreeGraph
 from bayesdec_cli.model.ranges import Ranges, narrowed
 from bayesdec_cli.policy.describe import END, HELD, OutlineNode, Paths, merged, walk
-from bayesdec_cli.policy.risks import Budget
+from bayesdec_cli.policy.profile import Budget
 from bayesdec_cli.policy.solution import Branch, NodeChances, Step, check_rows
 from bayesdec_cli.policy.staged import SCORE, Rollback, rollback
 

@@ -21,7 +21,7 @@ from bayesdec_cli.policy.constrained.forward_pass import SCORE
 from bayesdec_cli.policy.constrained.plans import Plan, PlanWalk
 from bayesdec_cli.policy.constrained.rule_table import RuleTable
 from bayesdec_cli.policy.constrained.search import Optimum, Search
-from bayesdec_cli.policy.measuring import Cases, measures_of
+from bayesdec_cli.policy.measures import WeightedCases, measures_of
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.paths import ROOM, Walk
 from bayesdec_cli.policy.profile import Profile, profile_of
@@ -136,7 +136,7 @@ def _itemised(search: Search, request: Request, answer: Answer) -> Iterator[Part
         yield breakdown_of(names, means)
 
 
-def measured(search: Search, plan: Plan, points: Cases = Cases()) -> Measures:  # noqa: B008
+def measured(search: Search, plan: Plan, points: WeightedCases = WeightedCases()) -> Measures:  # noqa: B008
     """A plan that sees points fits only their mesh, so on a coarser one the search is repeated."""
     meshes = [plan.setting.mesh, *search.base[1][1:]]
     plans = {id(meshes[0]): plan, id(None): plan}

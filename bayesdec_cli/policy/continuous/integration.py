@@ -136,7 +136,7 @@ def refine(
 
     A mesh `like` another is of the same kind, and keeps the points that decisions see.
     """
-    case = _Case(integrand, budgets, values)
+    case = _MeshSearch(integrand, budgets, values)
     if like is None:
         ladder = case.by_either_rule()
     elif like.joint:
@@ -148,7 +148,7 @@ def refine(
     return Accuracy(summary, mesh, ladder.unmet)
 
 
-class _Case:
+class _MeshSearch:
     """One case of an integrand, which solves no mesh twice."""
 
     def __init__(self, integrand: Integrand, budgets: PointBudgets, values: Values) -> None:

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from bayesdec_cli.core.errors import listing
-from bayesdec_cli.policy.risks import Risk
+from bayesdec_cli.policy.profile import Risk
 from bayesdec_cli.policy.solution import NodeChances, Solution
 from bayesdec_cli.show.chart import GREY, MOST_LINES, Chart, Plot, line_style
 from bayesdec_cli.show.document import Block, Heading, Sheet, Table, paragraph, sheet_of

@@ -19,8 +19,12 @@ from bayesdec_cli.core.expression import (
     names_of,
 )
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.kinds.diagram.listed import whole_numbers, with_numbers
-from bayesdec_cli.kinds.diagram.model import DiagramNode, decision_nodes
+from bayesdec_cli.kinds.diagram.model import (
+    DiagramNode,
+    decision_nodes,
+    whole_numbers,
+    with_numbers,
+)
 from bayesdec_cli.model.parts import UNDISCOUNTED, is_part
 from bayesdec_cli.model.problem import DecisionNode, Problem
 

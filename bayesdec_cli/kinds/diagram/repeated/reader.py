@@ -32,8 +32,7 @@ from bayesdec_cli.formats.yaml_nodes import (
     is_word,
     listed,
 )
-from bayesdec_cli.kinds.diagram.listed import reachable, whole_numbers, with_numbers
-from bayesdec_cli.kinds.diagram.model import DiagramNode
+from bayesdec_cli.kinds.diagram.model import DiagramNode, reachable, whole_numbers, with_numbers
 from bayesdec_cli.kinds.diagram.reader import (
     NODE,
     PROBLEM,

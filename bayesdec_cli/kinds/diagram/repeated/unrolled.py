@@ -11,8 +11,7 @@ from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.expression import Expression, Term
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.kinds.diagram.listed import reachable, with_numbers
-from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode, Entry
+from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode, Entry, reachable, with_numbers
 from bayesdec_cli.kinds.diagram.repeated.history import timed
 from bayesdec_cli.kinds.diagram.repeated.model import PERIOD, RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.schedule import (

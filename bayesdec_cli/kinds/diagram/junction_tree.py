@@ -22,8 +22,7 @@ from bayesdec_cli.kinds.diagram.elimination import Removal
 from bayesdec_cli.kinds.diagram.factors import Factor, Network
 from bayesdec_cli.kinds.diagram.model import check_cells
 from bayesdec_cli.policy.attitude import Attitude
-from bayesdec_cli.policy.profile import MOST_VALUES, Profile, Totals, compact, profile_of
-from bayesdec_cli.policy.risks import Budget
+from bayesdec_cli.policy.profile import MOST_VALUES, Budget, Profile, Totals, compact, profile_of
 
 # Distributions are binned rather than have a sum of two of them list more pairs than this.
 _MOST_PAIRS = 2_000_000
@@ -72,7 +71,7 @@ class _Clique:
         return total
 
 
-class Reached:
+class JunctionTree:
     """`network` has the scores of `losses`, as `attitude` sees them, in one case.
 
     Only the variables that bear on the amounts are walked, and any others that are `wanted`.
