@@ -21,7 +21,7 @@ from typing import (
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Number
 from bayesdec_cli.core.numbers import parse_number
@@ -331,11 +331,18 @@ def even_parts(count: int, most: int) -> list[slice]:
     return [slice(count * at // parts, count * (at + 1) // parts) for at in range(parts)]
 
 
-def cases(values: Values, which: slice | Array) -> Values:
-    """Some cases of a batch."""
+def cases(values: Values, which: int | slice | Array) -> Values:
+    """Some cases of a batch, or with a whole number one case as plain numbers.
+
+    A plain number serves every case, and stays as it is. An array of one element serves every case
+    too, so it is taken as if it had the length of the batch.
+    """
+    count = batch_size(values)
     return {
-        name: value[which] if isinstance(value, np.ndarray) else value
-        for name, value in values.items()
+        name: (x if x.size == count else x.repeat(count))[which]
+        if isinstance(x, np.ndarray) and x.ndim
+        else x
+        for name, x in values.items()
     }
 
 

@@ -37,6 +37,7 @@ from bayesdec_cli.distributions.continuous import Normal
 from bayesdec_cli.inference.parametric.model import SIZE
 from bayesdec_cli.numerics.piecewise import Piecewise, interpolate
 from bayesdec_cli.numerics.quadrature import gauss
+from bayesdec_cli.policy.model import cases
 
 MEASUREMENTS = Limit("measurements in a sequential plan", 2_000)
 
@@ -387,8 +388,7 @@ def plan_for_mean(
         return BackwardPass(preposterior, values, costs, accuracy).plan(start)
     figures = []
     for at, own in enumerate(track(costs, "Planning samples")):
-        case = {name: np.ravel(x)[at] if np.ndim(x) else x for name, x in values.items()}
-        plan = BackwardPass(preposterior, case, own, accuracy).plan(start)
+        plan = BackwardPass(preposterior, cases(values, at), own, accuracy).plan(start)
         figures.append((plan.fixed, plan.go_on))
     fixed, go_on = map(np.array, zip(*figures, strict=True))
     return MeanPlan(fixed, go_on, plan.induction, [], start)

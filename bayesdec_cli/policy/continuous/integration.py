@@ -36,7 +36,7 @@ from bayesdec_cli.policy.continuous.accuracy import Accuracy, Discretisation
 from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, Use
 from bayesdec_cli.policy.continuous.discretise import CONVINCING, REACHES, Grid, Mesh
 from bayesdec_cli.policy.continuous.qmc import importance_mesh
-from bayesdec_cli.policy.model import CannotHappen, Evaluation, even_parts
+from bayesdec_cli.policy.model import CannotHappen, Evaluation, cases, even_parts
 
 # Where more nodes than this meet, even two points each are too many for a grid.
 _MOST_ON_A_GRID = 12
@@ -461,7 +461,7 @@ class AdaptiveFold:
             fit = self._fits[at]
             for some in _parts(np.flatnonzero(fits == at), fit) if fit.mesh != mesh else ():
                 again = Chooser(None if free else _policy_of(chooser.made, some))
-                better = self._fold_on(_cases(values, some), again, fit.mesh)[0]
+                better = self._fold_on(cases(values, some), again, fit.mesh)[0]
                 pairs = zip(folded, better, strict=True)
                 folded = Evaluation(*(_with(old, new, some, len(fits)) for old, new in pairs))
                 for key, made in again.made.items() if free else ():
@@ -483,7 +483,7 @@ class AdaptiveFold:
                 self._fits.append(self._fitted(values, left[share[left].argmax()]))
             fit, unserved = self._fits[at], []
             for some in _parts(left, fit):
-                check = self._check(_cases(values, some), fit.mesh)
+                check = self._check(cases(values, some), fit.mesh)
                 served = fit.serves(check)
                 better = (check.share < share[some]) | (served & (share[some] <= _TOLERANCE))
                 taken = some[better]
@@ -497,7 +497,7 @@ class AdaptiveFold:
         return fits, error
 
     def _fitted(self, values: Values, case: int) -> _Fit:
-        own = {name: np.ravel(x).item() for name, x in _cases(values, np.array([case])).items()}
+        own = cases(values, case)
         mesh = refine(self._integrand, MANY_CASES, own, self.mesh).mesh
         return _Fit(mesh, self._check(own, mesh))
 
@@ -526,8 +526,8 @@ class AdaptiveFold:
             with suppress(ProblemError):
                 error += self._tail(values, *mesh.tail_test(wider[0]))
         unmet = np.zeros(count, dtype=bool)
-        for cases in full.unmet.values():
-            unmet |= cases
+        for missed in full.unmet.values():
+            unmet |= missed
         share = error / np.maximum(full.scale, np.maximum(error, np.finfo(float).tiny))
         return _Check(error, share, unmet, full.cells)
 
@@ -540,7 +540,7 @@ class AdaptiveFold:
             error = np.broadcast_to(whole.scale, batch_size(values)).copy()
             others = np.flatnonzero(~fault.cases[0]) if fault.cases else np.arange(0)
         if len(others):
-            error[others] = self._tail(_cases(values, others), inner, outer)
+            error[others] = self._tail(cases(values, others), inner, outer)
         return error
 
 
@@ -549,13 +549,9 @@ def chooses_freely(chooser: Chooser) -> bool:
     return type(chooser) is Chooser and not (chooser.follows or chooser.pooled)
 
 
-def _parts(cases: Array, fit: _Fit) -> Iterator[Array]:
+def _parts(some: Array, fit: _Fit) -> Iterator[Array]:
     most = max(1, _CELLS_AT_ONCE // fit.own.cells)
-    return (cases[part] for part in even_parts(len(cases), most))
-
-
-def _cases(values: Values, some: Array) -> Values:
-    return {name: np.asarray(x)[some] if np.size(x) > 1 else x for name, x in values.items()}
+    return (some[part] for part in even_parts(len(some), most))
 
 
 def _policy_of(made: Policy, some: Array) -> Policy:
