@@ -33,6 +33,8 @@ from bayesdec_cli.results import (
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from bayesdec_cli.analyses.survey import Finding
+
 P = ParamSpec("P")
 R = TypeVar("R", bound=Result)
 File: TypeAlias = str | PathLike[str]
@@ -281,11 +283,9 @@ def report(
     from bayesdec_cli.analyses.survey import DrawsRequest, survey
     from bayesdec_cli.show.report import to_report
 
-    problem = load(problem)
-    model = model_of(problem, _given(given))
+    model = model_of(problem := load(problem), _given(given))
     findings = survey(model, seed, DrawsRequest(draws, groups, wtp))
-    findings[0] = findings[0]._replace(result=_measured(model, cast(Result, findings[0].result)))
-    return to_report(problem, findings, document_of)
+    return to_report(problem, _first_measured(model, findings), document_of)
 
 
 @one_thread()
@@ -304,7 +304,13 @@ def workbook(
 
     model = model_of(problem := load(problem), _given(given))
     findings = survey(model, seed, DrawsRequest(draws, groups, wtp), LISTED_ROWS)
-    return to_workbook(problem, findings, document_of)
+    return to_workbook(problem, _first_measured(model, findings), document_of)
+
+
+def _first_measured(model: Model[Problem], findings: "list[Finding]") -> "list[Finding]":
+    """The first finding is the recommendation, which has the file's `measures` as `solve` does."""
+    first, *others = findings
+    return [first._replace(result=_measured(model, cast(Result, first.result))), *others]
 
 
 def convert(

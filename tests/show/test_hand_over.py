@@ -79,6 +79,13 @@ def test_the_workbook_has_each_table_with_its_numbers_in_full():
     assert any(name.startswith("draws ") for name in found)
 
 
+def test_the_workbook_has_the_measures_of_the_best_policy():
+    header, *rows = sheets(api.workbook(sample("prospect"), draws=300))["solve measures"]
+    wanted = api.solve(sample("prospect")).table("measures")
+    assert wanted
+    assert [dict(zip(header, row, strict=True)) for row in rows] == wanted
+
+
 def test_names_stay_text_in_a_workbook():
     content = api.workbook(ODD)
     assert [row[0] for row in sheets(content)["solve options"][1:]] == NAMES
