@@ -80,10 +80,9 @@ def test_the_workbook_has_each_table_with_its_numbers_in_full():
 
 
 def test_the_workbook_has_the_measures_of_the_best_policy():
-    header, *rows = sheets(api.workbook(sample("prospect"), draws=300))["solve measures"]
-    wanted = api.solve(sample("prospect")).table("measures")
-    assert wanted
-    assert [dict(zip(header, row, strict=True)) for row in rows] == wanted
+    problem = ODD | {"measures": {"spread": "sd(total)"}}
+    # The best action loses 3 or 0, each with probability one half.
+    assert sheets(api.workbook(problem))["solve measures"][1][:2] == ["spread", 1.5]
 
 
 def test_names_stay_text_in_a_workbook():
