@@ -70,7 +70,7 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from bayesdec_cli import api
 
-        return getattr(api, name)
+        return globals().setdefault(name, getattr(api, name))
 
     def __dir__():
         return sorted({*globals(), *__all__})

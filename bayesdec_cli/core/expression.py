@@ -145,11 +145,13 @@ class Expression:
                 result = _value(self.term, values)
         except KeyError as missing:
             raise ProblemError(f"{missing} has no value here", self.place) from None
-        return result if np.ndim(result) else float(result)
+        return float(result) if isinstance(result, float) or not np.ndim(result) else result
 
     def __call__(self, values: Values) -> Value:
         """The value; one that is not finite is an error that names the failing case."""
         result = self.unchecked(values)
+        if isinstance(result, float) and math.isfinite(result):
+            return result
         finite = np.isfinite(result)
         if not finite.all():
             state = "is not defined" if np.isnan(result).any() else "is infinite or too large"

@@ -7,7 +7,9 @@ from bayesdec_cli.core.errors import Place, ProblemError
 
 PLAIN = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _NOT_PLAIN = re.compile(r"[^-+.0-9eE]")
-# The rarer forms are compiled on first use, by re's own cache.
+# What the rarer forms have in common, and most expressions lack.
+_SPELT = re.compile(r"[-+]?\d[\d\s,.'’]*([eE][-+]?\d+)?")
+# Those forms are compiled on first use, by re's own cache.
 _AMBIGUOUS = r"[-+]?[1-9]\d{0,2},\d{3}"
 _COMMA_GROUPS = r"[-+]?[1-9](\d{0,2}(,\d{3})+|\d?(,\d\d)+,\d{3})(\.\d*)?"
 _POINT_GROUPS = r"[-+]?[1-9]\d{0,2}((\.\d{3})+,\d+|(\.\d{3}){2,})"
@@ -49,7 +51,7 @@ def _plain_form(text: str, place: Place | None) -> str | None:
         return None if plain is None or "e" in plain.lower() else plain + "e-2"
     if PLAIN.fullmatch(text):
         return text
-    if not text.lstrip("-+")[:1].isdigit():
+    if not _SPELT.fullmatch(text):
         return None
     if re.fullmatch(_AMBIGUOUS, text):
         whole, decimal = text.replace(",", ""), text.replace(",", ".")
