@@ -43,9 +43,8 @@ else:
     from bayesdec_cli.kinds.regression.result import RegressionSummary, Subsets
     from bayesdec_cli.kinds.series.result import SeriesSummary
     from bayesdec_cli.kinds.table.criteria import Criteria
-    from bayesdec_cli.kinds.table.minimax_result import Minimax
-    from bayesdec_cli.kinds.table.minimax_working import MinimaxWorking
-    from bayesdec_cli.kinds.table.rule_list import RiskSet
+    from bayesdec_cli.kinds.table.rules.minimax_result import Minimax, MinimaxWorking
+    from bayesdec_cli.kinds.table.rules.risk_set import RiskSet
     from bayesdec_cli.kinds.table.solve import Information
     from bayesdec_cli.kinds.table.stopping import Stopping
     from bayesdec_cli.kinds.table.working import Working

@@ -11,9 +11,9 @@ import yaml
 from support import answer, printed, refusal, run, sample
 
 import bayesdec_cli as bd
-from bayesdec_cli.kinds.table import admissibility, risk_set
-from bayesdec_cli.kinds.table import rules_page as rule_list
-from bayesdec_cli.kinds.table.rule_space import RuleSpace, convex_hull
+from bayesdec_cli.kinds.table.rules import admissibility, risk_set
+from bayesdec_cli.kinds.table.rules import page as rule_list
+from bayesdec_cli.kinds.table.rules.space import RuleSpace, convex_hull
 from bayesdec_cli.show.text import long_table
 
 

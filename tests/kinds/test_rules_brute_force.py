@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 import bayesdec_cli as bd
-from bayesdec_cli.kinds.table import admissibility, minimax, risk_set
+from bayesdec_cli.kinds.table.rules import admissibility, minimax, risk_set
 
 
 @st.composite

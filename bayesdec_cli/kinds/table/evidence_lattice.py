@@ -20,8 +20,8 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Limit, Place, ProblemError, Source, listing
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.kinds.table.likelihoods import Ranges, Readings
 from bayesdec_cli.kinds.table.model import BoundTable, DecisionTable
+from bayesdec_cli.kinds.table.probabilities import Ranges, Readings
 from bayesdec_cli.policy.model import CannotHappen, Given, reading
 
 NODES = Limit("sets of results in a table", 20_000_000)

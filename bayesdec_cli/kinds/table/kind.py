@@ -7,9 +7,8 @@ from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.expression import Expression, names_of
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.kinds.table.export import drawing, network
-from bayesdec_cli.kinds.table.likelihoods import Rows
 from bayesdec_cli.kinds.table.model import DecisionTable, covering
-from bayesdec_cli.kinds.table.priors import Weights
+from bayesdec_cli.kinds.table.probabilities import Rows, Weights
 from bayesdec_cli.kinds.table.reader import PROBLEM, read
 from bayesdec_cli.kinds.table.solve import graph_of, solve
 from bayesdec_cli.kinds.table.states import TableStates
@@ -82,27 +81,26 @@ class TableModel(Model[DecisionTable]):
         return LossForm(loss, amounts, bool(self.given) and chances != CONSTANT, at_corners=True)
 
     def risk_set(self, limit: int | None) -> Result:
-        from bayesdec_cli.kinds.table import continuous_list, risk_set
+        from bayesdec_cli.kinds.table.rules import continuous_list, risk_set
 
         return (continuous_list if self.problem.continuous else risk_set).risk_set(
             self.problem, limit
         )
 
     def admissible(self, limit: int | None) -> Result:
-        from bayesdec_cli.kinds.table import admissibility, continuous_list
+        from bayesdec_cli.kinds.table.rules import continuous_list, risk_set
 
-        return (continuous_list if self.problem.continuous else admissibility).admissible(
+        return (continuous_list if self.problem.continuous else risk_set).admissible(
             self.problem, limit
         )
 
     def minimax(self, regret: bool, pure: bool) -> Result:
-        from bayesdec_cli.kinds.table.minimax_result import minimax
+        from bayesdec_cli.kinds.table.rules.minimax_result import minimax
 
         return minimax(self.problem, regret, pure)
 
     def minimax_explained(self, result: Result) -> Result:
-        from bayesdec_cli.kinds.table.minimax_result import Minimax
-        from bayesdec_cli.kinds.table.minimax_working import explained
+        from bayesdec_cli.kinds.table.rules.minimax_result import Minimax, explained
 
         return explained(self.problem, cast(Minimax, result))
 
@@ -114,10 +112,9 @@ def _pages() -> PageList:
 
 
 def _rule_pages() -> PageList:
-    from bayesdec_cli.kinds.table.minimax_page import PAGES
-    from bayesdec_cli.kinds.table.rules_page import RuleListPage
+    from bayesdec_cli.kinds.table.rules.page import PAGES
 
-    return RuleListPage, *PAGES
+    return PAGES
 
 
 TABLE = Kind(PROBLEM, read, TableModel, _pages, _rule_pages, drawing=drawing, network=network)

@@ -17,16 +17,16 @@ from bayesdec_cli.core.expression import Expression, Number, evaluate, failing_c
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.numbers import plain_numbers
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.kinds.table.likelihoods import (
+from bayesdec_cli.kinds.table.probabilities import (
     Chances,
     CountOutcomes,
     Likelihood,
     Ranges,
     Readings,
+    Weights,
     in_state,
     outcomes_of,
 )
-from bayesdec_cli.kinds.table.priors import Weights
 from bayesdec_cli.model.problem import Problem
 
 RULE_DEPTH = Limit("experiments in a row in a written rule", 100)

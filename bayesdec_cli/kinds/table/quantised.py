@@ -13,11 +13,10 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, distinct, equal_rows
 from bayesdec_cli.distributions.base import special
-from bayesdec_cli.kinds.table.evidence import Evidence
 from bayesdec_cli.kinds.table.evidence_lattice import Allowance, node_count
-from bayesdec_cli.kinds.table.induction import Drawn, TableGraph, TablePolicy
-from bayesdec_cli.kinds.table.likelihoods import Members
+from bayesdec_cli.kinds.table.induction import Drawn, Evidence, TableGraph, TablePolicy
 from bayesdec_cli.kinds.table.model import DecisionTable
+from bayesdec_cli.kinds.table.probabilities import Members
 from bayesdec_cli.kinds.table.thresholds import cut_at, several_readings
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.continuous.accuracy import Quantised

@@ -1,22 +1,32 @@
-"""The reader of decision tables: losses and experiments. `grids` reads states and actions.
+"""The reader of decision tables.
+
+States and actions are a list of names, a mapping from each name to the values that it carries, or
+a grid: `{theta: [0.25, 0.5]}`. Several lists make every combination, the last varying fastest.
 
 A table of losses may be written either way round. Its labels and its shape decide which; where both
 readings fit and differ, the file must say with `rows`.
+
+The user's own rules are written as JSON prints one.
 """
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise, product
+from math import floor, inf, prod
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.core.algebra import call, substitute
 from bayesdec_cli.core.arrays import Values
-from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, each, note
+from bayesdec_cli.core.errors import Faults, Limit, ProblemError, Upgrade, each, note
 from bayesdec_cli.core.expression import Expression, Number, Term, names_in, names_of
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.formats.expressions import Scope, whole
+from bayesdec_cli.formats.expressions import Scope, constant, require_name, whole
 from bayesdec_cli.formats.header import (
     HEADER_KEYS,
     UTILITY_KEY,
@@ -25,6 +35,7 @@ from bayesdec_cli.formats.header import (
     read_utility,
 )
 from bayesdec_cli.formats.schema import (
+    ANY,
     DESCRIPTION,
     FLAG,
     NUMBER,
@@ -35,6 +46,7 @@ from bayesdec_cli.formats.schema import (
     either,
     list_of,
     map_of,
+    ref,
     row_of,
     words,
 )
@@ -44,18 +56,30 @@ from bayesdec_cli.formats.yaml_nodes import (
     YamlList,
     YamlMapping,
     YamlNode,
+    by_name,
     declare,
+    implied,
+    is_word,
 )
-from bayesdec_cli.kinds.table.grids import carried_names, read_axis, read_prior
-from bayesdec_cli.kinds.table.likelihoods import (
+from bayesdec_cli.kinds.table.model import (
+    OUTCOME,
+    RULE_DEPTH,
+    DecisionTable,
+    Experiment,
+    Payment,
+    Rule,
+)
+from bayesdec_cli.kinds.table.probabilities import (
     CountOutcomes,
     Likelihood,
     Ranges,
     Rows,
+    Weights,
     outcomes_of,
 )
-from bayesdec_cli.kinds.table.model import OUTCOME, DecisionTable, Experiment, Payment
-from bayesdec_cli.kinds.table.rule_reader import ANY_RULE, with_rules
+
+if TYPE_CHECKING:
+    from bayesdec_cli.distributions.formula import Formula
 
 _PAYMENT = either(NUMBER, row_of(NUMBER))
 EXPERIMENT = KeySet(
@@ -76,6 +100,20 @@ EXPERIMENT = KeySet(
         "required": Key(FLAG, "true when its first use is always made"),
         "description": DESCRIPTION,
     },
+)
+ANY_RULE = either(TEXT, ref("rule"), list_of(ref("rule")))
+RULE = KeySet(
+    "rule",
+    {
+        "action": Key(TEXT, "the action to take"),
+        "experiment": Key(TEXT, "the experiment to run"),
+        "actions": Key(row_of(ANY_RULE), "an action or a rule for each outcome"),
+        "ranges": Key(ANY, "for a continuous outcome, the ends of each range of 'actions' in full"),
+        "weight": Key(NUMBER, "in a list of rules, the probability of following this one"),
+        "risk": Key(ANY, "as JSON prints it; it is worked out anew"),
+        "number": Key(ANY, "as JSON prints it; it is worked out anew"),
+    },
+    short="action",
 )
 _ROWS = ("actions", "states")
 _AMOUNTS = either(NUMBER, row_of(either(NUMBER, row_of(NUMBER))))
@@ -366,3 +404,250 @@ def _distribution(node: YamlNode, scope: Scope, in_states: Values) -> CountOutco
     return (
         outcomes_of(formula, in_states) if formula.discrete else Ranges(formula, np.zeros((0, 1)))
     )
+
+
+GRID = Limit("states or actions in a grid", 100_000)
+_STEPS = r"(.+?)\s*\.\.\s*(.+?)(?:\s+by\s+(.+))?"
+# Digits beyond these are the rounding of whatever computed a grid, as in 0.30000000000000004.
+_DIGITS = 12
+
+
+class Axis(NamedTuple):
+    """The states or the actions, with the `values` that each carries, if any."""
+
+    names: Names
+    values: list[dict[str, Number]]
+
+
+def carried_names(node: YamlNode) -> Names:
+    """The names of the values that the states, or the actions, carry."""
+    keys: list[Scalar] = []
+    if isinstance(node, YamlMapping) and node.values:
+        form = "its values, such as {theta: 0.2}"
+        rows = [node] if _is_grid(node) else [row.as_mapping(form) for row in node.values]
+        keys = max((row.keys for row in rows), key=len)
+    return declare("value", keys, node) if keys else Names("value", [])
+
+
+def read_axis(what: str, node: YamlNode, scope: Scope) -> Axis:
+    if not isinstance(node, YamlMapping):
+        return Axis(declare(what, node.as_list(f"a list of {what}s"), node), [])
+    carried = carried_names(node)
+    if not _is_grid(node):
+        names = declare(what, node.keys, node)
+        rows = (row.as_row(carried, f"{what} '{key.text}'") for key, row in node.pairs() if carried)
+        return Axis(names, [dict(zip(carried, scope.numbers(row), strict=True)) for row in rows])
+    for key in node.keys:
+        require_name(key, f"the values of a grid of {what}s", ("rest", "and", "or", "not"))
+    lists = [_grid_values(values) for values in node.values]
+    GRID.check(prod(map(len, lists)), node)
+    labels = [declare("value", *pair).all for pair in zip(lists, node.values, strict=True)]
+    if len(labels) > 1:
+        labels = [
+            tuple(f"{n}={text}" for text in texts) for n, texts in zip(carried, labels, strict=True)
+        ]
+    points = product(*map(scope.numbers, lists))
+    return Axis(
+        Names(what, map(", ".join, product(*labels))),
+        [dict(zip(carried, point, strict=True)) for point in points],
+    )
+
+
+def _is_grid(node: YamlMapping) -> bool:
+    """A pandas Series has labels, and so holds the values of one state."""
+    return bool(node.values) and all(
+        type(values) is YamlList or (isinstance(values, Scalar) and ".." in values.text)
+        for values in node.values
+    )
+
+
+def _grid_values(node: YamlNode) -> list[YamlNode]:
+    """A list, `0..10`, or `0..1 by 0.05`."""
+    if not isinstance(node, Scalar):
+        return [_tidied(item) for item in node.as_list()]
+    if not (found := re.fullmatch(_STEPS, node.text)):
+        raise node.expected("a list of values, or steps such as 0..1 by 0.1")
+    low, high, step = (constant(implied(text or "1", node)) for text in found.groups())
+    if step <= 0 or high < low:
+        raise ProblemError("a grid goes from low to high, by a step above 0", node)
+    GRID.check(steps := round((high - low) / step, _DIGITS - 3), node)
+    if steps != floor(steps):
+        hint = "state a step that divides the range, as in 0..1 by 0.1"
+        raise ProblemError(f"steps of {step:g} from {low:g} miss {high:g}", node, hint)
+    # Rounded against the step too, so that what cancels to zero is zero.
+    values = (round(low / step + at, _DIGITS) * step + 0.0 for at in range(int(steps) + 1))
+    return [implied(f"{value:.{_DIGITS}g}", node) for value in values]
+
+
+def _tidied(node: YamlNode) -> YamlNode:
+    if isinstance(node, Scalar) and re.fullmatch(r"-?\d+\.\d*(0{8}|9{8})\d+", node.text):
+        return implied(f"{float(node.text):.{_DIGITS + 3}g}", node)
+    return node
+
+
+def read_prior(
+    node: YamlNode, table: DecisionTable, scope: Scope, by_state: Scope
+) -> ProbabilityRow | Weights:
+    """A row of probabilities, one formula, or a formula for each of the states' values."""
+    states = table.states
+    carried = Names("value", table.state_values[0] if table.state_values else ())
+    keys = [key.text for key in node.keys] if isinstance(node, YamlMapping) else []
+    parts: list[tuple[str | None, YamlNode]]
+    if isinstance(node, Scalar):
+        parts = [(carried[0] if len(carried) == 1 else None, node)]
+    elif keys and all(key in carried and key not in states for key in keys):
+        parts = [*zip(map(carried.spelling, keys), node.children(), strict=True)]
+    else:
+        return scope.probabilities("prior", states.all, node.as_row(states, "prior"), node)
+    factors, densities = [], []
+    for name, written in parts:
+        if is_word(written, "uniform") and "uniform" not in by_state.names:
+            continue
+        if isinstance(written, Scalar) and written.text in by_state.names:
+            belief: Number | Formula = by_state.number(written)
+        else:
+            # Most tables have no distribution, and start sooner without them.
+            from bayesdec_cli.formats.distributions import read_belief
+
+            belief = read_belief(written, by_state, improper=True)
+        if not isinstance(belief, float | Expression):
+            densities.append((_subject(name, belief, carried), belief))
+        elif table.parameters.closure(names_of(belief)).isdisjoint(carried):
+            hint = "give a probability for each state, 'uniform', or a formula in their values"
+            raise ProblemError("the prior is one number for all the states", written, hint)
+        else:
+            factors.append(belief)
+    return Weights(states, node, factors, densities)
+
+
+def _subject(name: str | None, formula: "Formula", carried: Names) -> str:
+    """The value of the states that a distribution is for."""
+    if name is not None:
+        return name
+    if not carried:
+        hint = "write the states as a grid, such as {theta: [0.25, 0.5, 0.75]}"
+        raise ProblemError(
+            "the states have no values to take a distribution at", formula.place, hint
+        )
+    hint = f'say which it is for, as in {{{carried[0]}: "{formula.text}"}}'
+    raise ProblemError("the states have several values", formula.place, hint)
+
+
+_RANGE = (
+    r"(?:up to|below|<=?|≤)\s*(?P<high>.+)|(?:above|over|>=?|≥)\s*(?P<low>.+)|any value"
+    r"|(?P<start>.+?)\s+(?:to\s+(?P<end>.+)|or more)"
+)
+_RANGES = "write ranges such as 'up to 0.5', '0.5 to 2' and 'above 2'"
+
+
+def with_rules(table: DecisionTable, node: YamlNode, scope: Scope) -> DecisionTable:
+    """The table with these rules, and its continuous observations cut where any of them is."""
+    block, reader = node.as_mapping("rules by name"), _RuleReader(table, scope)
+    rules = each(reader.read, block.values)
+    experiments = list(table.experiments)
+    for at, experiment in enumerate(experiments):
+        if (ranges := experiment.ranges) and reader.cuts[at]:
+            cuts = np.array(sorted(reader.cuts[at]))[:, None]
+            experiments[at] = experiment.seeing(ranges._replace(cuts=cuts))
+    if any(reader.cuts.values()):
+        # Only now are all the cuts known that number the outcomes.
+        rules = each(reader.read, block.values)
+    named = {key.text: rule for key, rule in zip(block.keys, rules, strict=True)}
+    return replace(table, experiments=experiments, rules=named)
+
+
+class _RuleReader:
+    """`cuts` gathers the ends of the ranges that rules name, by experiment."""
+
+    def __init__(self, table: DecisionTable, scope: Scope) -> None:
+        self._table, self._scope = table, scope
+        self._experiments = Names("experiment", [one.name for one in table.experiments])
+        self.cuts: dict[int, set[float]] = defaultdict(set)
+
+    def read(self, node: YamlNode, used: tuple[int, ...] = ()) -> Rule:
+        if not isinstance(node, YamlList):
+            if "weight" in (fields := RULE.read(node)):
+                hint = "a mixture is a list of rules, each with a weight"
+                raise ProblemError("a rule that stands alone has no 'weight'", node, hint)
+            return self._pure(node, fields, used)
+        items = each(RULE.read, node.items)
+        if not items or any("weight" not in fields for fields in items):
+            raise ProblemError("each rule of a mixture needs a 'weight'", node)
+        labels = [f"rule {at}" for at in range(1, len(items) + 1)]
+        lots = self._scope.probabilities("the mixture", labels, [f["weight"] for f in items], node)
+        rules = each(lambda item, fields: self._pure(item, fields, used), node.items, items)
+        return Rule(then=dict(enumerate(rules)), place=node, lots=lots)
+
+    def _pure(self, node: YamlNode, fields: Fields, used: tuple[int, ...]) -> Rule:
+        table, keys = self._table, fields.keys() - {"weight", "risk", "number"}
+        if keys == {"action"}:
+            for at, experiment in enumerate(table.experiments):
+                if experiment.required and at not in used:
+                    message = f"the rule acts without '{experiment.name}', which is required"
+                    raise ProblemError(message, node)
+            return Rule(action=fields["action"].index_in(table.actions), place=node)
+        if keys - {"ranges"} != {"experiment", "actions"}:
+            raise ProblemError("a rule has 'action', or else 'experiment' and 'actions'", node)
+        at = fields["experiment"].index_in(self._experiments)
+        experiment, used = table.experiments[at], (*used, at)
+        RULE_DEPTH.check(len(used), node, "'solve' gives a longer policy as a stopping boundary")
+        if len(used) > table.max_experiments or used.count(at) > experiment.max_repeats:
+            cap = "max_experiments" if len(used) > table.max_experiments else "max_repeats"
+            raise ProblemError(f"the rule runs more experiments than {cap} allows", node)
+        written = fields["actions"]
+        if experiment.ranges:
+            return Rule(None, at, self._by_range(at, _ranges(experiment, fields), used), written)
+        if "ranges" in fields:
+            raise ProblemError(f"'{experiment.name}' is not continuous", fields["ranges"])
+        if isinstance(written, YamlMapping):
+            branches = by_name(written, experiment.outcomes)
+        else:
+            branches = dict(enumerate(written.as_row(experiment.outcomes, "the rule")))
+        return Rule(None, at, {o: self.read(branches[o], used) for o in sorted(branches)}, written)
+
+    def _by_range(
+        self, at: int, ranges: list[tuple[float, float, YamlNode]], used: tuple[int, ...]
+    ) -> dict[int, Rule]:
+        """A range that is left out is an error only if it can happen, which `bind` tells."""
+        self.cuts[at] |= {end for low, high, _ in ranges for end in (low, high)} - {-inf, inf}
+        rules = [(low, high, self.read(then, used)) for low, high, then in ranges]
+        outcomes = enumerate(pairwise([-inf, *sorted(self.cuts[at]), inf]))
+        return {
+            outcome: rule
+            for outcome, (start, end) in outcomes
+            for low, high, rule in rules
+            if low <= start and end <= high
+        }
+
+
+def _ranges(experiment: Experiment, fields: Fields) -> list[tuple[float, float, YamlNode]]:
+    """The ends of each range of a rule, rising, with what follows it."""
+    actions = fields["actions"].as_mapping("an action for each range, such as {up to 0.5: accept}")
+    ends = each(_named_range, actions.keys)
+    if "ranges" in fields:
+        (listed,) = fields["ranges"].as_row(Names("experiment", [experiment.name]), "ranges")
+        ends = each(
+            _listed_range, listed.as_row(Names("range", [k.text for k in actions.keys]), "ranges")
+        )
+    found = [(low, high, then) for (low, high), then in zip(ends, actions.values, strict=True)]
+    found.sort(key=lambda one: one[:2])
+    if any(low >= high for low, high in ends) or any(a[1] > b[0] for a, b in pairwise(found)):
+        raise ProblemError("the ranges overlap, or go from high to low", actions, _RANGES)
+    return found
+
+
+def _named_range(key: Scalar) -> tuple[float, float]:
+    if not (found := re.fullmatch(_RANGE, key.text.strip(), re.IGNORECASE)):
+        raise key.expected("a range of a continuous outcome", _RANGES)
+    low, high = found["low"] or found["start"], found["high"] or found["end"]
+    return constant(implied(low, key)) if low else -inf, constant(
+        implied(high, key)
+    ) if high else inf
+
+
+def _listed_range(node: YamlNode) -> tuple[float, float]:
+    low, high = node.as_row(Names("end", ["low", "high"]), "a range")
+    endless = ("null", "~", "")
+    return -inf if is_word(low, *endless) else constant(low), inf if is_word(
+        high, *endless
+    ) else constant(high)

@@ -16,7 +16,7 @@ from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.table.evidence_lattice import position
 from bayesdec_cli.kinds.table.induction import normalised
 from bayesdec_cli.kinds.table.model import DecisionTable
-from bayesdec_cli.kinds.table.priors import Weights
+from bayesdec_cli.kinds.table.probabilities import Weights
 from bayesdec_cli.model.parameters import Parameter, Parameters
 from bayesdec_cli.model.ranges import COST, PRIOR, Span
 from bayesdec_cli.policy.model import Given

@@ -31,8 +31,8 @@ from bayesdec_cli.kinds.table.evidence_lattice import (
     position,
 )
 from bayesdec_cli.kinds.table.induction import TableGraph
-from bayesdec_cli.kinds.table.likelihoods import Members, Ranges, Readings
 from bayesdec_cli.kinds.table.model import DecisionTable, renumbered
+from bayesdec_cli.kinds.table.probabilities import Members, Ranges, Readings
 from bayesdec_cli.policy.choice import Chooser, Decision, Numbers
 from bayesdec_cli.policy.model import Given
 from bayesdec_cli.policy.staged import rollback

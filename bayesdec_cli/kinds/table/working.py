@@ -11,8 +11,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.kinds.table.evidence import Evidence
-from bayesdec_cli.kinds.table.induction import TableGraph, TablePolicy, acting
+from bayesdec_cli.kinds.table.induction import Evidence, TableGraph, TablePolicy, acting
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.policy.staged import SCORE
 

@@ -8,6 +8,7 @@ To an analysis, a policy is the first choice and the number of a plan for each f
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, cast
@@ -20,11 +21,18 @@ from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.model.measures import EFFECT, TOTAL
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Part, Result
-from bayesdec_cli.policy.choice import TIE, Chooser, Policy, first_best, pick
+from bayesdec_cli.policy.choice import (
+    MOST_UNASKED,
+    TIE,
+    Chooser,
+    Policy,
+    first_best,
+    pick,
+    tied_best,
+)
 from bayesdec_cli.policy.constrained import report
 from bayesdec_cli.policy.constrained.beam import WIDTH
 from bayesdec_cli.policy.constrained.forward_pass import SCORE, Unfolded
-from bayesdec_cli.policy.constrained.information import evpi_of
 from bayesdec_cli.policy.constrained.plans import Plan
 from bayesdec_cli.policy.constrained.report import Answer
 from bayesdec_cli.policy.constrained.rule_table import RuleTable
@@ -324,3 +332,28 @@ def _means(unfolded: Unfolded) -> dict[str, Array]:
     """Under the plan that was followed, [case]."""
     flow = unfolded.form.reach(np.add)[unfolded.form.owner]
     return {name: flow @ gains for name, gains in unfolded.gains.items()}
+
+
+# Each node costs another search, so beyond so many sequences only those asked for are priced.
+_MOST_SEQUENCES = 1000
+
+
+def evpi_of(search: Search, asked: tuple[str, ...], loss: float) -> dict[str, float | None] | None:
+    """By name, or by names with commas between. The best policy without them has this `loss`."""
+    unfolded, process = search.base[0], search.process
+    if not unfolded.objective.attitude.additive:
+        if asked:
+            raise ProblemError("under 'subject_to', --evpi needs no utility, or a 'risk_tolerance'")
+        return None
+    groups = list(asked or process.knowable())
+    if not asked and (len(groups) > MOST_UNASKED or len(unfolded.form.owner) > _MOST_SEQUENCES):
+        return None
+    prices: dict[str, float | None] = {}
+    for text in groups:
+        name, informed = process.knowing(text)
+        with suppress(*[LimitError] * (not asked)):
+            found = Search(informed).optimum({})
+            # A search that stops short may find less than the policy that ignores the news.
+            least = min(loss, *Answer.of(found).losses.values(), np.inf)
+            prices[name] = 0.0 if tied_best(np.array([[loss], [least]]))[0, 0] else loss - least
+    return prices or None

@@ -10,9 +10,6 @@ and prune(A + B + C) = prune(prune(A + B) + C), so the sum is pruned after each 
 partial sum carries the polyhedron of priors for which it is Bayes. When that holds no positive
 prior, the sum goes, with all the rules that would contain it. What is left is every admissible
 rule, ties included. Their risks are the alpha vectors of a POMDP.
-
-Where the admissible rules are too many and only some are asked for, those given are the Bayes rules
-of random positive priors, each of which is admissible.
 """
 
 from collections.abc import Sequence
@@ -28,12 +25,11 @@ from bayesdec_cli.analyses.admissibility.polyhedra import (
     VertexRegions,
 )
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import Limit, ProblemError, note
+from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.table.evidence_lattice import narrowed
-from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable
-from bayesdec_cli.kinds.table.rule_list import Admissible, Listed
-from bayesdec_cli.kinds.table.rule_space import Fork, Rules, RuleSpace, Run
+from bayesdec_cli.kinds.table.model import RULE_DEPTH
+from bayesdec_cli.kinds.table.rules.space import Fork, Rules, RuleSpace, Run
 
 ADMISSIBLE = Limit("admissible rules", 500_000)
 SEARCH = Limit("comparisons to find which rules are admissible", 5_000_000_000)
@@ -313,43 +309,3 @@ def judge_against_all(space: RuleSpace, risks: Array) -> tuple[Judgement, list[A
 
     rivals = Rivals(best, lambda numbers: np.array([found[number] for number in numbers]))
     return judge(risks, rivals), priors
-
-
-def admissible(table: DecisionTable, limit: int | None = None) -> Admissible:
-    space = RuleSpace(table)
-    try:
-        found = admissible_rules(space)
-    except ProblemError as error:
-        if limit is None:
-            raise
-        SEARCH.check(4 * limit * space.effort, table.place, "lower --limit")
-        note(f"{error.faults[0].message}; these are a sample", table.place)
-        count, rules = None, _sample(space, limit)
-    else:
-        count, risks = len(found.risks), found.risks[:limit]
-        rules = Listed(space, found.rules, risks, np.arange(len(risks)), found.priors, found.ranges)
-    return Admissible(
-        problem=table,
-        objective=table.objective,
-        count=count,
-        complete=count == len(rules),
-        rules=rules,
-    )
-
-
-def _sample(space: RuleSpace, count: int) -> Listed:
-    """The different Bayes rules of seeded random priors."""
-    rng = np.random.default_rng(0)
-    found: dict[bytes, tuple[int, Array, Array]] = {}
-    for prior in rng.dirichlet(np.ones(space.states), 4 * count):
-        if len(found) < count:
-            risk, choices = space.respond(prior)
-            found[risk.tobytes()] = (choices[0][0], risk, prior)
-    ordered = sorted(found.values(), key=lambda item: item[0])
-    risks, priors = (
-        np.reshape([item[at] for item in ordered], (-1, space.states)) for at in (1, 2)
-    )
-    shares = space.bayes_rules(
-        list(priors), np.ones(len(priors)), "lower --limit or max_experiments"
-    )
-    return Listed(space, Rules.of(shares), risks, np.arange(len(risks)), priors)

@@ -19,9 +19,9 @@ from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.table.evidence_lattice import Histories, Lattice
-from bayesdec_cli.kinds.table.likelihoods import Members
 from bayesdec_cli.kinds.table.model import DecisionTable
-from bayesdec_cli.kinds.table.rule_space import RuleSpace
+from bayesdec_cli.kinds.table.probabilities import Members
+from bayesdec_cli.kinds.table.rules.space import RuleSpace
 from bayesdec_cli.kinds.table.thresholds import Search, cut_at
 from bayesdec_cli.numerics.games import Game, MixedStrategy, solve_game
 from bayesdec_cli.policy.choice import TIE

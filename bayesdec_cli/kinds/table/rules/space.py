@@ -27,8 +27,8 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, distinct, equal_rows
 from bayesdec_cli.core.errors import Limit, Place, ProblemError
 from bayesdec_cli.kinds.table.evidence_lattice import allowance, cell_logs, lattice, spending
-from bayesdec_cli.kinds.table.likelihoods import range_names
 from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable, Experiment, Rule, pure_rules
+from bayesdec_cli.kinds.table.probabilities import range_names
 from bayesdec_cli.policy.attitude import Attitude, ExponentialUtility, attitude_of
 from bayesdec_cli.policy.choice import TIE
 
@@ -594,3 +594,48 @@ def convex_hull(space: RuleSpace) -> list[Array]:
     ends = np.array([[1, 1e-9], [1e-9, 1]])
     signs = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
     return [bayes_boundary(space, *(ends * sign)[:: sign.prod()]) for sign in signs]
+
+
+# A longer number is of no use to a reader, and not exact in a spreadsheet.
+_MOST_NUMBERED_DIGITS = 15
+
+
+def numbers_of(space: RuleSpace, rules: Rules, count: int) -> Array | None:
+    """Those of the first `count` of `rules`; None where there are too many rules to number."""
+    if space.digits > _MOST_NUMBERED_DIGITS or any(one.ranges for one in space.table.experiments):
+        return None
+
+    @cache
+    def starts(depth: int, node: int) -> tuple[dict[int, int], int]:
+        """How many rules come before those of each experiment, and how many there are in all."""
+        before, total = {}, len(space.acting(depth, node))
+        for experiment, _, nodes in space.forks(depth, node):
+            before[experiment] = total
+            total += prod(starts(depth + 1, child)[1] for child in nodes)
+        return before, total
+
+    @cache
+    def places(rules: Rules, depth: int, node: int) -> Array:
+        found = [rules.actions]
+        for run in rules.runs:
+            place, nodes = (
+                np.zeros(1, dtype=np.int64),
+                space.fork(depth, node, run.experiment).nodes,
+            )
+            for after, child, picks in zip(run.children, nodes, run.picks.T, strict=True):
+                place = place * starts(depth + 1, child)[1] + places(after, depth + 1, child)[picks]
+            found.append(starts(depth, node)[0][run.experiment] + place)
+        return np.concatenate(found)
+
+    return places(rules, 0, 0)[:count] + 1
+
+
+def numbered(space: RuleSpace, shares: Sequence[WeightedRule]) -> list[WeightedRule]:
+    """With their numbers, where they have them."""
+    lists = {rules: numbers_of(space, rules, len(rules)) for rules in {s.rules for s in shares}}
+    return [
+        share
+        if (found := lists[share.rules]) is None
+        else share._replace(number=int(found[share.at]))
+        for share in shares
+    ]

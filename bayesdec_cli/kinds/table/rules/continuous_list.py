@@ -11,11 +11,16 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ConvergenceError, Limit
-from bayesdec_cli.kinds.table.continuous_rules import ACCURACY, ContinuousRules, cut_for, positive
 from bayesdec_cli.kinds.table.model import DecisionTable
-from bayesdec_cli.kinds.table.risk_set import judged_singly, own_rules
-from bayesdec_cli.kinds.table.rule_list import Admissible, Listed, RiskSet
-from bayesdec_cli.kinds.table.rule_space import Rules, RuleSpace
+from bayesdec_cli.kinds.table.rules.continuous import ACCURACY, ContinuousRules, cut_for, positive
+from bayesdec_cli.kinds.table.rules.risk_set import (
+    Admissible,
+    Listed,
+    RiskSet,
+    judged_singly,
+    own_rules,
+)
+from bayesdec_cli.kinds.table.rules.space import Rules, RuleSpace
 
 SAMPLED = Limit("rules to list of a table with a continuous observation", 500)
 # The default number of priors, which with two states are 0.05 apart.

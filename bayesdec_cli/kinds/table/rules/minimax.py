@@ -23,8 +23,8 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ConvergenceError, Limit
-from bayesdec_cli.kinds.table.admissibility import judge_against_all
-from bayesdec_cli.kinds.table.rule_space import (
+from bayesdec_cli.kinds.table.rules.admissibility import judge_against_all
+from bayesdec_cli.kinds.table.rules.space import (
     Rules,
     RuleSpace,
     WeightedRule,

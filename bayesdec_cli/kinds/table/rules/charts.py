@@ -8,11 +8,10 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.kinds.table.admissibility import admissible_rules
-from bayesdec_cli.kinds.table.continuous_rules import cut_for
-from bayesdec_cli.kinds.table.minimax import minimax_mixture, worst_case
-from bayesdec_cli.kinds.table.numbering import numbers_of
-from bayesdec_cli.kinds.table.rule_space import RuleSpace, bayes_boundary, convex_hull
+from bayesdec_cli.kinds.table.rules.admissibility import admissible_rules
+from bayesdec_cli.kinds.table.rules.continuous import cut_for
+from bayesdec_cli.kinds.table.rules.minimax import minimax_mixture, worst_case
+from bayesdec_cli.kinds.table.rules.space import RuleSpace, bayes_boundary, convex_hull, numbers_of
 from bayesdec_cli.model.measures import TOTAL, Bound, Statistic
 from bayesdec_cli.show.chart import (
     BLUE,

@@ -1,4 +1,9 @@
-"""The result of `minimax` on a table: the rules to draw among, and the prior that proves them."""
+"""The result of `minimax` on a table: the rules to draw among, and the prior that proves them.
+
+A mixture is minimax if its worst risk equals the least Bayes risk of some prior, which is then
+least favourable (Berger, 1985, section 5.3.2). So the working of `--explain` gives the equations
+that the weights and the prior meet, and then solves the table for that prior.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -7,15 +12,31 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import listing
-from bayesdec_cli.kinds.table.least_favourable import central_prior
-from bayesdec_cli.kinds.table.minimax import minimax_mixture, minimax_rule, target_of, worst_case
+from bayesdec_cli.core.probabilities import ProbabilityRow
+from bayesdec_cli.kinds.table.induction import TablePolicy
 from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable
-from bayesdec_cli.kinds.table.numbering import numbered
-from bayesdec_cli.kinds.table.rule_space import BRANCHES, RuleSpace, RuleWriter, WeightedRule, keyed
+from bayesdec_cli.kinds.table.rules.least_favourable import central_prior
+from bayesdec_cli.kinds.table.rules.minimax import (
+    minimax_mixture,
+    minimax_rule,
+    target_of,
+    worst_case,
+)
+from bayesdec_cli.kinds.table.rules.space import (
+    BRANCHES,
+    RuleSpace,
+    RuleWriter,
+    WeightedRule,
+    keyed,
+    numbered,
+)
+from bayesdec_cli.kinds.table.solve import graph_of
 from bayesdec_cli.kinds.table.stopping import Stopping, stopping
-from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Result
+from bayesdec_cli.kinds.table.working import Arithmetic, arithmetic
+from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part, Result
 from bayesdec_cli.numerics.games import MixedStrategy
-from bayesdec_cli.policy.choice import TIE
+from bayesdec_cli.policy.choice import TIE, Chooser
+from bayesdec_cli.policy.model import Request
 
 # The search for a central prior makes so many comparisons, or else within so many Bayes rules.
 _EFFORT, _FEWEST_RULES, _MOST_RULES = 2_000_000_000, 30, 10_000
@@ -180,14 +201,14 @@ def _finite(table: DecisionTable, regret: bool) -> _Solved:
 def _continuous_mixture(
     table: DecisionTable, regret: bool
 ) -> tuple[RuleSpace, MixedStrategy[Array]]:
-    from bayesdec_cli.kinds.table.continuous_rules import ContinuousRules
+    from bayesdec_cli.kinds.table.rules.continuous import ContinuousRules
 
     rules = ContinuousRules(table)
     return rules, rules.minimax(target_of(rules, regret, lambda target: rules.minimax(target).risk))
 
 
 def _continuous(table: DecisionTable, regret: bool) -> _Solved:
-    from bayesdec_cli.kinds.table.continuous_rules import ACCURACY, cut_for
+    from bayesdec_cli.kinds.table.rules.continuous import ACCURACY, cut_for
 
     rules, play = _continuous_mixture(table, regret)
     play, unique = _centred(rules, play, regret, _MOST_SEARCHED, ACCURACY)
@@ -203,7 +224,7 @@ def _for_pure(
     A rule that starts with a continuous reading can use that in place of lots (Dvoretzky, Wald
     and Wolfowitz, 1951). So each range is also cut in the proportions of the best such mixture.
     """
-    from bayesdec_cli.kinds.table.continuous_rules import cut_for, split
+    from bayesdec_cli.kinds.table.rules.continuous import cut_for, split
 
     plays = [play]
     for at, experiment in enumerate(table.experiments):
@@ -219,3 +240,51 @@ def _for_pure(
     finite = split(finite, np.concatenate([one.weights for one in plays if len(one.rules) > 1]))
     sure = len(plays) > 1 and all(len(one.rules) == 1 for one in plays[1:])
     return RuleSpace(finite), sure
+
+
+# A state whose risk is within this share of the worst is one of the worst.
+_EQUAL = 1e-7
+
+
+@dataclass
+class Equations:
+    """In each of the `worst` states, the rules' `risks` average to `value` under their weights.
+
+    Those are regrets under --regret, and expected utilities under a utility. `bayes` is the
+    working of the best rule against the least favourable prior.
+    """
+
+    worst: list[str]
+    risks: list[dict[str, float]]
+    value: float
+    with_the_state_known: float
+    bayes: Arithmetic
+
+
+@dataclass
+class MinimaxWorking(Part):
+    working: Equations
+
+
+def explained(table: DecisionTable, result: Minimax) -> Minimax:
+    space, regret = result.space, result.criterion == "regret"
+    prior = np.array([*result.least_favorable_prior.values()])
+    losses = table.sign * np.array([*result.risk.values()])
+    excess = losses - regret * space.least_loss
+    worst = (excess >= excess.max() - _EQUAL * np.abs(losses).max()) | (prior > 0)
+    risks, value = space.amounts(result.risks), result.value
+    if table.utility is not None:
+        risks = space.utilities(risks)
+        value = value if regret else space.utilities(np.array([value])).item()
+    elif regret:
+        risks = table.sign * risks - space.least_loss
+    against = replace(table, prior=ProbabilityRow("prior", table.states.all, prior.tolist()))
+    policy = TablePolicy(graph_of(against, {}, (), Chooser()), Chooser())
+    working = Equations(
+        [table.states[at] for at in np.flatnonzero(worst).tolist()],
+        [*map(space.by_state, risks + 0.0)],
+        value,
+        table.sign * float(prior @ space.least_loss) + 0.0,
+        arithmetic(policy, Request().rows),
+    )
+    return replace(result, parts=(MinimaxWorking(working),))
