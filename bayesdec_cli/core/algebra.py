@@ -5,7 +5,7 @@ simplification would show, such as that x * x / x is affine.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -38,6 +38,15 @@ def simplified(term: Call) -> Term:
         return term
     value = float(value_of(term, {}))
     return term if math.isnan(value) else value
+
+
+def by_halves(operator: str, terms: Sequence[Term]) -> Term:
+    """The terms joined by `+` or `*`, with a height that grows as the log of their number."""
+    if len(terms) == 1:
+        return terms[0]
+    half = len(terms) // 2
+    left, right = by_halves(operator, terms[:half]), by_halves(operator, terms[half:])
+    return simplified(call(operator, left, right))
 
 
 def extent(term: Term) -> tuple[int, int]:

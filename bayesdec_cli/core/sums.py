@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesdec_cli.core.algebra import call, extent, simplified, value_of
+from bayesdec_cli.core.algebra import by_halves, call, extent, simplified, value_of
 from bayesdec_cli.core.arrays import Value
 from bayesdec_cli.core.errors import Limit, Place
 from bayesdec_cli.core.expression import OPERATORS, Call, Function, Term, names_in
@@ -43,7 +43,7 @@ def summed(kind: str, index: str, first: Term, last: Term, body: Term, place: Pl
         short = count * (extent(body)[0] + 1) <= _MOST_WRITTEN_OUT
         if short and count > 0 and isinstance(first, float) and names_in(body) - _own(index):
             terms = [_put(body, {index: first + k, index + _COUNT: 1.0}) for k in range(int(count))]
-            return _joined(SUMS[kind][0], terms)
+            return by_halves(SUMS[kind][0], terms)
     repeats: Term = 1.0
     for name in sorted(names_in(call("+", count, call("+", first, body))) - _own(index)):
         if name.startswith("`") and not name.endswith(_COUNT):
@@ -102,16 +102,6 @@ def _put(term: Term, constants: dict[str, float]) -> Term:
     if not isinstance(term, Call):
         return constants.get(term, term) if isinstance(term, str) else term
     return simplified(term._replace(arguments=tuple(_put(a, constants) for a in term.arguments)))
-
-
-def _joined(operator: str, terms: list[Term]) -> Term:
-    """By halves, so that the height grows as the logarithm of their number."""
-    if len(terms) == 1:
-        return terms[0]
-    half = len(terms) // 2
-    return simplified(
-        call(operator, _joined(operator, terms[:half]), _joined(operator, terms[half:]))
-    )
 
 
 def _outline(term: Term) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from bayesdec_cli.core.algebra import call, term_of
+from bayesdec_cli.core.algebra import by_halves, term_of
 from bayesdec_cli.core.errors import Place, each
 from bayesdec_cli.core.expression import Expression, Number
 from bayesdec_cli.core.names import folded
@@ -67,13 +67,10 @@ def as_expression(number: Number, place: Place) -> Expression:
 
 
 def added(numbers: Iterable[Number], place: Place) -> Number:
-    """Their sum as one number. It is taken by halves, so that its term stays shallow."""
+    """Their sum as one number."""
     numbers = list(numbers)
     if len(numbers) == 1:
         return numbers[0]
-    half = len(numbers) // 2
-    left, right = added(numbers[:half], place), added(numbers[half:], place)
-    if isinstance(left, float) and isinstance(right, float):
-        return left + right
-    text = f"{as_expression(left, place).text} + {as_expression(right, place).text}"
-    return Expression(call("+", term_of(left), term_of(right)), text, place)
+    if isinstance(total := by_halves("+", [*map(term_of, numbers)]), float):
+        return total
+    return Expression(total, " + ".join(as_expression(x, place).text for x in numbers), place)

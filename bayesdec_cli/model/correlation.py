@@ -36,6 +36,8 @@ CORRELATED = Limit("numbers that are correlated with each other", 300)
 
 # A message names this many of the entries that the nearest matrix changes.
 _MOST_SHOWN = 6
+# It gives them to these decimals, with a least eigenvalue that survives six-digit covariances.
+_DECIMALS, _CLEARLY_DEFINITE = 3, 1e-5
 
 
 class Pair(NamedTuple):
@@ -167,10 +169,10 @@ def _filled(size: int, cells: Sequence[tuple[int, int]], rhos: Sequence[Value | 
 
 
 def _writable(nearest: Array) -> Array:
-    """To three decimals, and shrunk just enough that it is still possible when it is typed in."""
+    """Rounded, and shrunk just enough that it is still possible when it is typed in."""
     identity = np.eye(len(nearest))
-    for shrinking in np.arange(0, 1, 0.001):
-        rounded = np.round(nearest + shrinking * (identity - nearest), 3)
-        if np.linalg.eigvalsh(rounded)[0] > 1e-5:
+    for shrinking in np.arange(0, 1, 10.0**-_DECIMALS):
+        rounded = np.round(nearest + shrinking * (identity - nearest), _DECIMALS)
+        if np.linalg.eigvalsh(rounded)[0] > _CLEARLY_DEFINITE:
             break
     return np.asarray(rounded + 0.0)

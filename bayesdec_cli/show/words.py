@@ -20,6 +20,8 @@ END_ERROR = 3.0
 SMALLEST_PLAIN, LARGEST_PLAIN = 1e-5, 1e15
 # What is left when amounts cancel, as a share of the largest in a column, is not worth showing.
 _CANCELLED = 1e-13
+# A small figure keeps its column's decimals if those change it by less than this share.
+_ROUNDED_OFF = 1e-3
 # A factor beyond 10 to this power is near the end of floating point.
 _LARGEST_EXPONENT = 300
 _QUANTITIES = {"test.p_h0": "probability of h0", "test.bayes_factor": "Bayes factor"}
@@ -200,13 +202,18 @@ def outcome(seen: str | Mapping[str, int]) -> str:
     return " + ".join(name if n == 1 else f"{n} × {name}" for name, n in counts.items())
 
 
+def common_decimals(sizes: Sequence[float]) -> int:
+    """The fewest that show a column's positive `sizes` as fully as the largest one needs."""
+    largest = max(sizes, default=1.0)
+    most = decimals(largest, DIGITS if largest > 1 else 4)
+    return next(n for n in range(most + 1) if all(round(x, n) == round(x, most) for x in sizes))
+
+
 def cells(column: Sequence[Cell]) -> list[str]:
     """A table's column as text, its numbers with the same decimals where that hides nothing."""
     sizes = (abs(cell) for cell in column if isinstance(cell, float))
     floats = [size for size in sizes if SMALLEST_PLAIN <= size < LARGEST_PLAIN]
-    largest = max(floats, default=1.0)
-    most = decimals(largest, DIGITS if largest > 1 else 4)
-    places = next(n for n in range(most + 1) if all(round(c, n) == round(c, most) for c in floats))
+    largest, places = max(floats, default=1.0), common_decimals(floats)
 
     def text(cell: Cell) -> str:
         if isinstance(cell, str):
@@ -221,8 +228,8 @@ def cells(column: Sequence[Cell]) -> list[str]:
             cell = 0.0
         if WANTED.get():
             return number(cell)
-        exact = abs(round(cell, places) - cell) <= 1e-3 * abs(cell)
-        if abs(cell) < LARGEST_PLAIN and (exact or abs(cell) >= 10.0 ** (1 - places)):
+        kept = abs(round(cell, places) - cell) <= _ROUNDED_OFF * abs(cell)
+        if abs(cell) < LARGEST_PLAIN and (kept or abs(cell) >= 10.0 ** (1 - places)):
             return f"{cell + 0.0:,.{places}f}"
         return number(cell, 3)
 

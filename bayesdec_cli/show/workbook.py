@@ -23,11 +23,10 @@ from bayesdec_cli.show.document import Document, table_notes
 from bayesdec_cli.show.files import AUTHOR
 from bayesdec_cli.show.pages.inputs import input_tables
 from bayesdec_cli.show.words import (
-    DIGITS,
     LARGEST_PLAIN,
     SMALLEST_PLAIN,
     Cell,
-    decimals,
+    common_decimals,
     number,
     without_controls,
 )
@@ -38,6 +37,8 @@ _NAME_LENGTH, _MOST_COLUMNS = 31, 16_384
 _MOST_CELLS = 500_000
 # Widths in characters, and the rows that are looked at to choose a column's width and format.
 _NARROWEST, _WIDEST, _SUMMARY_WIDTHS, _LOOKED_AT = 10, 60, (34, 100), 1000
+# A figure below this, which its column's decimals would hide, is written with an exponent.
+_SMALL = 1e-3
 # With a fixed date, the same problem gives the same bytes.
 _CREATED = datetime(2000, 1, 1)
 
@@ -127,17 +128,14 @@ class _Writer:
         heading = self._format(bold=True, bottom=1, align="right" if numbers else "left")
         sheet.write_string(0, at, without_controls(title), heading)
         style, small = self._format(num_format=pattern), self._format(num_format="0.00E+00")
-        least = 10.0 ** (1 - len(pattern.partition(".")[2])) if "." in pattern else 0
+        least = min(10.0 ** (1 - len(pattern.partition(".")[2])), _SMALL) if "." in pattern else 0
         for row, cell in enumerate(cells, 1):
             if isinstance(cell, str):
                 sheet.write_string(row, at, without_controls(cell))
             elif isinstance(cell, bool):
                 sheet.write_boolean(row, at, cell)
             elif cell is not None and math.isfinite(cell):
-                # A figure that its column's decimals would hide keeps its first digits.
-                sheet.write_number(
-                    row, at, cell, small if 0 < abs(cell) < min(least, 1e-3) else style
-                )
+                sheet.write_number(row, at, cell, small if 0 < abs(cell) < least else style)
             elif cell is not None and math.isinf(cell):
                 sheet.write_string(row, at, number(cell))
 
@@ -148,6 +146,5 @@ def _pattern(numbers: Iterator[float]) -> tuple[str, int]:
     largest = max(sizes, default=1)
     if not SMALLEST_PLAIN <= largest < LARGEST_PLAIN:
         return "0.0000E+00", 11
-    most = decimals(largest, DIGITS if largest > 1 else 4)
-    places = next(n for n in range(most + 1) if all(round(x, n) == round(x, most) for x in sizes))
+    places = common_decimals(sizes)
     return "#,##0" + ("." + "0" * places) * bool(places), len(f"{-largest:,.{places}f}")

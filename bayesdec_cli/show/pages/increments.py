@@ -1,18 +1,37 @@
-"""Increments against the comparator, as the pages of `solve`, sweeps and draws show them."""
+"""Cost and effect: the frontier of strategies, and increments against the comparator.
+
+The pages of sweeps and draws show their increments in the same words.
+"""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import astuple, fields
+
+import numpy as np
 
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.model.result import json_items
+from bayesdec_cli.model.result import Result, json_items
 from bayesdec_cli.policy.frontier import Frontier, Strategy
 from bayesdec_cli.policy.increments import Increment
-from bayesdec_cli.show.document import Block, Heading, Paragraph, Sheet, Table, paragraph, sheet_of
+from bayesdec_cli.show.chart import BLUE, GREEN, GREY, ORANGE, Chart, Plot, label
+from bayesdec_cli.show.document import (
+    Block,
+    Heading,
+    Page,
+    Paragraph,
+    Sheet,
+    Table,
+    paragraph,
+    sheet_of,
+)
 from bayesdec_cli.show.words import Cell, Digits, amount, cut_short, number, rounded, with_unit
 
 # More options than this are left to the CSV table.
 MOST_SHOWN = 30
 # An ICER keeps two digits, however uncertain the ratio of some other pair of options is.
 _MOST_DOUBT = 0.05
+
+_STATUS_MARKS = {"frontier": ("o", BLUE), "extended": ("^", ORANGE), "dominated": ("X", GREY)}
+_NAMED_STRATEGIES = 10
 
 _MEANINGS = {
     "dominant": "Dominant: the option gives as much or more than {0}, for no more.",
@@ -137,3 +156,69 @@ def _flat(items: Mapping[str, Cell | list[float]]) -> Iterator[tuple[str, Cell]]
             yield from zip([f"{name}_low", f"{name}_high"], item, strict=True)
         else:
             yield key, item
+
+
+class FrontierPage(Page[Frontier, Result]):
+    """Strategies by cost and effect."""
+
+    shows = Frontier
+
+    def blocks(self) -> Iterator[Block]:
+        strategies = self.part.frontier
+        best = max(strategies, key=lambda one: one.net_benefit, default=None)
+        yield Heading("Cost-effectiveness")
+        yield Table(
+            ["strategy", *figure_names(self.problem), "status"],
+            [[one.strategy, *strategy_cells(one, self.part), one.status] for one in strategies],
+            [at for at, one in enumerate(strategies) if one is best],
+        )
+        if len(self.part.frontier) != 1 or not self.part.frontier_complete:
+            yield from paragraph(self._terms())
+        if self.part.increments and self.part.comparator:
+            yield from increment_blocks(self.part.increments, self.part.comparator, self.problem)
+
+    def _terms(self) -> Iterator[str]:
+        statuses = {one.status for one in self.part.frontier}
+        yield (
+            "The incremental cost-effectiveness ratio (ICER) is the cost of each "
+            f"{effect_unit(self.problem)} gained over the next cheaper strategy on the frontier. "
+            f"The willingness to pay is {price(self.part.willingness_to_pay, self.problem)}."
+        )
+        if "dominated" in statuses:
+            yield "Dominated: another strategy gives as much or more, for no more."
+        if "extended" in statuses:
+            yield "Extended: a mix of two others gives as much, for less."
+        if not self.part.frontier_complete:
+            yield "Not every strategy is listed; those on the frontier are kept first."
+
+    def sheets(self) -> dict[str, Sheet]:
+        rows = ([*astuple(one)[:-1], " and ".join(one.dominated_by)] for one in self.part.frontier)
+        found = {"frontier": sheet_of([field.name for field in fields(Strategy)], rows)}
+        if self.part.increments and self.part.comparator:
+            found["increments"] = increment_sheet(self.part.increments, self.part.comparator)
+        return found
+
+    def charts(self) -> Iterator[Chart]:
+        if self.part.frontier:
+            title = "Cost and effect of each strategy"
+            yield Chart("frontier", title, self._plane, 4.8, under="Cost-effectiveness")
+
+    def _plane(self, plot: Plot) -> None:
+        """Strategies are named in the legend, where long names cannot run into each other."""
+        axes, strategies, worth = plot.axes, self.part.frontier, self.part.willingness_to_pay
+        for status, (marker, colour) in _STATUS_MARKS.items():
+            if points := [(one.effect, one.cost) for one in strategies if one.status == status]:
+                effect, cost = np.transpose(points)
+                joined = "-" if status == "frontier" else ""
+                plot.line(effect, cost, status, marker=marker, color=colour, linestyle=joined)
+        axes.margins(0.1)
+        axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
+        best = max(strategies, key=lambda one: one.net_benefit)
+        line = axes.axline((best.effect, best.cost), slope=worth, color=GREEN, ls="--", lw=1)
+        plot.key(line, f"willingness to pay, {number(worth)}")
+        ranked = sorted(strategies, key=lambda one: (one.status != "frontier", -one.net_benefit))
+        for at, one in enumerate(sorted(ranked[:_NAMED_STRATEGIES], key=lambda one: one.cost), 1):
+            offset = (4, -11) if one.status == "frontier" else (-9, 5)
+            axes.annotate(str(at), (one.effect, one.cost), offset, textcoords="offset points")
+            plot.line([], [], label(f"{at}: {one.strategy}", 22, 2), linestyle="")
+        plot.name_axes(effect_axis("effect", self.problem), with_unit("cost", self.problem))

@@ -69,6 +69,7 @@ from bayesdec_cli.show.words import (
 _SWITCHES_IN_VERDICT, _LATER_SWITCHES = 4, 12
 _MAP_SIDE, _MAP_COLUMNS = 21, 6  # of a map in letters, and of one in numbers
 _SLOPE_SPAN = 0.02  # a slope is taken over this share of the range, on either side
+_ABOVE_ZERO = 1e-300  # added to a margin, so that a tie still has a sign
 _HATCHES = ("", "//", "..", "xx")
 
 
@@ -393,7 +394,7 @@ class SensitivityPage(Page[Sensitivity, Sensitivity]):
         if self._deciding:
             for index, option in enumerate(np.unique(folded.choice).tolist()):
                 # The margin's zero lies between grid points, which keeps the borders smooth.
-                margin = np.nan_to_num(np.abs(lead(folded, option)), posinf=1.0) + 1e-300
+                margin = np.nan_to_num(np.abs(lead(folded, option)), posinf=1.0) + _ABOVE_ZERO
                 margin *= np.where(folded.choice == option, 1, -1)
                 colour, hatch = COLOURS[index % 7], _HATCHES[index // 7 % len(_HATCHES)]
                 levels = [0, 2 * margin.max()]

@@ -1,19 +1,17 @@
-"""The pages of a solved table, tree or diagram: its policy, its risk, and its frontier."""
+"""The pages of a solved table, tree or diagram: its options, its policy and its risk."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple, fields
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from bayesdec_cli.core.errors import listing
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.continuous.accuracy import Accuracy
-from bayesdec_cli.policy.frontier import Frontier, Strategy
 from bayesdec_cli.policy.rules import Actions, Rule
 from bayesdec_cli.policy.solution import Branch, Solution, Step
-from bayesdec_cli.show.chart import BLUE, GREEN, GREY, INK, ORANGE, RED, WIDTH, Chart, Plot, label
+from bayesdec_cli.show.chart import BLUE, RED, Chart, Plot
 from bayesdec_cli.show.document import (
     Block,
     Heading,
@@ -29,13 +27,7 @@ from bayesdec_cli.show.document import (
     sheet_of,
 )
 from bayesdec_cli.show.pages.increments import (
-    effect_axis,
-    effect_unit,
-    figure_names,
-    increment_blocks,
-    increment_sheet,
-    price,
-    strategy_cells,
+    FrontierPage,
 )
 from bayesdec_cli.show.pages.risks import (
     is_risky,
@@ -47,6 +39,7 @@ from bayesdec_cli.show.pages.risks import (
 )
 from bayesdec_cli.show.pages.rules import ActionsPage, rule_blocks
 from bayesdec_cli.show.plan import Wording, later_steps
+from bayesdec_cli.show.tree_picture import TreePicture
 from bayesdec_cli.show.words import (
     Cell,
     are,
@@ -71,11 +64,9 @@ _TREE_SHARE = 0.4
 _ROOM_FOR_BELIEFS = 56
 # A longer risk profile is given by its quantiles, and drawn as a distribution function.
 _PROFILE_ROWS, _PROFILE_BARS = 12, 40
+# A long thin tail would squeeze the bulk against one edge, so this much of each is not drawn.
+_UNDRAWN = 0.001
 _DRAWN_BRANCHES, _DRAWN_DEPTH, _POLICY_DEPTH, _POLICY_ROWS = 40, 4, 6, 24
-_FONT, _LETTERS_AN_INCH, _LINE_INCHES = 8, 13, 0.135
-_NODE_MARKS = {"decision": ("s", BLUE), "chance": ("o", ORANGE), "end": ("<", GREY)}
-_STATUS_MARKS = {"frontier": ("o", BLUE), "extended": ("^", ORANGE), "dominated": ("X", GREY)}
-_NAMED_STRATEGIES = 10
 
 
 class SolutionPage(Page[Solution, Result]):
@@ -293,12 +284,12 @@ class SolutionPage(Page[Solution, Result]):
 
     def charts(self) -> Iterator[Chart]:
         if (root := self.part.outline) is not None and root.children:
-            tree = _TreePicture(pruned(self._supported_tree(root), _DRAWN_BRANCHES, _DRAWN_DEPTH))
+            tree = TreePicture(pruned(self._supported_tree(root), _DRAWN_BRANCHES, _DRAWN_DEPTH))
             title = f"Folded-back tree: {measure(self.problem)} of the whole path"
             # The report has a tree that folds, so it needs no picture of one.
             yield Chart("tree", title, tree.draw, tree.height, in_report=False)
         if chosen := self._chosen_branches():
-            tree = _TreePicture(self._supported_tree(chosen))
+            tree = TreePicture(self._supported_tree(chosen))
             title = f"The policy: only the chosen branches, with the {measure(self.problem)}"
             yield Chart("policy", title, tree.draw, tree.height, in_report=False)
         overlaid = len(self.part.risks) > 1
@@ -342,8 +333,8 @@ class SolutionPage(Page[Solution, Result]):
             below = np.cumsum(chances)
             axes.step(values, below, where="post", color=BLUE)
             plot.name_axes(total, "probability of this or less")
-            # A long thin tail would squeeze the bulk against one edge.
-            low, high = values[np.searchsorted(below, [0.001, 0.999]).clip(max=len(values) - 1)]
+            ends = np.searchsorted(below, [_UNDRAWN, 1 - _UNDRAWN])
+            low, high = values[ends.clip(max=len(values) - 1)]
             low, high = min(low, spread.mean), max(high, spread.mean)
             if low < high:
                 axes.set_xlim(low - 0.03 * (high - low), high + 0.03 * (high - low))
@@ -387,143 +378,6 @@ def _chosen(branch: Branch) -> Branch:
 
 def _choices(branch: Branch) -> int:
     return branch.chosen + sum(map(_choices, branch.children))
-
-
-class _TreePicture:
-    """Each level has a column and each leaf a row, and text is wrapped to stay in its cell."""
-
-    def __init__(self, root: Branch) -> None:
-        self.root = root
-        # An end with branches stands for none: they are drawn as separate rows.
-        self.tops = root.children if root.kind == "end" and root.children else [root]
-        self.columns = max(map(_depth, self.tops))
-        self.letters = int((WIDTH / self.columns - 0.25) * _LETTERS_AN_INCH)
-        self.above, self.below = self._lines(root)
-        self.height = _rows(root) * ((self.above + self.below) * _LINE_INCHES + 0.14) + 0.7
-
-    def _texts(self, branch: Branch) -> tuple[str, str]:
-        """What stands above a branch's line, and below it."""
-        chance = "" if branch.probability is None else f"p {probability(branch.probability)}  "
-        figures = chance + number(branch.value)
-        below = [figures] if len(figures) <= self.letters else [chance, number(branch.value)]
-        if branch.name:
-            below.append(label(f"→ {branch.name}", self.letters, 2))
-        return label(branch.label, self.letters, 3), "\n".join(below)
-
-    def _lines(self, branch: Branch) -> tuple[int, int]:
-        """The most lines of text above any branch, and below any."""
-        above, below = (text.count("\n") + 1 for text in self._texts(branch))
-        for inner in map(self._lines, branch.children):
-            above, below = max(above, inner[0]), max(below, inner[1])
-        return above, below
-
-    def draw(self, plot: Plot) -> None:
-        plot.axes.set_axis_off()
-        plot.axes.set(xlim=(0, self.columns + 0.15), ylim=(_rows(self.root), 0))
-        start = 0
-        for top in self.tops:
-            self._branch(plot, top, 0, start, True)
-            start += _rows(top)
-        if self.root.kind == "end" and self.root.more:
-            plot.axes.text(0, start + 0.5, "and more", style="italic")
-
-    def _branch(self, plot: Plot, branch: Branch, column: int, top: int, taken: bool) -> float:
-        """Draws a branch in the rows from `top` on, and gives the height of its line."""
-        heights, start = [], top
-        for child in branch.children:
-            goes_on = taken and follows(branch, child)
-            heights.append((self._branch(plot, child, column + 1, start, goes_on), goes_on))
-            start += _rows(child)
-        level = top + self.above / (self.above + self.below)
-        y = (heights[0][0] + heights[-1][0]) / 2 if heights else level
-        strokes = [([column + 1] * 2, [y, height], on) for height, on in heights]
-        strokes.append(([column, column + 1], [y, y], taken))
-        for across, up, on in sorted(strokes, key=lambda stroke: stroke[2]):
-            plot.line(across, up, color=GREEN if on else GREY, linewidth=2.2 if on else 0.8)
-        marker, colour = _NODE_MARKS[branch.kind]
-        face = "white" if branch.kind != "end" and not branch.children else colour
-        plot.dots(column + 1, y, marker=marker, color=colour, mfc=face, ms=7, zorder=3)
-        above, below = self._texts(branch)
-        write = partial(plot.axes.annotate, textcoords="offset points", size=_FONT)
-        write(above, (column, y), (7, 2), va="bottom", weight="bold" if branch.chosen else "normal")
-        write(below, (column, y), (7, -3), va="top", color=INK if taken else "#666666")
-        if branch.more and branch.children:
-            write(f"and {branch.more:,} more", (column + 1, start + 0.5), (7, 0), style="italic")
-        return y
-
-
-def _depth(branch: Branch) -> int:
-    return 1 + max(map(_depth, branch.children), default=0)
-
-
-def _rows(branch: Branch) -> int:
-    return sum(map(_rows, branch.children)) + bool(branch.more) if branch.children else 1
-
-
-class FrontierPage(Page[Frontier, Result]):
-    """Strategies by cost and effect."""
-
-    shows = Frontier
-
-    def blocks(self) -> Iterator[Block]:
-        strategies = self.part.frontier
-        best = max(strategies, key=lambda one: one.net_benefit, default=None)
-        yield Heading("Cost-effectiveness")
-        yield Table(
-            ["strategy", *figure_names(self.problem), "status"],
-            [[one.strategy, *strategy_cells(one, self.part), one.status] for one in strategies],
-            [at for at, one in enumerate(strategies) if one is best],
-        )
-        if len(self.part.frontier) != 1 or not self.part.frontier_complete:
-            yield from paragraph(self._terms())
-        if self.part.increments and self.part.comparator:
-            yield from increment_blocks(self.part.increments, self.part.comparator, self.problem)
-
-    def _terms(self) -> Iterator[str]:
-        statuses = {one.status for one in self.part.frontier}
-        yield (
-            "The incremental cost-effectiveness ratio (ICER) is the cost of each "
-            f"{effect_unit(self.problem)} gained over the next cheaper strategy on the frontier. "
-            f"The willingness to pay is {price(self.part.willingness_to_pay, self.problem)}."
-        )
-        if "dominated" in statuses:
-            yield "Dominated: another strategy gives as much or more, for no more."
-        if "extended" in statuses:
-            yield "Extended: a mix of two others gives as much, for less."
-        if not self.part.frontier_complete:
-            yield "Not every strategy is listed; those on the frontier are kept first."
-
-    def sheets(self) -> dict[str, Sheet]:
-        rows = ([*astuple(one)[:-1], " and ".join(one.dominated_by)] for one in self.part.frontier)
-        found = {"frontier": sheet_of([field.name for field in fields(Strategy)], rows)}
-        if self.part.increments and self.part.comparator:
-            found["increments"] = increment_sheet(self.part.increments, self.part.comparator)
-        return found
-
-    def charts(self) -> Iterator[Chart]:
-        if self.part.frontier:
-            title = "Cost and effect of each strategy"
-            yield Chart("frontier", title, self._plane, 4.8, under="Cost-effectiveness")
-
-    def _plane(self, plot: Plot) -> None:
-        """Strategies are named in the legend, where long names cannot run into each other."""
-        axes, strategies, worth = plot.axes, self.part.frontier, self.part.willingness_to_pay
-        for status, (marker, colour) in _STATUS_MARKS.items():
-            if points := [(one.effect, one.cost) for one in strategies if one.status == status]:
-                effect, cost = np.transpose(points)
-                joined = "-" if status == "frontier" else ""
-                plot.line(effect, cost, status, marker=marker, color=colour, linestyle=joined)
-        axes.margins(0.1)
-        axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
-        best = max(strategies, key=lambda one: one.net_benefit)
-        line = axes.axline((best.effect, best.cost), slope=worth, color=GREEN, ls="--", lw=1)
-        plot.key(line, f"willingness to pay, {number(worth)}")
-        ranked = sorted(strategies, key=lambda one: (one.status != "frontier", -one.net_benefit))
-        for at, one in enumerate(sorted(ranked[:_NAMED_STRATEGIES], key=lambda one: one.cost), 1):
-            offset = (4, -11) if one.status == "frontier" else (-9, 5)
-            axes.annotate(str(at), (one.effect, one.cost), offset, textcoords="offset points")
-            plot.line([], [], label(f"{at}: {one.strategy}", 22, 2), linestyle="")
-        plot.name_axes(effect_axis("effect", self.problem), with_unit("cost", self.problem))
 
 
 class AccuracyPage(Page[Accuracy, Result]):
