@@ -25,9 +25,8 @@ from bayesdec_cli.core.errors import Fault, LimitError, ProblemError
 from bayesdec_cli.core.expression import Expression, Number
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Beta
-from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.distributions.formula import Formula, SampleColumn
 from bayesdec_cli.distributions.parts import Dirichlet
-from bayesdec_cli.distributions.ready_sample import SampleColumn
 from bayesdec_cli.model.correlation import connected
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.problem import Problem

@@ -4,7 +4,7 @@ Its members are of four sorts, which answer the same questions in the same words
 
     families with a formula     `continuous`, `discrete` and `parts`
     lists of values and draws   `empirical`
-    weighted averages           `mixture` and `compound`
+    weighted averages           `mixture`
     densities found numerically `tabulated`
 
 A family's arguments are arrays that broadcast against each other and against the point asked

@@ -21,9 +21,8 @@ from bayesdec_cli.distributions.base import (
     Distribution,
     Domain,
 )
-from bayesdec_cli.distributions.continuous import Lognormal, Normal
+from bayesdec_cli.distributions.continuous import Lognormal, Normal, moments_by_quantiles
 from bayesdec_cli.distributions.formula import Formula, Recipe
-from bayesdec_cli.distributions.moments import moments_by_quantiles
 
 END = Domain("a number, inf or -inf", -np.inf, np.inf)
 # The moments of counts leave out this much of each tail.

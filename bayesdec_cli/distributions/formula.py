@@ -18,7 +18,7 @@ from bayesdec_cli.core.expression import (
     names_of,
 )
 from bayesdec_cli.distributions.base import Distribution, Domain
-from bayesdec_cli.distributions.empirical import Finite
+from bayesdec_cli.distributions.empirical import Atoms, Finite
 from bayesdec_cli.distributions.mixture import Mixture
 
 
@@ -151,3 +151,24 @@ class Formula:
             message = f"'{self.text}' has no mean to serve as the base case"
             raise ProblemError(message, self.place, "give the parameter a 'value'")
         return mean if mean.ndim else float(mean)
+
+
+class SampleColumn(Formula):
+    """One parameter's value in each of the `rows` of a sample that another program drew.
+
+    Its distribution is that of those values. All columns are drawn together, by row.
+    """
+
+    def __init__(self, rows: Array, place: Place) -> None:
+        super().__init__(Atoms, {}, f"a ready sample of {len(rows):,}", place)
+        self.rows = rows
+
+    @cached_property
+    def _marginal(self) -> Atoms:
+        return Atoms(self.rows)
+
+    def unchecked(self, values: Values) -> Distribution:
+        return self._marginal
+
+    def bind(self, values: Values) -> Distribution:
+        return self._marginal

@@ -17,8 +17,8 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value
 from bayesdec_cli.core.errors import Limit
 from bayesdec_cli.distributions.base import Distribution
+from bayesdec_cli.distributions.continuous import moments_by_quantiles
 from bayesdec_cli.distributions.derived import END
-from bayesdec_cli.distributions.moments import moments_by_quantiles
 from bayesdec_cli.numerics.roots import find_root
 
 # Keelin's own tables stop here. More terms than this leave the solve few digits.

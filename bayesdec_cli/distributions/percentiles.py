@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value
-from bayesdec_cli.distributions import continuous, discrete, lifetimes
+from bayesdec_cli.distributions import continuous, discrete
 from bayesdec_cli.distributions.base import Distribution, special
 from bayesdec_cli.numerics.roots import find_root
 
@@ -112,7 +112,7 @@ def _fisher(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
     target = np.log([low, high]).reshape(2, -1).T
 
     def logs(at: Array) -> Array:
-        family = lifetimes.F(*np.exp(at.T[..., None]))
+        family = continuous.F(*np.exp(at.T[..., None]))
         return np.nan_to_num(np.log(family.quantile(np.array(p))), posinf=1e3, neginf=-1e3)
 
     grid = np.stack(np.meshgrid(_LOG_DEGREES, _LOG_DEGREES), axis=-1).reshape(-1, 2)
@@ -176,15 +176,15 @@ _LINES = (
 )
 FITS: dict[type[Distribution], Fit] = {
     **{family: partial(_location_scale, family) for family in _LINES},
-    **{family: partial(_power, family) for family in (continuous.Weibull, lifetimes.LogLogistic)},
+    **{family: partial(_power, family) for family in (continuous.Weibull, continuous.LogLogistic)},
     continuous.Uniform: _uniform,
     continuous.Lognormal: _lognormal,
     continuous.Pareto: _pareto,
     continuous.Gamma: _gamma,
     continuous.InverseGamma: _inverse_gamma,
     continuous.Beta: _beta,
-    lifetimes.Gompertz: _gompertz,
-    lifetimes.F: _fisher,
+    continuous.Gompertz: _gompertz,
+    continuous.F: _fisher,
     discrete.NegativeBinomial: _negative_binomial,
     discrete.Binomial: _binomial,
     discrete.DiscreteUniform: _discrete_uniform,

@@ -15,8 +15,7 @@ from bayesdec_cli.core.expression import Expression, Number, Term
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.distributions.base import POSITIVE
 from bayesdec_cli.distributions.continuous import Normal
-from bayesdec_cli.distributions.formula import Formula, Stated
-from bayesdec_cli.distributions.ready_sample import SampleColumn
+from bayesdec_cli.distributions.formula import Formula, SampleColumn, Stated
 from bayesdec_cli.formats.expressions import Scope, require_name
 from bayesdec_cli.formats.yaml_nodes import (
     Scalar,

@@ -14,7 +14,7 @@ from bayesdec_cli.core.algebra import substitute
 from bayesdec_cli.core.errors import Place, ProblemError, listing
 from bayesdec_cli.core.expression import CONSTANTS, OPERATORS, Call, Expression, Number, Term
 from bayesdec_cli.core.names import Names, folded
-from bayesdec_cli.distributions import continuous, discrete, lifetimes, parts
+from bayesdec_cli.distributions import continuous, discrete, parts
 from bayesdec_cli.distributions.base import (
     ABOVE_ZERO,
     BELOW_ONE,
@@ -37,7 +37,7 @@ FAMILIES: dict[str, type[Distribution]] = {
         *(continuous.Laplace, continuous.Logistic, continuous.Gumbel),
         *(continuous.Lognormal, continuous.Gamma, continuous.InverseGamma),
         *(continuous.Exponential, continuous.Weibull, continuous.Pareto),
-        *(lifetimes.Gompertz, lifetimes.LogLogistic, lifetimes.GeneralisedGamma, lifetimes.F),
+        *(continuous.Gompertz, continuous.LogLogistic, continuous.GeneralisedGamma, continuous.F),
         *(continuous.HalfNormal, continuous.HalfCauchy, continuous.Beta),
         *(continuous.Uniform, continuous.Triangular, continuous.Pert),
         *(discrete.Bernoulli, discrete.Binomial, discrete.BetaBinomial),

@@ -7,7 +7,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, ProblemError, each, listing
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.distributions.ready_sample import SampleColumn
+from bayesdec_cli.distributions.formula import SampleColumn
 from bayesdec_cli.formats.expressions import constant
 from bayesdec_cli.formats.files import Folder, names_table
 from bayesdec_cli.formats.schema import TEXT, Key, KeySet

@@ -11,7 +11,7 @@ from scipy import integrate, stats
 from support import answer
 
 from bayesdec_cli.core.errors import ProblemError, Source
-from bayesdec_cli.distributions.lifetimes import F, GeneralisedGamma, Gompertz, LogLogistic
+from bayesdec_cli.distributions.continuous import F, GeneralisedGamma, Gompertz, LogLogistic
 from bayesdec_cli.distributions.percentiles import FITS
 from bayesdec_cli.formats.distributions import read_distribution
 from bayesdec_cli.formats.expressions import Scope

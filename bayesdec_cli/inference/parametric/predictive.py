@@ -16,11 +16,11 @@ from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Term, names_in
 from bayesdec_cli.distributions.base import SCORES, Distribution
-from bayesdec_cli.distributions.compound import MOST_COUNTS, Compound, average
 from bayesdec_cli.distributions.continuous import Normal, Symmetric
 from bayesdec_cli.distributions.discrete import BetaBinomial, NegativeBinomial
 from bayesdec_cli.distributions.empirical import Atoms, Empirical, EmpiricalCounts
 from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.distributions.mixture import MOST_COUNTS, Compound, average
 from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.combined import ProductPosterior, joint_of, resampled
 from bayesdec_cli.inference.parametric.conjugate import NormalGamma
