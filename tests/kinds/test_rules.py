@@ -141,6 +141,18 @@ def test_own_rules_are_scored_even_beyond_the_limit():
     assert "Your rules" in printed("risk-set", problem)
 
 
+def test_an_own_mixture_may_put_off_a_required_experiment():
+    problem = in_any_order(2, 2)
+    problem["experiments"]["t0"]["required"] = True
+    first = {"experiment": "t0", "actions": {"x": "ship", "y": "scrap"}}
+    late = {"experiment": "t1", "actions": {"x": first, "y": first}}
+    problem["rules"] = {"mixed": [first | {"weight": 0.5}, late | {"weight": 0.5}], "first": first}
+    mixed, plain = answer("risk-set", problem)["named_rules"]
+    extra = problem["experiments"]["t1"]["cost"] / 2
+    assert mixed["risk"] == pytest.approx({s: risk + extra for s, risk in plain["risk"].items()})
+    assert not mixed["admissible"]
+
+
 @pytest.mark.parametrize("command", ["risk-set", "admissible"])
 @pytest.mark.parametrize("limit", [0, 2])
 def test_limit_lists_the_first(command, limit):

@@ -11,7 +11,7 @@ from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.kinds.table.rules.admissibility import admissible_rules
 from bayesdec_cli.kinds.table.rules.continuous import cut_for
 from bayesdec_cli.kinds.table.rules.minimax import minimax_mixture, worst_case
-from bayesdec_cli.kinds.table.rules.space import RuleSpace, bayes_boundary, convex_hull, numbers_of
+from bayesdec_cli.kinds.table.rules.space import RuleSpace, bayes_boundary, convex_hull
 from bayesdec_cli.model.measures import TOTAL, Bound, Statistic
 from bayesdec_cli.show.chart import (
     BLUE,
@@ -83,7 +83,7 @@ class RiskSetCharts:
         if self.space.states == 2 and not self.curved:
             with suppress(ProblemError):
                 found = admissible_rules(self.space, _EFFORT)
-                if (numbers := numbers_of(self.space, found.rules, len(found.risks))) is not None:
+                if (numbers := self.space.numbers(found.rules)) is not None:
                     return Drawn(found.risks, numbers, numbers > 0)
         return Drawn(np.zeros((0, self.space.states)), np.zeros(0, int), np.zeros(0, bool))
 

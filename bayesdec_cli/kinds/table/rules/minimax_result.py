@@ -28,7 +28,6 @@ from bayesdec_cli.kinds.table.rules.space import (
     RuleWriter,
     WeightedRule,
     keyed,
-    numbered,
 )
 from bayesdec_cli.kinds.table.solve import graph_of
 from bayesdec_cli.kinds.table.stopping import Stopping, stopping
@@ -109,7 +108,7 @@ def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> M
         if table.continuous:
             space, proven = _for_pure(table, regret, play)
         found = minimax_rule(space, regret)
-        rule, *tied = numbered(space, [found.rule, *(found.ties or ())])
+        rule, *tied = space.numbered([found.rule, *(found.ties or ())])
         lots, risks = [Lot(1.0, rule)], found.risk[None]
         proven |= abs(value_of(found.risk) - extra["mixed_value"]) <= _REACHED * abs(
             extra["mixed_value"]
@@ -173,7 +172,7 @@ def _lots(space: RuleSpace, priors: list[Array], weights: Array, hint: str) -> l
     whole = depth <= RULE_DEPTH.most and sum(map(space.branches, policies)) <= BRANCHES.most
     written = [at for at, stop in enumerate(stops) if whole or not stop]
     shares = space.bayes_rules([priors[at] for at in written], weights[written], hint)
-    rules = dict(zip(written, numbered(space, shares), strict=True))
+    rules = dict(zip(written, space.numbered(shares), strict=True))
     return [Lot(weight, rules.get(at), stops[at]) for at, weight in enumerate(weights.tolist())]
 
 

@@ -35,8 +35,6 @@ from bayesdec_cli.kinds.table.rules.space import (
     WeightedRule,
     first_rules,
     keyed,
-    numbered,
-    numbers_of,
 )
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, LongList, Result
 
@@ -82,7 +80,8 @@ class Listed(LongList):
     @cached_property
     def numbers(self) -> Array | None:
         """Each rule's place among all the rules, unless those are too many to count by."""
-        return None if self.mixture else numbers_of(self.space, self.rules, len(self))
+        numbers = None if self.mixture else self.space.numbers(self.rules)
+        return None if numbers is None else numbers[: len(self)]
 
     @cached_property
     def labels(self) -> Array:
@@ -218,7 +217,8 @@ def risk_set(table: DecisionTable, limit: int | None = None) -> RiskSet:
         listed = judged_singly(space, rules, risks)
         judged = partial(judged_singly, space)
     else:
-        positions = rules.positions(found.rules)
+        places = space.places(found.rules)
+        positions = np.where(places < shown, places, -1)
         prior_rows = np.full(shown, -1, dtype=np.int32)
         prior_rows[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
         listed = _with_admissible(space, rules, risks, prior_rows, found, positions)
@@ -226,7 +226,7 @@ def risk_set(table: DecisionTable, limit: int | None = None) -> RiskSet:
     listed.numbers = np.arange(1, shown + 1)
     own = own_rules(space, judged)
     for rule in own:
-        if not rule.mixture and (at := int(rules.positions(rule.rules)[0])) >= 0:
+        if not rule.mixture and (at := int(space.places(rule.rules)[0])) < shown:
             listed.names.setdefault(at, rule.names[0])
     return RiskSet(
         problem=table,
@@ -248,7 +248,7 @@ def own_rules(space: RuleSpace, judged: Callable[[Rules, Array], Listed]) -> lis
         first = Rules.of(shares[:1]), risk[None]
         found.append(judged(*first) if len(shares) == 1 else judged_singly(space, *first))
         found[-1].names[0] = name
-        found[-1].mixture = numbered(space, shares) if len(shares) > 1 else []
+        found[-1].mixture = space.numbered(shares) if len(shares) > 1 else []
     return found
 
 
@@ -305,7 +305,7 @@ def judged_singly(space: RuleSpace, rules: Rules, risks: Array) -> Listed:
     for at in set(by[~admissible].tolist()):
         used = [rivals[number] for number in proofs[at].rules]
         shares = space.bayes_rules(used, proofs[at].weights, "lower max_experiments")
-        mixtures[at] = numbered(space, shares)
+        mixtures[at] = space.numbered(shares)
     priors = np.reshape([play.prior for play in proofs], (-1, space.states))
     found = partial(Dominators, by, mixtures)
     return Listed(space, rules, risks, np.where(admissible, by, -1), priors, None, found)

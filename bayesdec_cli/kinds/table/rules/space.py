@@ -83,27 +83,6 @@ class Rules:
                 return int(np.append(which[mine][(ours == wanted).all(axis=1)], -1)[0])
         return -1
 
-    def positions(self, others: "Rules") -> Array:
-        """Where each of `others` stands here, or -1. These must be the first rules in order."""
-        found = [np.where(others.actions < len(self.actions), others.actions, -1)]
-        firsts = np.cumsum([len(self.actions), *[len(run.picks) for run in self.runs]])
-        ours = {run.experiment: (run, first) for run, first in zip(self.runs, firsts, strict=False)}
-        for theirs in others.runs:
-            index = np.zeros(len(theirs.picks), dtype=int)
-            if theirs.experiment not in ours:
-                found.append(index - 1)
-                continue
-            run, first = ours[theirs.experiment]
-            here = index == 0
-            for child, other, picks in zip(
-                run.children, theirs.children, theirs.picks.T, strict=True
-            ):
-                digit = child.positions(other)[picks]
-                here &= digit >= 0
-                index = index * len(child) + digit
-            found.append(np.where(here & (index < len(run.picks)), first + index, -1))
-        return np.concatenate(found)
-
 
 class WeightedRule(NamedTuple):
     """Rule `at` of `rules`, in a mixture. `number` counts from 1 in the list, if it is there."""
@@ -225,6 +204,10 @@ NODES = Limit("sets of results in a table whose rules are compared", 2_000_000)
 BRANCHES = Limit("branches in the rules of a mixture or a sample", 1_000_000)
 # A larger count is not a number that readers of JSON can hold.
 _MOST_DIGITS = 300
+# A rule's number with more digits is of no use to a reader, and not exact in a spreadsheet.
+_NUMBERED_DIGITS = 15
+# Places stop here: beyond those digits, and below where a float holds only some whole numbers.
+_UNNUMBERED = 2.0**52
 # A score within this share of its state's floor differs from it only by rounding.
 _ROUNDING = 1e-14
 
@@ -485,29 +468,81 @@ class RuleSpace:
     def digits(self) -> float:
         """The logarithm to base 10 of the number of rules; it may be infinite."""
         logs = np.array([-np.inf, np.log(len(self.acts))])
-        return float(self._total(logs, np.logaddexp, np.add) / np.log(10))
+        return float(self._sizes(logs, np.logaddexp, np.add)[0][0] / np.log(10))
 
     @cached_property
     def count(self) -> int | None:
         if self.digits > _MOST_DIGITS:
             return None
-        return int(self._total(np.array([0, len(self.acts)], dtype=object), np.add, np.multiply))
+        exact = np.array([0, len(self.acts)], dtype=object)
+        return int(self._sizes(exact, np.add, np.multiply)[0][0])
 
     @property
     def histories(self) -> float:
         """In how many orders of results some rule can end; at most 1e300."""
-        return min(self._total(np.array([0.0, 1.0]), np.add, np.add), 1e300)
+        return float(min(self._sizes(np.array([0.0, 1.0]), np.add, np.add)[0][0], 1e300))
 
-    def _total(self, acting: Array, over_options: np.ufunc, over_outcomes: np.ufunc) -> float:
-        """Folds back a size, of which `acting` has its own where it is barred and where not."""
-        later = acting
+    def _sizes(self, acting: Array, over_options: np.ufunc, over_outcomes: np.ufunc) -> list[Array]:
+        """A size [node] by level. `acting` has that of acting where it is barred, and where not."""
+        found = [acting]
         for level, possible in zip(self.levels[::-1], self.possible[::-1], strict=True):
             sizes = acting[[int(level.may_act)]].repeat(level.size)
             for _, nodes, children in level.moves:
                 with np.errstate(over="ignore"):
-                    sizes[nodes] = over_options(sizes[nodes], over_outcomes.reduce(later[children]))
-            later = np.where(possible, sizes, over_outcomes.identity)
-        return later[0]
+                    after = over_outcomes.reduce(found[-1][children])
+                    sizes[nodes] = over_options(sizes[nodes], after)
+            found.append(np.where(possible, sizes, over_outcomes.identity))
+        return found[:0:-1]
+
+    @cached_property
+    def _counts(self) -> list[Array]:
+        """By level, the number of rules from each node on; at most `_UNNUMBERED`."""
+        counts = self._sizes(np.array([0.0, len(self.acts)]), np.add, np.multiply)
+        return [np.minimum(level, _UNNUMBERED) for level in counts]
+
+    def places(self, rules: Rules) -> Array:
+        """Each rule's place, from 0, in the order of `first_rules`; at most `_UNNUMBERED`.
+
+        That order is a mixed radix. At a node the actions come first, and then the rules of each
+        experiment, whose digits are the places of the rules that follow its outcomes. So a rule is
+        placed from how many there are at each node, without listing the others.
+        """
+
+        @cache
+        def within(rules: Rules, depth: int, node: int) -> Array:
+            starts, start = {}, float(len(self.acting(depth, node)))
+            for fork in self.forks(depth, node) if rules.runs else ():
+                starts[fork.experiment] = start, fork.nodes
+                start += prod(self._counts[depth + 1][fork.nodes].tolist())
+            found = [rules.actions]
+            for run in rules.runs:
+                # The user's own rule may put off a required experiment, as no listed rule does.
+                start, nodes = starts.get(run.experiment, (_UNNUMBERED, []))
+                place = np.zeros(len(run.picks))
+                for child, after, picks in zip(nodes, run.children, run.picks.T, strict=False):
+                    digit = within(after, depth + 1, child)[picks]
+                    place = np.minimum(place * self._counts[depth + 1][child] + digit, _UNNUMBERED)
+                found.append(np.minimum(start + place, _UNNUMBERED))
+            return np.concatenate(found)
+
+        return within(rules, 0, 0).astype(np.int64)
+
+    def numbers(self, rules: Rules) -> Array | None:
+        """As they are shown: from 1, or 0 for none. None where no rule has a number."""
+        if self.digits > _NUMBERED_DIGITS or any(one.ranges for one in self.table.experiments):
+            return None
+        places = self.places(rules)
+        return np.where(places < _UNNUMBERED, places + 1, 0)
+
+    def numbered(self, shares: Sequence[WeightedRule]) -> list[WeightedRule]:
+        """With their numbers, where they have them."""
+        lists = {rules: self.numbers(rules) for rules in {share.rules for share in shares}}
+        return [
+            share
+            if (own := lists[share.rules]) is None
+            else share._replace(number=int(own[share.at]))
+            for share in shares
+        ]
 
 
 def first_rules(space: RuleSpace, count: int) -> tuple[Rules, Array]:
@@ -594,48 +629,3 @@ def convex_hull(space: RuleSpace) -> list[Array]:
     ends = np.array([[1, 1e-9], [1e-9, 1]])
     signs = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
     return [bayes_boundary(space, *(ends * sign)[:: sign.prod()]) for sign in signs]
-
-
-# A longer number is of no use to a reader, and not exact in a spreadsheet.
-_MOST_NUMBERED_DIGITS = 15
-
-
-def numbers_of(space: RuleSpace, rules: Rules, count: int) -> Array | None:
-    """Those of the first `count` of `rules`; None where there are too many rules to number."""
-    if space.digits > _MOST_NUMBERED_DIGITS or any(one.ranges for one in space.table.experiments):
-        return None
-
-    @cache
-    def starts(depth: int, node: int) -> tuple[dict[int, int], int]:
-        """How many rules come before those of each experiment, and how many there are in all."""
-        before, total = {}, len(space.acting(depth, node))
-        for experiment, _, nodes in space.forks(depth, node):
-            before[experiment] = total
-            total += prod(starts(depth + 1, child)[1] for child in nodes)
-        return before, total
-
-    @cache
-    def places(rules: Rules, depth: int, node: int) -> Array:
-        found = [rules.actions]
-        for run in rules.runs:
-            place, nodes = (
-                np.zeros(1, dtype=np.int64),
-                space.fork(depth, node, run.experiment).nodes,
-            )
-            for after, child, picks in zip(run.children, nodes, run.picks.T, strict=True):
-                place = place * starts(depth + 1, child)[1] + places(after, depth + 1, child)[picks]
-            found.append(starts(depth, node)[0][run.experiment] + place)
-        return np.concatenate(found)
-
-    return places(rules, 0, 0)[:count] + 1
-
-
-def numbered(space: RuleSpace, shares: Sequence[WeightedRule]) -> list[WeightedRule]:
-    """With their numbers, where they have them."""
-    lists = {rules: numbers_of(space, rules, len(rules)) for rules in {s.rules for s in shares}}
-    return [
-        share
-        if (found := lists[share.rules]) is None
-        else share._replace(number=int(found[share.at]))
-        for share in shares
-    ]
