@@ -17,7 +17,8 @@ it. The same program takes two more things:
 - Where a rule is a separate choice in each of several blocks, such as the outcomes of a sample,
   each block has its own columns and its own row of weights.
 
-`solve_game_precisely` is for amounts that span more digits than floating point holds.
+`PureGame` is the same program in whole numbers, for one rule without lots. `solve_game_precisely`
+is for amounts that span more digits than floating point holds.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -39,6 +40,8 @@ _LEAST_UNIT = 1e-9
 # The programs' priors jump about. Pricing this far towards the best one so far saves most rounds
 # (Wentges, 1997).
 _SMOOTHING = 0.93
+# Slack on a scaled bound, so that the pure rule which set the bound still meets it.
+_SLACK = 1e-12
 
 
 class MixedStrategy(NamedTuple, Generic[R]):
@@ -217,6 +220,73 @@ def solve_game(
     return game._mixture(found.x, prices if game._risk_cost or centre is None else centre)
 
 
+class PureGame:
+    """The pure minimax rule as an integer program, solved by branch and bound.
+
+    A rule is a count x of each choice, such that each point makes as many choices as arrive there:
+
+        minimise z   subject to   x @ risks - z <= target,   made(point) - led to(point) = starts.
+
+    Parameters
+    ----------
+    risks : [choice, state]
+        Scaled to about one.
+    points : [choice]
+        Where each is made.
+    starts : [point]
+        1 where a rule begins, and 0 elsewhere.
+    nodes
+        Branch and bound stops after so many, and its best rule is then not `proven`.
+    links : [2, link]
+        Each is a point, and a choice that leads to it.
+    tie_break
+        The weight of the mean risk over the states, beside that of z.
+    """
+
+    def __init__(
+        self,
+        risks: Array,
+        points: Array,
+        starts: Array,
+        nodes: int,
+        links: Array | None = None,
+        tie_break: float = 0.0,
+    ) -> None:
+        from bayesdec_cli.numerics.linear_programs import Program, Sparse
+
+        count, states = risks.shape
+        self._risks, self._counts, self.proven = risks, np.zeros(count), True
+        # The last column is z.
+        counted, cost = np.arange(count + 1) < count, np.append(tie_break * risks.mean(axis=1), 1)
+        lower = np.where(counted, 0, -np.inf)
+        self._program = Program(cost, lower, np.inf, counted, mip_max_nodes=nodes)
+        self._program.add_rows(np.vstack([risks, -np.ones(states)]).T)
+        made = np.array([points, np.arange(count)])
+        rows, columns = made if links is None else np.hstack([made, links])
+        signs = np.where(np.arange(len(rows)) < count, 1.0, -1.0)
+        balance = Sparse(rows, columns, signs, (len(starts), count + 1))
+        self._program.add_rows(balance, starts, starts)
+
+    def solve(self, target: Array) -> Array:
+        """The counts [choice] of the rule whose worst excess over `target` [state] is least."""
+        self._program.bound_rows(np.arange(len(target)), -np.inf, target)
+        found = self._program.optimum()
+        self.proven &= found.proven
+        self._counts = np.rint(found.x[:-1]) + 0.0
+        return self._counts
+
+    def least_within(self, bound: Array) -> Array:
+        """Of the rules within `bound` [state], as the last was, that with the least total risk."""
+        if self.proven:
+            self._program.bound_columns(np.array([len(self._counts)]), 0.0, 0.0)
+            self._program.set_cost(np.append(self._risks.sum(axis=1), 0.0))
+            self._program.bound_rows(np.arange(len(bound)), -np.inf, bound + _SLACK)
+            self._program.start_from(np.append(self._counts, 0.0))
+            if found := self._program.solve():
+                return np.rint(found.x[:-1])
+        return self._counts
+
+
 Respond = Callable[[Array], Array]
 
 # Enough for products of three floats, with digits to spare.
@@ -227,6 +297,8 @@ _ZERO = Decimal("1e-40")
 _NOISE = 1e-15
 # Pivots, times the square of the states.
 _MOST_WORK = 2_000_000
+# In the total risk, each state's is relative to itself, or to this share of the largest.
+_LEAST_SHARE = 1e-12
 
 
 def solve_game_precisely(
@@ -235,7 +307,8 @@ def solve_game_precisely(
     """An admissible minimax mixture, by the revised simplex method in 60 digits.
 
     It is the column generation of `solve_game`, for games where a state's risks span so many powers
-    of ten that no scaling of rows and columns brings them within HiGHS's tolerances.
+    of ten that HiGHS's answer fails the dual bound. Of 300 random tables with losses from 1 to 1e12
+    or 1e15, six did, and four of those still did when rescaled around each answer in turn.
 
     Parameters
     ----------
@@ -254,7 +327,7 @@ def solve_game_precisely(
         # Lower the risks that have room to fall. What is then used is Bayes for one positive
         # prior, so every mixture of it is admissible.
         rules.insert(0, (risk, prior))
-        prices = 1 / np.maximum(risk / (risk.max() or 1.0), 1e-12)
+        prices = 1 / np.maximum(risk / (risk.max() or 1.0), _LEAST_SHARE)
         weights, _ = _revised_simplex(rules, risk * (1 + 4 * _NOISE), respond, prices)
         used = [rules[at] for at in np.flatnonzero(weights) if at] + mixed * bool(weights[0])
         weights, _ = _revised_simplex(used, target, None)

@@ -83,7 +83,7 @@ def judge(risks: Array, rivals: Rivals) -> Judgement:
         proofs += verdicts
         if len(beaten := by[batch[~admissible[batch]]]):
             mixed, waiting = np.array([proofs[at].risk for at in beaten]), np.flatnonzero(by < 0)
-            cover = covering(risks[waiting], mixed)
+            cover = no_worse_rival(risks[waiting], mixed)
             covered = (cover >= 0) & (risks[waiting] > (1 + ON_PLANE) * mixed[cover]).any(axis=1)
             by[waiting[covered]] = beaten[cover[covered]]
     return Judgement(admissible, by, proofs)
@@ -125,7 +125,7 @@ def _prices(risks: Array) -> Array:
     return prices / prices.sum()
 
 
-def covering(risks: Array, rivals: Array) -> Array:
+def no_worse_rival(risks: Array, rivals: Array) -> Array:
     """For each of `risks`, one of `rivals` that is nowhere worse, or -1."""
     found = np.full(len(risks), -1)
     order = np.argsort(rivals @ _prices(rivals), kind="stable")

@@ -19,7 +19,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.numerics.games import Game, solve_game
+from bayesdec_cli.numerics.games import Game, PureGame, solve_game
 
 # The gap between worst risk and Bayes risk at which to stop, as a share of the risk. Columns only
 # approach a continuum of estimates, so the linear program's is wider.
@@ -49,6 +49,8 @@ _NEGLIGIBLE = 1e-11
 _WORST_FIRST = 1e7
 # Each round adds a column for every outcome, so the priors settle with less than the usual.
 _SMOOTHING = 0.7
+# The search for a pure rule stops after so many nodes of branch and bound.
+_MOST_NODES = 2_000
 
 
 class SaddlePoint(NamedTuple):
@@ -126,6 +128,7 @@ def linear_game(
     states, outcomes = p.shape
     uniform, every_outcome = np.full(states, 1 / states), np.arange(outcomes)
     rule = np.zeros(weigh(uniform).shape)
+    every_pair = np.divmod(np.arange(rule.size), outcomes)
 
     def risks_of(choices: Array, at: Array) -> Array:
         """[pair, state]: what each choice, made at its outcome, adds to the risks."""
@@ -149,8 +152,7 @@ def linear_game(
         return float(weigh(prior).min(axis=0).sum())
 
     if len(rule) <= _FEW_CHOICES:
-        choices, at = np.divmod(np.arange(rule.size), outcomes)
-        game.add(risks_of(choices, at), range(rule.size), at)
+        game.add(risks_of(*every_pair), range(rule.size), every_pair[1])
         prior = game.solve().prior
         # Of the minimax rules, one with the least total risk is admissible.
         game.count_total_risk(_WORST_FIRST)
@@ -163,29 +165,11 @@ def linear_game(
         prior = uniform  # Where it is least favourable too, no one state is singled out.
     rule.flat[found.rules] = np.where(found.weights > _ZERO, found.weights, 0)
     if pure and ((rule > 0) & (rule < 1 - _ZERO)).any():
-        every_pair = np.divmod(np.arange(rule.size), outcomes)
-        rule = _pure_minimax(risks_of(*every_pair), outcomes).reshape(rule.shape)
+        risks, starts = risks_of(*every_pair), np.ones(outcomes)
+        search = PureGame(risks, every_pair[1], starts, _MOST_NODES, tie_break=_TIE_BREAK)
+        rule = search.solve(np.zeros(states)).reshape(rule.shape)
     # Where the program is blind, the rule follows the prior.
     unseen = p.max(axis=0) < _UNSEEN
     bayes = weigh(prior + _TIE_BREAK / states).argmin(axis=0)
     rule[:, unseen] = (np.arange(len(rule))[:, None] == bayes)[:, unseen]
     return SaddlePoint(rule / rule.sum(axis=0), prior, bayes_risk(prior))
-
-
-def _pure_minimax(risks: Array, outcomes: int) -> Array:
-    """The same program in whole numbers: 0 or 1 for each of `risks` [choice * outcome, state]."""
-    from bayesdec_cli.numerics.linear_programs import Program
-
-    pairs, states = risks.shape
-    worst = np.arange(pairs + 1) == 0
-    program = Program(
-        np.append(1, _TIE_BREAK * risks.mean(axis=1)),
-        np.where(worst, -np.inf, 0),
-        np.where(worst, np.inf, 1),
-        ~worst,
-        mip_max_nodes=2_000,
-    )
-    program.add_rows(np.column_stack([-np.ones(states), risks.T]), high=0.0)
-    one_each = np.tile(np.eye(outcomes), pairs // outcomes)
-    program.add_rows(np.column_stack([np.zeros(outcomes), one_each]), 1.0, 1.0)
-    return np.round(program.optimum().x[1:]) + 0.0

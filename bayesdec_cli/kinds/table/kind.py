@@ -81,18 +81,14 @@ class TableModel(Model[DecisionTable]):
         return LossForm(loss, amounts, bool(self.given) and chances != CONSTANT, at_corners=True)
 
     def risk_set(self, limit: int | None) -> Result:
-        from bayesdec_cli.kinds.table.rules import continuous_list, risk_set
+        from bayesdec_cli.kinds.table.rules.risk_set import risk_set
 
-        return (continuous_list if self.problem.continuous else risk_set).risk_set(
-            self.problem, limit
-        )
+        return risk_set(self.problem, limit)
 
     def admissible(self, limit: int | None) -> Result:
-        from bayesdec_cli.kinds.table.rules import continuous_list, risk_set
+        from bayesdec_cli.kinds.table.rules.risk_set import admissible
 
-        return (continuous_list if self.problem.continuous else risk_set).admissible(
-            self.problem, limit
-        )
+        return admissible(self.problem, limit)
 
     def minimax(self, regret: bool, pure: bool) -> Result:
         from bayesdec_cli.kinds.table.rules.minimax_result import minimax

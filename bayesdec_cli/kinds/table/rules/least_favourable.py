@@ -18,6 +18,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ConvergenceError
+from bayesdec_cli.numerics.games import MixedStrategy
 
 # Risks that agree to this share are equal: the accuracy of a minimax mixture.
 _EQUAL = 1e-8
@@ -27,18 +28,12 @@ _LESS = 1e-12
 _ONE = 1e-6
 
 
-class _TooLong(Exception):
-    """The search has used up its Bayes rules."""
-
-
 def central_prior(
     least_risk: Callable[[Array], Array],
-    risks: Array,
-    risk: Array,
-    prior: Array,
+    play: MixedStrategy[Array],
     target: Array,
     most: int,
-    accuracy: float = _LESS,
+    accuracy: float,
 ) -> tuple[Array, bool | None]:
     """The prior, and whether it is the only one; None if `most` Bayes rules could not tell.
 
@@ -46,11 +41,12 @@ def central_prior(
     ----------
     least_risk
         For a prior [state], the risks of a Bayes rule, which are right to a share of `accuracy`.
-    risks, risk, prior
-        A minimax mixture's rules [rule, state], its own risks, and a least favourable prior.
+    play
+        A minimax mixture, whose rules are known by their priors, and a least favourable prior.
     target
         The risks over which it makes the greatest excess least.
     """
+    risks, risk, prior = np.array([*map(least_risk, play.rules)]), play.risk, play.prior
     excess, sizes = risk - target, np.abs(risk) + np.abs(target)
     worst = (excess >= excess.max() - _EQUAL * (sizes + sizes[excess.argmax()])) | (prior > 0)
     gaps = np.where(np.abs(risks - risk) > _LESS * np.abs(risks), risks - risk, 0)
@@ -68,13 +64,11 @@ def central_prior(
         if unique := bool(slant @ (polytope.extreme(slant) - polytope.extreme(-slant)) <= one):
             return prior, True
         middle = prior.copy()
-        for state in np.flatnonzero(worst):
-            along = np.arange(len(prior)) == state
-            middle[state] = (polytope.extreme(1.0 * along) + polytope.extreme(-1.0 * along))[
-                state
-            ] / 2
+        for state in np.flatnonzero(worst).tolist():
+            along = np.eye(1, len(prior), state)[0]
+            middle[state] = along @ (polytope.extreme(along) + polytope.extreme(-along)) / 2
         return polytope.nearest(middle), False
-    except (_TooLong, ConvergenceError):
+    except ConvergenceError:
         return prior, unique
 
 
@@ -149,4 +143,4 @@ class _Polytope:
             self._normals = np.vstack([self._normals, normal / size])
             self._bounds = np.append(self._bounds, bound / size)
             self._program.add_rows(self._normals[-1:], self._bounds[-1:])
-        raise _TooLong
+        raise ConvergenceError("the search for a central prior has used up its Bayes rules")

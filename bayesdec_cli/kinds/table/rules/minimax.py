@@ -10,6 +10,11 @@ the best response. An answer stands only if it is admissible, and its worst case
 risk of nature's prior, which no rule can beat. One that fails either test is found again in
 60-digit arithmetic.
 
+With a continuous observation, column generation ends on a mixture of rules whose thresholds nearly
+agree. Risks are smooth in the prior there, so the Bayes rule for the mean of their priors has the
+mixture's risks, to the square of their spread. Such rules are merged, and lots remain only where
+the risk set has a flat side.
+
 One pure rule is found by listing all where they are few, and otherwise by an integer program on
 the flow of histories through the lattice of evidence, in which histories that differ only in the
 order of their results share a node.
@@ -23,14 +28,22 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ConvergenceError, Limit
+from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.table.rules.admissibility import judge_against_all
+from bayesdec_cli.kinds.table.rules.continuous import TRACE, ContinuousRules, positive
 from bayesdec_cli.kinds.table.rules.space import (
     Rules,
     RuleSpace,
     WeightedRule,
     first_rules,
 )
-from bayesdec_cli.numerics.games import Game, MixedStrategy, solve_game, solve_game_precisely
+from bayesdec_cli.numerics.games import (
+    Game,
+    MixedStrategy,
+    PureGame,
+    solve_game,
+    solve_game_precisely,
+)
 from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.policy.choice import TIE
 
@@ -46,8 +59,9 @@ _TIED_FOR_PRIOR = 1e-5
 _ROUNDING = 1e-15
 # The integer program scales its risks by at least this share of the largest, to keep its digits.
 _LEAST_SCALE = 1e-9
-# Slack on a scaled bound, so that the rule which set the bound still meets it.
-_SLACK = 1e-12
+# With a continuous observation: the duality gap allowed, as a share of the game's unit, and the
+# most rounds in which to close it.
+_GAP_OF_CURVE, _MOST_ROUNDS = 1e-8, 2_000
 
 
 def worst_case(space: RuleSpace, risk: Array, regret: bool) -> Array:
@@ -56,7 +70,7 @@ def worst_case(space: RuleSpace, risk: Array, regret: bool) -> Array:
     return np.asarray(losses[(losses - _ROUNDING * np.abs(space.least_loss)).argmax()])
 
 
-def target_of(space: RuleSpace, regret: bool, least_excess: Callable[[Array], Array]) -> Array:
+def _target(space: RuleSpace, regret: bool, least_excess: Callable[[Array], Array]) -> Array:
     """The target [state]. For any other, `least_excess` gives the risks that exceed it least."""
     if not regret:
         return space.floor.max() - space.floor
@@ -87,17 +101,26 @@ def minimax_mixture(space: RuleSpace, regret: bool = False) -> MixedStrategy[Arr
         Each is known by a prior [state] for which `space.respond` finds it.
     risk, prior : [state]
     """
-    origin = 0.0 if regret else space.floor.max()
-    target = target_of(space, regret, lambda target: _certified_minimax(space, target, origin).risk)
-    return _certified_minimax(space, target, origin)
+
+    def solve(target: Array) -> MixedStrategy[Array]:
+        if isinstance(space, ContinuousRules):
+            return _continuous_minimax(space, target)
+        return _certified_minimax(space, target, 0.0 if regret else space.floor.max())
+
+    return solve(_target(space, regret, lambda target: solve(target).risk))
+
+
+def _game(space: RuleSpace, target: Array) -> tuple[Game[Array], float]:
+    """With its unit, which is the worst risk or regret of the Bayes rule for an even prior."""
+    unit = abs((space.least_risk(np.ones(space.states)) - target).max() + target.min()) or 1.0
+    game = Game[Array](np.maximum(unit, np.abs(target)), unit)
+    game.set_target(target)
+    return game, unit
 
 
 def _certified_minimax(space: RuleSpace, target: Array, origin: float) -> MixedStrategy[Array]:
     """By HiGHS where its answer can be proved. The value is the worst excess plus `origin`."""
-    priors = [np.ones(space.states)]
-    unit = abs((space.least_risk(priors[0]) - target).max() + target.min()) or 1.0
-    game = Game[Array](np.maximum(unit, np.abs(target)), unit)
-    game.set_target(target)
+    (game, unit), priors = _game(space, target), [np.ones(space.states)]
     finest = min(ends.min(where=ends > 0, initial=unit) for ends in space.ends)
     with suppress(ConvergenceError):
         found = solve_game(space.best_response, game)
@@ -130,11 +153,49 @@ def _admissible(
 
 def _is_bayes(space: RuleSpace, found: MixedStrategy[Array]) -> bool:
     """Whether each rule of the mixture is so for its prior, judged by where they differ."""
-    gaps = np.array([space.least_risk(rule) for rule in found.rules]) - space.least_risk(
-        found.prior
-    )
+    gaps = space.least_risks(found.rules) - space.least_risk(found.prior)
     doubt = _TIED_FOR_PRIOR * np.abs(gaps) + _GAP_OF_TERMS * found.risk
     return bool(((gaps - doubt) @ found.prior <= 0).all())
+
+
+def _continuous_minimax(space: ContinuousRules, target: Array) -> MixedStrategy[Array]:
+    """Every prior is made positive before its Bayes rule is sought, so the answer is admissible."""
+    game, unit = _game(space, target)
+    rounds = track(range(_MOST_ROUNDS), "finding the least favourable prior")
+    found = solve_game(lambda prior: space.best_response(positive(prior)), game, rounds=rounds)
+    found = _merged(space, found, target, _GAP_OF_CURVE * unit)
+
+    def lower_bound(prior: Array) -> float:
+        return float(prior @ (space.least_risk(positive(prior)) - target))
+
+    lower = lower_bound(found.prior)
+    if (found.risk - target).max() - lower > 2 * _GAP_OF_CURVE * unit:
+        hint = "use fewer states, or list ranges of the observation as outcomes"
+        raise ConvergenceError("the minimax rule did not settle", space.table.place, hint)
+    # A merged rule's own prior is nearer to the least favourable one than the program's.
+    own = [np.where(rule > 10 * TRACE, rule, 0) for rule in found.rules]
+    prior = max((prior / prior.sum() for prior in own), key=lower_bound)
+    return found._replace(prior=prior) if lower_bound(prior) >= lower - 10 * TRACE * unit else found
+
+
+def _merged(
+    space: RuleSpace, found: MixedStrategy[Array], target: Array, slack: float
+) -> MixedStrategy[Array]:
+    """The nearest two rules become one, for as long as the worst risk stays within `slack`."""
+    bound = (found.risk - target).max() + slack
+    while len(found.rules) > 1:
+        risks, pairs = space.least_risks(found.rules), np.triu_indices(len(found.rules), 1)
+        nearest = np.abs(risks[pairs[0]] - risks[pairs[1]]).max(axis=1).argmin()
+        pair = [side[nearest] for side in pairs]
+        total = found.weights[pair].sum()
+        mean = (found.weights[pair, None] / total * np.array(found.rules)[pair]).sum(axis=0)
+        weights = np.append(np.delete(found.weights, pair), total)
+        priors = [*np.delete(found.rules, pair, axis=0), mean]
+        risk = weights @ space.least_risks(priors)
+        if (risk - target).max() > bound:
+            break
+        found = MixedStrategy(weights, priors, risk, found.prior)
+    return found
 
 
 CHOICES = Limit("choices in the search for one minimax rule", 100_000)
@@ -157,28 +218,21 @@ class PureMinimax(NamedTuple):
     proven: bool = True
 
 
-def minimax_rule(space: RuleSpace, regret: bool) -> PureMinimax:
+def pure_minimax(space: RuleSpace, regret: bool) -> PureMinimax:
     """The pure rule whose worst risk, or regret, is least. No other pure rule dominates it."""
     if space.count is not None and space.count * space.states <= _MOST_LISTED:
         return _by_listing(space, space.count, regret)
-    search = _IntegerProgram(space, regret)
-    target = target_of(space, regret, search.minimax)
-    risk = search.improve(target + (search.minimax(target) - target).max())
-    admissible = bool(judge_against_all(space, risk[None])[0].admissible[0])
-    return PureMinimax(
-        WeightedRule(1.0, *search.rule(0, 0)), risk, admissible, proven=search.proven
-    )
+    return _by_integer_program(space, regret)
 
 
 def _by_listing(space: RuleSpace, count: int, regret: bool) -> PureMinimax:
     rules, risks = first_rules(space, count)
-    target = target_of(space, regret, lambda target: risks[(risks - target).max(axis=1).argmin()])
+    target = _target(space, regret, lambda target: risks[(risks - target).max(axis=1).argmin()])
     excess = (risks - target).max(axis=1)
     best = excess.argmin()
     state = (risks[best] - target).argmax()
-    slack = TIE * (abs(risks[best, state]) + abs(target[state])) + _ROUNDING * abs(
-        space.floor[state]
-    )
+    slack = TIE * (abs(risks[best, state]) + abs(target[state]))
+    slack += _ROUNDING * abs(space.floor[state])
     tied = np.flatnonzero(excess <= excess[best] + slack)
     # No pure rule dominates the tie with the least total risk, though a mixture may.
     totals = risks[tied].sum(axis=1)
@@ -192,86 +246,58 @@ def _by_listing(space: RuleSpace, count: int, regret: bool) -> PureMinimax:
     )
 
 
-class _IntegerProgram:
-    """The pure minimax rule as an integer program: minimise t with R(s, d) - target(s) <= t.
+def _by_integer_program(space: RuleSpace, regret: bool) -> PureMinimax:
+    """Each variable counts the orders of results that reach one node and take one option there."""
+    levels, actions = space.levels, len(space.acts)
+    firsts = np.cumsum([0, *[level.size for level in levels]])
+    CHOICES.check(
+        firsts[-1] * (actions + len(space.likelihoods)) * space.states, space.table.place, _HINT
+    )
+    CHOICES.check(space.histories, space.table.place, _HINT)
+    points, options, risks, links = _choices(space, firsts)
+    # The minimax mixture shows how large the risks that matter are.
+    scale = np.abs(minimax_mixture(space, regret).risk).max() or 1.0
+    scale = max(scale, _LEAST_SCALE * np.abs(risks).max())
+    game = PureGame(risks / scale, points, np.eye(1, firsts[-1])[0], _MOST_NODES, links)
 
-    Each integer variable counts the sequences of results that reach one node and take one option
-    there. The counts are conserved from node to node, and the risks are linear in them.
-    """
+    def least_excess(target: Array) -> Array:
+        return game.solve(target / scale) @ risks
 
-    def __init__(self, space: RuleSpace, regret: bool) -> None:
-        from bayesdec_cli.numerics.linear_programs import Program, Sparse
+    target = _target(space, regret, least_excess)
+    counts = game.least_within((target + (least_excess(target) - target).max()) / scale)
+    risk = counts @ risks
 
-        self._space = space
-        self.proven = True
-        levels, place = space.levels, space.table.place
-        options = len(space.acts) + len(space.likelihoods)
-        CHOICES.check(sum(level.size for level in levels) * options * space.states, place, _HINT)
-        CHOICES.check(space.histories, place, _HINT)
-        self._firsts = firsts = np.cumsum([0, *[level.size for level in levels]])
-        owners, taken, risks, arrivals = [], [], [], []
-        for depth, level in enumerate(levels):
-            chance = np.exp(space.logs[depth])
-            for action in range(len(space.acts) * level.may_act):
-                owners.append(firsts[depth] + np.arange(level.size))
-                taken.append(np.full(level.size, action))
-                risks.append(chance * space.ends[depth][:, action])
-            for experiment, nodes, children in level.moves:
-                columns = np.broadcast_to(
-                    sum(map(len, owners)) + np.arange(len(nodes)), children.shape
-                )
-                possible = space.possible[depth + 1][children]
-                arrivals.append((firsts[depth + 1] + children[possible], columns[possible]))
-                owners.append(firsts[depth] + nodes)
-                taken.append(np.full(len(nodes), len(space.acts) + experiment))
-                risks.append(chance[nodes] * space.charges[depth, experiment])
-        self._owners, self._taken, self._risks = map(np.concatenate, (owners, taken, risks))
-        # The minimax mixture shows how large the risks that matter are.
-        scale = np.abs(minimax_mixture(space, regret).risk).max() or 1.0
-        self._scale = max(scale, _LEAST_SCALE * np.abs(self._risks).max())
-        size = len(self._owners)
-        # The last column is the worst excess over the target.
-        self._program = program = Program(
-            np.append(np.zeros(size), 1.0),
-            np.append(np.zeros(size), -np.inf),
-            np.inf,
-            np.arange(size + 1) < size,
-            mip_max_nodes=_MOST_NODES,
-        )
-        program.add_rows(np.vstack([self._risks / self._scale, -np.ones(space.states)]).T)
-        rows, columns = map(
-            np.concatenate, zip((self._owners, np.arange(size)), *arrivals, strict=True)
-        )
-        signs = np.where(np.arange(len(rows)) < size, 1.0, -1.0)
-        starting = (np.arange(firsts[-1]) == 0).astype(float)
-        program.add_rows(Sparse(rows, columns, signs, (firsts[-1], size + 1)), starting, starting)
-
-    def minimax(self, target: Array) -> Array:
-        self._program.bound_rows(np.arange(len(target)), -np.inf, target / self._scale)
-        found = self._program.optimum()
-        self.proven &= found.proven
-        self._counts = np.rint(found.x[:-1])
-        return self._counts @ self._risks
-
-    def improve(self, bound: Array) -> Array:
-        """Among the rules within `bound`, which the last one is, that with the least total."""
-        if self.proven:
-            self._program.bound_columns(np.array([len(self._counts)]), 0.0, 0.0)
-            self._program.set_cost(np.append((self._risks / self._scale).sum(axis=1), 0.0))
-            self._program.bound_rows(np.arange(len(bound)), -np.inf, bound / self._scale + _SLACK)
-            self._program.start_from(np.append(self._counts, 0.0))
-            if found := self._program.solve():
-                self._counts = np.rint(found.x[:-1])
-        return self._counts @ self._risks
-
-    def rule(self, depth: int, node: int) -> tuple[Rules, int]:
+    def rule(depth: int, node: int) -> tuple[Rules, int]:
         """Uses up the counts, one order of results at a time."""
-        space = self._space
-        column = ((self._owners == self._firsts[depth] + node) & (self._counts > 0)).argmax()
-        self._counts[column] -= 1
-        option = int(self._taken[column])
-        if option < len(space.acts):
+        choice = ((points == firsts[depth] + node) & (counts > 0)).argmax()
+        counts[choice] -= 1
+        if (option := int(options[choice])) < actions:
             return space.acts, option
-        fork = space.fork(depth, node, option - len(space.acts))
-        after = [self.rule(depth + 1, child) for child in fork.nodes]
+        fork = space.fork(depth, node, option - actions)
+        after = [rule(depth + 1, child) for child in fork.nodes]
         return Rules.single(fork.experiment, dict(zip(fork.outcomes, after, strict=True))), 0
+
+    admissible = bool(judge_against_all(space, risk[None])[0].admissible[0])
+    return PureMinimax(WeightedRule(1.0, *rule(0, 0)), risk, admissible, proven=game.proven)
+
+
+def _choices(space: RuleSpace, firsts: Array) -> tuple[Array, Array, Array, Array]:
+    """Every option at every node, as `PureGame` takes them: points, options, risks and links.
+
+    The nodes of each level are numbered from its entry in `firsts`.
+    """
+    points, options, risks, links = [], [], [], [np.zeros((2, 0), dtype=int)]
+    for depth, level in enumerate(space.levels):
+        chance = np.exp(space.logs[depth])
+        for action in range(len(space.acts) * level.may_act):
+            points.append(firsts[depth] + np.arange(level.size))
+            options.append(np.full(level.size, action))
+            risks.append(chance * space.ends[depth][:, action])
+        for experiment, nodes, children in level.moves:
+            outcome, at = space.possible[depth + 1][children].nonzero()
+            earlier = sum(map(len, points))
+            links.append(np.array([firsts[depth + 1] + children[outcome, at], earlier + at]))
+            points.append(firsts[depth] + nodes)
+            options.append(np.full(len(nodes), len(space.acts) + experiment))
+            risks.append(chance[nodes] * space.charges[depth, experiment])
+    return np.concatenate(points), np.concatenate(options), np.vstack(risks), np.hstack(links)

@@ -15,13 +15,9 @@ from bayesdec_cli.core.errors import listing
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.table.induction import TablePolicy
 from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable
+from bayesdec_cli.kinds.table.rules.continuous import ACCURACY, ContinuousRules, cut_for, split
 from bayesdec_cli.kinds.table.rules.least_favourable import central_prior
-from bayesdec_cli.kinds.table.rules.minimax import (
-    minimax_mixture,
-    minimax_rule,
-    target_of,
-    worst_case,
-)
+from bayesdec_cli.kinds.table.rules.minimax import minimax_mixture, pure_minimax, worst_case
 from bayesdec_cli.kinds.table.rules.space import (
     BRANCHES,
     RuleSpace,
@@ -45,7 +41,7 @@ _MOST_SEARCHED = 300
 _REACHED = 1e-8
 
 
-class Lot(NamedTuple):
+class MixedRule(NamedTuple):
     """A rule of the mixture: written out, or as a stopping boundary, or both."""
 
     weight: float
@@ -83,52 +79,47 @@ class Minimax(Result):
     mixed_value: float | None = field(default=None, metadata=OPTIONAL)
     ties: list[dict[str, Any]] | None = field(default=None, metadata=OPTIONAL)
     space: RuleSpace = field(metadata=HIDDEN, repr=False)
-    lots: list[Lot] = field(metadata=HIDDEN, repr=False)
+    lots: list[MixedRule] = field(metadata=HIDDEN, repr=False)
     tied: list[WeightedRule] = field(default_factory=list, metadata=HIDDEN, repr=False)
     risks: Array = field(metadata=HIDDEN, repr=False)
 
 
-class _Solved(NamedTuple):
-    """A minimax mixture, with a finite `space` that has its rules."""
-
-    space: RuleSpace
-    play: MixedStrategy[Array]
-    unique: bool | None
-
-
 def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> Minimax:
-    space, play, unique = (_continuous if table.continuous else _finite)(table, regret)
+    rules = ContinuousRules(table) if table.continuous else RuleSpace(table)
+    play, unique = _with_central_prior(rules, minimax_mixture(rules, regret), regret)
+    space = rules
+    if table.continuous:
+        # A finite table with the cuts of these rules, in which they can be written.
+        priors = play.rules if rules.prior is None else [*play.rules, rules.prior]
+        space = RuleSpace(cut_for(table, priors))
 
     def value_of(risk: Array) -> float:
         return (1 if regret else table.sign) * float(worst_case(space, risk, regret)) + 0.0
 
-    extra: dict[str, Any] = {"mixed_value": value_of(play.risk)} if pure else {}
+    mixed = value_of(play.risk)
+    extra: dict[str, Any] = {}
     if pure and not (table.continuous and len(play.rules) == 1):
-        proven = True
+        holds_best = True
         if table.continuous:
-            space, proven = _for_pure(table, regret, play)
-        found = minimax_rule(space, regret)
-        rule, *tied = space.numbered([found.rule, *(found.ties or ())])
-        lots, risks = [Lot(1.0, rule)], found.risk[None]
-        proven |= abs(value_of(found.risk) - extra["mixed_value"]) <= _REACHED * abs(
-            extra["mixed_value"]
-        )
-        extra |= {"admissible": found.admissible, "proven": found.proven and proven}
+            space, holds_best = _for_pure(table, regret, play)
+        found = pure_minimax(space, regret)
+        rule, *ties = space.numbered([found.rule, *(found.ties or ())])
+        lots, risks = [MixedRule(1.0, rule)], found.risk[None]
+        holds_best |= abs(value_of(found.risk) - mixed) <= _REACHED * abs(mixed)
+        extra = {"admissible": found.admissible, "proven": found.proven and holds_best}
         if found.ties is not None and not table.continuous:
-            ties = [*map(keyed, map(RuleWriter(table).one, tied))]
-            extra |= {"tied": tied, "ties": ties}
+            extra |= {"tied": ties, "ties": [*map(keyed, map(RuleWriter(table).one, ties))]}
     else:
         prior = listing(f"{s} {p:.7g}" for s, p in space.by_state(play.prior).items() if p)
         hint = (
-            f"the minimax value is {value_of(play.risk):.7g}, and 'solve' gives a rule that is "
+            f"the minimax value is {mixed:.7g}, and 'solve' gives a rule that is "
             f"best against the least favourable prior: {prior}"
         )
         order = np.argsort(-play.weights.round(12), kind="stable")
         priors = [play.rules[at] for at in order]
-        lots = _lots(space, priors, play.weights[order], hint)
-        risks = np.array([space.least_risk(prior) for prior in priors])
+        lots, risks = _lots(space, priors, play.weights[order], hint), space.least_risks(priors)
     risk = np.array([lot.weight for lot in lots]) @ risks
-    amounts, speller = space.amounts(risk), RuleWriter(space.table)
+    amounts, writer = space.amounts(risk), RuleWriter(space.table)
     return Minimax(
         problem=table,
         objective=table.objective,
@@ -136,7 +127,7 @@ def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> M
         pure=pure,
         value=value_of(risk),
         mixture=[
-            {"weight": lot.weight, **_spelt(speller, lot), "risk": space.by_state(own)}
+            {"weight": lot.weight, **_spelt(writer, lot), "risk": space.by_state(own)}
             for lot, own in zip(lots, space.amounts(risks), strict=True)
         ],
         risk=space.by_state(amounts),
@@ -145,6 +136,7 @@ def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> M
         bayes_risk=None if space.prior is None else float(space.mean_amounts(risk, space.prior)),
         least_favorable_prior=space.by_state(play.prior + 0.0),
         prior_unique=unique,
+        mixed_value=mixed if pure else None,
         space=space,
         lots=lots,
         risks=risks,
@@ -152,18 +144,17 @@ def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> M
     )
 
 
-def _entry(speller: RuleWriter, rule: WeightedRule) -> dict[str, Any]:
-    return keyed(speller.one(rule)) | ({"number": rule.number} if rule.number else {})
-
-
-def _spelt(speller: RuleWriter, lot: Lot) -> dict[str, Any]:
-    found = {} if lot.rule is None else _entry(speller, lot.rule)
+def _spelt(writer: RuleWriter, lot: MixedRule) -> dict[str, Any]:
+    found = {} if lot.rule is None else keyed(writer.one(lot.rule))
+    if lot.number:
+        found = found | {"number": lot.number}
     if lot.stopping:
-        found |= {"experiment": lot.stopping.boundary.experiment, "boundary": lot.stopping.boundary}
+        boundary = lot.stopping.boundary
+        found = found | {"experiment": boundary.experiment, "boundary": boundary}
     return found
 
 
-def _lots(space: RuleSpace, priors: list[Array], weights: Array, hint: str) -> list[Lot]:
+def _lots(space: RuleSpace, priors: list[Array], weights: Array, hint: str) -> list[MixedRule]:
     """The Bayes rules of `priors`. One with a boundary is not written out if that is too much."""
     policies = [space.respond(prior)[1] for prior in priors]
     visits = [space.visits(choices) for choices in policies]
@@ -173,46 +164,25 @@ def _lots(space: RuleSpace, priors: list[Array], weights: Array, hint: str) -> l
     written = [at for at, stop in enumerate(stops) if whole or not stop]
     shares = space.bayes_rules([priors[at] for at in written], weights[written], hint)
     rules = dict(zip(written, space.numbered(shares), strict=True))
-    return [Lot(weight, rules.get(at), stops[at]) for at, weight in enumerate(weights.tolist())]
+    return [
+        MixedRule(weight, rules.get(at), stops[at]) for at, weight in enumerate(weights.tolist())
+    ]
 
 
-def _centred(
-    space: RuleSpace, play: MixedStrategy[Array], regret: bool, most: int, accuracy: float = TIE
+def _with_central_prior(
+    space: RuleSpace, play: MixedStrategy[Array], regret: bool
 ) -> tuple[MixedStrategy[Array], bool | None]:
-    # Any target that the mixture meets at its worst will do, so none is searched for.
-    bound = worst_case(space, play.risk, regret) + regret * space.least_loss
-    target = (
-        space.scoring.continued(bound) - space.floor if regret else space.floor.max() - space.floor
-    )
-    risks = np.array([*map(space.least_risk, play.rules)])
-    prior, unique = central_prior(
-        space.least_risk, risks, play.risk, play.prior, target, most, accuracy
-    )
+    """And whether the least favourable prior is unique."""
+    target = space.floor.max() - space.floor
+    if regret:
+        # Any target that the mixture meets at its worst will do, so none is searched for.
+        worst = worst_case(space, play.risk, regret)
+        target = space.scoring.continued(space.least_loss + worst) - space.floor
+    most, accuracy = min(max(_EFFORT // (space.effort + 1), _FEWEST_RULES), _MOST_RULES), TIE
+    if isinstance(space, ContinuousRules):
+        most, accuracy = _MOST_SEARCHED, ACCURACY
+    prior, unique = central_prior(space.least_risk, play, target, most, accuracy)
     return play._replace(prior=prior), unique
-
-
-def _finite(table: DecisionTable, regret: bool) -> _Solved:
-    space = RuleSpace(table)
-    most = min(max(_EFFORT // (space.effort + 1), _FEWEST_RULES), _MOST_RULES)
-    return _Solved(space, *_centred(space, minimax_mixture(space, regret), regret, most))
-
-
-def _continuous_mixture(
-    table: DecisionTable, regret: bool
-) -> tuple[RuleSpace, MixedStrategy[Array]]:
-    from bayesdec_cli.kinds.table.rules.continuous import ContinuousRules
-
-    rules = ContinuousRules(table)
-    return rules, rules.minimax(target_of(rules, regret, lambda target: rules.minimax(target).risk))
-
-
-def _continuous(table: DecisionTable, regret: bool) -> _Solved:
-    from bayesdec_cli.kinds.table.rules.continuous import ACCURACY, cut_for
-
-    rules, play = _continuous_mixture(table, regret)
-    play, unique = _centred(rules, play, regret, _MOST_SEARCHED, ACCURACY)
-    priors = play.rules if rules.prior is None else [*play.rules, rules.prior]
-    return _Solved(RuleSpace(cut_for(table, priors)), play, unique)
 
 
 def _for_pure(
@@ -223,18 +193,14 @@ def _for_pure(
     A rule that starts with a continuous reading can use that in place of lots (Dvoretzky, Wald
     and Wolfowitz, 1951). So each range is also cut in the proportions of the best such mixture.
     """
-    from bayesdec_cli.kinds.table.rules.continuous import cut_for, split
-
     plays = [play]
-    for at, experiment in enumerate(table.experiments):
-        if (
-            experiment.ranges
-            and table.max_experiments == 1
-            and not any(e.required for e in table.experiments)
-        ):
-            experiments = [*table.experiments]
-            experiments[at] = experiment._replace(required=True)
-            plays.append(_continuous_mixture(replace(table, experiments=experiments), regret)[1])
+    if table.max_experiments == 1 and not any(one.required for one in table.experiments):
+        for at, experiment in enumerate(table.experiments):
+            if experiment.ranges:
+                experiments = [*table.experiments]
+                experiments[at] = experiment._replace(required=True)
+                rules = ContinuousRules(replace(table, experiments=experiments))
+                plays.append(minimax_mixture(rules, regret))
     finite = cut_for(table, [prior for one in plays for prior in one.rules])
     finite = split(finite, np.concatenate([one.weights for one in plays if len(one.rules) > 1]))
     sure = len(plays) > 1 and all(len(one.rules) == 1 for one in plays[1:])

@@ -13,7 +13,12 @@ from bayesdec_cli.core.errors import count_text, listing
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.page import StoppingPage, working_blocks
 from bayesdec_cli.kinds.table.rules.charts import Drawn, Marked, RiskSetCharts, risk_bounds
-from bayesdec_cli.kinds.table.rules.minimax_result import Equations, Lot, Minimax, MinimaxWorking
+from bayesdec_cli.kinds.table.rules.minimax_result import (
+    Equations,
+    Minimax,
+    MinimaxWorking,
+    MixedRule,
+)
 from bayesdec_cli.kinds.table.rules.risk_set import Listed, RiskSet, RuleList
 from bayesdec_cli.kinds.table.rules.space import RuleSpace, RuleWriter, WeightedRule
 from bayesdec_cli.policy.choice import TIE
@@ -400,7 +405,7 @@ class MinimaxPage(Page[Minimax, Minimax]):
     def _what(self) -> str:
         return "regret" if self.part.criterion == "regret" else measure(self.problem)
 
-    def _phrase(self, lot: Lot, phraser: Phraser | None = None) -> str:
+    def _phrase(self, lot: MixedRule, phraser: Phraser | None = None) -> str:
         if lot.rule and (phraser or not lot.stopping):
             return str((phraser or self._phraser).one(lot.rule))
         assert lot.stopping is not None

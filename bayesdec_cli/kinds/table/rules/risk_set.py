@@ -5,7 +5,8 @@ list is marked from the admissible rules, which `admissibility` finds without it
 rules of a vast list are judged one by one instead, by `analyses.admissibility.dominance`.
 
 Where the admissible rules are too many and only some are asked for, those given are the Bayes rules
-of random positive priors, each of which is admissible.
+of random positive priors, each of which is admissible. So they are with a continuous observation,
+but that with two states the priors are evenly spaced, to mark out the risk set's lower boundary.
 
 A list may have millions of rules, so they are spelt out only as they are read.
 """
@@ -17,9 +18,9 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from bayesdec_cli.analyses.admissibility.dominance import covering, judge, listed_rivals
+from bayesdec_cli.analyses.admissibility.dominance import judge, listed_rivals, no_worse_rival
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import Limit, Place, ProblemError, note
+from bayesdec_cli.core.errors import Limit, ProblemError, note
 from bayesdec_cli.kinds.table.evidence_lattice import narrowed
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.rules.admissibility import (
@@ -28,6 +29,7 @@ from bayesdec_cli.kinds.table.rules.admissibility import (
     admissible_rules,
     judge_against_all,
 )
+from bayesdec_cli.kinds.table.rules.continuous import cut_for, positive, prior_ranges, same_risks
 from bayesdec_cli.kinds.table.rules.space import (
     Rules,
     RuleSpace,
@@ -38,6 +40,21 @@ from bayesdec_cli.kinds.table.rules.space import (
 )
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, LongList, Result
 
+LISTED = Limit("rules to list", 5_000_000)
+SAMPLED = Limit("rules to list of a table with a continuous observation", 500)
+_PLAINER = "text and --format csv say only whether each rule is dominated; or use --limit N"
+_HINT = "'admissible' lists only the rules that nothing dominates, and --limit N the first N"
+# Where only some rules are listed, judging each beats a long search for the admissible ones.
+_EFFORT = 0.05
+# A few times the tolerance within which a prior is on a plane (`polyhedra.ON_PLANE`).
+_JUST_WORSE = 3e-10
+# The limit on rules supposes so many states and outcomes to each.
+_USUAL_CELLS = 30
+# The default number of priors for a continuous observation, which with two states are 0.05 apart.
+_USUAL_PRIORS = 21
+# Many priors share a Bayes rule, so a sample tries up to so many for each rule that is wanted.
+_TRIES = 4
+# Rules are spelt out in pieces of about so many cells.
 _CHUNK_CELLS = 200_000
 
 
@@ -114,7 +131,7 @@ class Listed(LongList):
         return f"<{len(self):,} rules>"
 
     @cached_property
-    def _speller(self) -> RuleWriter:
+    def _writer(self) -> RuleWriter:
         return RuleWriter(self.space.table)
 
     @cached_property
@@ -122,7 +139,7 @@ class Listed(LongList):
         return [*map(self._spelt, self.dominators.mixtures)]
 
     def _spelt(self, mixture: Sequence[WeightedRule]) -> list[dict[str, Any]]:
-        return [{"weight": share.weight, **keyed(self._speller.one(share))} for share in mixture]
+        return [{"weight": share.weight, **keyed(self._writer.one(share))} for share in mixture]
 
     def _entries(self, which: Array) -> list[dict[str, Any]]:
         space, risks = self.space, self.risks[which]
@@ -130,7 +147,7 @@ class Listed(LongList):
         means: list[Any] = [None] * len(which)
         if space.prior is not None:
             means = space.mean_amounts(risks, space.prior).tolist()
-        entries = [*map(keyed, self._speller(self.rules, which))]
+        entries = [*map(keyed, self._writer(self.rules, which))]
         if self.mixture:
             entries = [{"mixture": self._spelt(self.mixture)} for _ in which]
         prior_rows = self.prior_rows[which]
@@ -187,118 +204,169 @@ class Admissible(RuleList):
     analysis = "admissible"
 
 
-LISTED = Limit("rules to list", 5_000_000)
-_PLAINER = "text and --format csv say only whether each rule is dominated; or use --limit N"
-_HINT = "'admissible' lists only the rules that nothing dominates, and --limit N the first N"
-# Where only some rules are listed, judging each beats a long search for the admissible ones.
-_EFFORT = 0.05
-# A few times the tolerance within which a prior is on a plane (`polyhedra.ON_PLANE`).
-_JUST_WORSE = 3e-10
+def admissible(table: DecisionTable, limit: int | None = None) -> Admissible:
+    count, rules = (None, _along_curve(table, limit)) if table.continuous else _pruned(table, limit)
+    complete = count == len(rules)
+    return Admissible(
+        problem=table, objective=table.objective, count=count, complete=complete, rules=rules
+    )
+
+
+def _pruned(table: DecisionTable, limit: int | None) -> tuple[int | None, Listed]:
+    """How many rules are admissible, and the first `limit`; or else None, and a sample."""
+    space = RuleSpace(table)
+    try:
+        found = admissible_rules(space)
+    except ProblemError as error:
+        if limit is None:
+            raise
+        SEARCH.check(_TRIES * limit * space.effort, table.place, "lower --limit")
+        note(f"{error.faults[0].message}; these are a sample", table.place)
+        return None, _sample(space, limit)
+    risks = found.risks[:limit]
+    rows = np.arange(len(risks))
+    return len(found.risks), Listed(space, found.rules, risks, rows, found.priors, found.ranges)
+
+
+def _sample(space: RuleSpace, count: int) -> Listed:
+    """The different Bayes rules of seeded random priors."""
+    found: dict[bytes, Array] = {}
+    for prior in np.random.default_rng(0).dirichlet(np.ones(space.states), _TRIES * count):
+        if len(found) < count:
+            found[space.least_risk(prior).tobytes()] = prior
+    return _bayes_rules(space, [*found.values()])
+
+
+def _along_curve(table: DecisionTable, limit: int | None) -> Listed:
+    """With a continuous observation: the different Bayes rules of `limit` priors."""
+    count, states = _USUAL_PRIORS if limit is None else limit, len(table.states)
+    SAMPLED.check(count, table.place, "lower --limit")
+    tried = np.random.default_rng(0).dirichlet(np.ones(states), count)
+    if states == 2:
+        tried = np.linspace([1, 0], [0, 1], count)
+    priors = [positive(p) / positive(p).sum() for p in tried]
+    stated = table.bind({}).prior
+    space = RuleSpace(cut_for(table, priors if stated is None else [*priors, stated[:, 0]]))
+    kept: list[Array] = []
+    # A rule that serves several priors is listed with an inner one, which is easier to read.
+    for prior in sorted(priors, key=lambda p: -p.min()):
+        if not any(same_risks(space.least_risk(prior), risk) for risk in space.least_risks(kept)):
+            kept.append(prior)
+    listed = _bayes_rules(space, sorted(kept, key=lambda p: -p[0]))
+    if states == 2 and kept:
+        listed.ranges = prior_ranges(table, listed.priors, listed.risks)
+    return listed
+
+
+def _bayes_rules(space: RuleSpace, priors: list[Array]) -> Listed:
+    """Those of some positive `priors`, in the order of their first choices."""
+    shares = space.bayes_rules(priors, np.ones(len(priors)), "lower --limit or max_experiments")
+
+    def first_choice(at: int) -> int:
+        runs = shares[at].rules.runs
+        return len(space.acts) + runs[0].experiment if runs else shares[at].at
+
+    order = sorted(range(len(priors)), key=first_choice)
+    rules, rows = Rules.of([shares[at] for at in order]), np.arange(len(order))
+    risks = space.least_risks(priors)[order]
+    return Listed(space, rules, risks, rows, np.reshape(priors, (-1, space.states))[order])
 
 
 def risk_set(table: DecisionTable, limit: int | None = None) -> RiskSet:
-    space = RuleSpace(table)
-    count = space.count
-    if count is None and limit is None:
-        size = f"about 1e{space.digits:.0f}" if space.digits < 1e15 else "over 1e(1e15)"
-        message = f"too many {LISTED.what}: {size}, where the limit is {LISTED.most:,}"
-        raise ProblemError(message, table.place, _HINT)
-    shown = min(size for size in (count, limit) if size is not None)
-    cells = space.states + max(map(len, space.likelihoods), default=0)
-    narrowed(LISTED, 30, cells).check(shown, table.place, _HINT)
-    try:
-        found = admissible_rules(space, 1.0 if shown == count else _EFFORT)
-    except ProblemError:
-        if shown == count:
-            raise
-        found = None
-    rules, risks = first_rules(space, shown)
-    if found is None:
-        listed = judged_singly(space, rules, risks)
-        judged = partial(judged_singly, space)
+    if table.continuous:
+        count = admissible_count = None
+        own = _own_rules(RuleSpace(cut_for(table, [], fine=True)), None) if table.rules else []
+        listed = _along_curve(table, limit)
     else:
-        places = space.places(found.rules)
-        positions = np.where(places < shown, places, -1)
-        prior_rows = np.full(shown, -1, dtype=np.int32)
-        prior_rows[positions[positions >= 0]] = np.flatnonzero(positions >= 0)
-        listed = _with_admissible(space, rules, risks, prior_rows, found, positions)
-        judged = partial(_among_admissible, space, found, positions)
-    listed.numbers = np.arange(1, shown + 1)
-    own = own_rules(space, judged)
-    for rule in own:
-        if not rule.mixture and (at := int(space.places(rule.rules)[0])) < shown:
-            listed.names.setdefault(at, rule.names[0])
+        space = RuleSpace(table)
+        shown, count = _how_many(space, limit), space.count
+        try:
+            found = admissible_rules(space, 1.0 if shown == count else _EFFORT)
+        except ProblemError:
+            if shown == count:
+                raise
+            found = None
+        rules, risks = first_rules(space, shown)
+        frontier = found and _Frontier(space, found, shown)
+        listed = frontier.first(rules, risks) if frontier else _judged_singly(space, rules, risks)
+        listed.numbers = np.arange(1, shown + 1)
+        own, admissible_count = _own_rules(space, frontier), len(found.risks) if found else None
+        for rule in own:
+            if not rule.mixture and (at := int(space.places(rule.rules)[0])) < shown:
+                listed.names.setdefault(at, rule.names[0])
     return RiskSet(
         problem=table,
         objective=table.objective,
         count=count,
-        complete=shown == count,
+        complete=count == len(listed),
         rules=listed,
-        admissible_count=None if found is None else len(found.risks),
+        admissible_count=admissible_count,
         named_rules=[rule[0] for rule in own] or None,
         own=own,
     )
 
 
-def own_rules(space: RuleSpace, judged: Callable[[Rules, Array], Listed]) -> list[Listed]:
-    """Each rule of the user's own as a list of one. Those without lots can be `judged`."""
-    found = []
-    for name, rule in space.table.rules.items():
-        shares, risk = space.own(rule)
-        first = Rules.of(shares[:1]), risk[None]
-        found.append(judged(*first) if len(shares) == 1 else judged_singly(space, *first))
-        found[-1].names[0] = name
-        found[-1].mixture = space.numbered(shares) if len(shares) > 1 else []
-    return found
+def _how_many(space: RuleSpace, limit: int | None) -> int:
+    """The number of rules to list, unless they are too many."""
+    place = space.table.place
+    if space.count is None and limit is None:
+        size = f"about 1e{space.digits:.0f}" if space.digits < 1e15 else "over 1e(1e15)"
+        message = f"too many {LISTED.what}: {size}, where the limit is {LISTED.most:,}"
+        raise ProblemError(message, place, _HINT)
+    shown = min(size for size in (space.count, limit) if size is not None)
+    cells = space.states + max(map(len, space.likelihoods), default=0)
+    narrowed(LISTED, _USUAL_CELLS, cells).check(shown, place, _HINT)
+    return shown
 
 
-def _among_admissible(
-    space: RuleSpace, found: AdmissibleRules, positions: Array, rule: Rules, risk: Array
-) -> Listed:
-    row = np.array([found.rules.find(rule, 0)])
-    return _with_admissible(space, rule, risk, row, found, positions)
+class _Frontier:
+    """Judges rules by the admissible ones, `found`. The risk set lists its first `shown`."""
 
+    def __init__(self, space: RuleSpace, found: AdmissibleRules, shown: int) -> None:
+        self._space, self._found = space, found
+        places = space.places(found.rules)
+        # Their numbers in that list; 0 for those beyond it.
+        self._numbers = np.where(places < shown, places + 1, 0)
 
-def _with_admissible(
-    space: RuleSpace,
-    rules: Rules,
-    risks: Array,
-    prior_rows: Array,
-    found: AdmissibleRules,
-    positions: Array,
-) -> Listed:
-    """Rules beside the admissible ones, which stand at `positions` in the whole list."""
-    dominators = partial(_dominators, space.table.place, risks, prior_rows, found, positions)
-    return Listed(space, rules, risks, prior_rows, found.priors, found.ranges, dominators)
+    def first(self, rules: Rules, risks: Array) -> Listed:
+        """The list itself."""
+        prior_rows, among = np.full(len(risks), -1, dtype=np.int32), np.flatnonzero(self._numbers)
+        prior_rows[self._numbers[among] - 1] = among
+        return self._listed(rules, risks, prior_rows)
 
+    def one(self, rule: Rules, risk: Array) -> Listed:
+        return self._listed(rule, risk, np.array([self._found.rules.find(rule, 0)]))
 
-def _dominators(
-    place: Place | None, risks: Array, prior_rows: Array, found: AdmissibleRules, positions: Array
-) -> Dominators:
-    """One admissible rule where that is enough, and else a mixture of them."""
+    def _listed(self, rules: Rules, risks: Array, prior_rows: Array) -> Listed:
+        found, dominators = self._found, partial(self._dominators, risks, prior_rows)
+        return Listed(self._space, rules, risks, prior_rows, found.priors, found.ranges, dominators)
 
-    def share(weight: float, at: int) -> WeightedRule:
-        return WeightedRule(weight, found.rules, at, int(positions[at]) + 1)
+    def _dominators(self, risks: Array, prior_rows: Array) -> Dominators:
+        """One admissible rule where that is enough, and else a mixture of them."""
+        found, place = self._found, self._space.table.place
 
-    dominated = np.flatnonzero(prior_rows < 0)
-    SEARCH.check(len(dominated) * len(found.risks), place, _PLAINER)
-    cover = covering(risks[dominated], found.risks)
-    by = np.full(len(risks), -1)
-    singles, by[dominated[cover >= 0]] = np.unique(cover[cover >= 0], return_inverse=True)
-    mixtures = [[share(1.0, at)] for at in singles.tolist()]
-    left = dominated[cover < 0]
-    # A rule that is worse by less than rounding is shown a mixture that is as good to ten digits.
-    for slack in (0, _JUST_WORSE):
+        def share(weight: float, at: int) -> WeightedRule:
+            return WeightedRule(weight, found.rules, at, int(self._numbers[at]))
+
+        dominated = np.flatnonzero(prior_rows < 0)
+        SEARCH.check(len(dominated) * len(found.risks), place, _PLAINER)
+        cover = no_worse_rival(risks[dominated], found.risks)
+        by = np.full(len(risks), -1)
+        singles, by[dominated[cover >= 0]] = np.unique(cover[cover >= 0], return_inverse=True)
+        mixtures = [[share(1.0, at)] for at in singles.tolist()]
+        left = dominated[cover < 0]
+        # A rule that is worse only by rounding is shown a mixture that is as good to ten digits.
+        for slack in (0, _JUST_WORSE):
+            if len(left):
+                verdicts = judge(risks[left] * (1 + slack), listed_rivals(found.risks))
+                by[left], left = len(mixtures) + verdicts.by, left[verdicts.admissible]
+                mixtures += [[*map(share, p.weights.tolist(), p.rules)] for p in verdicts.proofs]
         if len(left):
-            verdicts = judge(risks[left] * (1 + slack), listed_rivals(found.risks))
-            by[left], left = len(mixtures) + verdicts.by, left[verdicts.admissible]
-            mixtures += [[*map(share, p.weights.tolist(), p.rules)] for p in verdicts.proofs]
-    if len(left):
-        raise ProblemError("rounding hides what dominates some rules", place, _PLAINER)
-    return Dominators(by, mixtures)
+            raise ProblemError("rounding hides what dominates some rules", place, _PLAINER)
+        return Dominators(by, mixtures)
 
 
-def judged_singly(space: RuleSpace, rules: Rules, risks: Array) -> Listed:
+def _judged_singly(space: RuleSpace, rules: Rules, risks: Array) -> Listed:
     """Some rules, set against all the others without listing those."""
     (admissible, by, proofs), rivals = judge_against_all(space, risks)
     mixtures: list[Sequence[WeightedRule]] = [[] for _ in proofs]
@@ -311,41 +379,13 @@ def judged_singly(space: RuleSpace, rules: Rules, risks: Array) -> Listed:
     return Listed(space, rules, risks, np.where(admissible, by, -1), priors, None, found)
 
 
-def admissible(table: DecisionTable, limit: int | None = None) -> Admissible:
-    space = RuleSpace(table)
-    try:
-        found = admissible_rules(space)
-    except ProblemError as error:
-        if limit is None:
-            raise
-        SEARCH.check(4 * limit * space.effort, table.place, "lower --limit")
-        note(f"{error.faults[0].message}; these are a sample", table.place)
-        count, rules = None, _sample(space, limit)
-    else:
-        count, risks = len(found.risks), found.risks[:limit]
-        rules = Listed(space, found.rules, risks, np.arange(len(risks)), found.priors, found.ranges)
-    return Admissible(
-        problem=table,
-        objective=table.objective,
-        count=count,
-        complete=count == len(rules),
-        rules=rules,
-    )
-
-
-def _sample(space: RuleSpace, count: int) -> Listed:
-    """The different Bayes rules of seeded random priors."""
-    rng = np.random.default_rng(0)
-    found: dict[bytes, tuple[int, Array, Array]] = {}
-    for prior in rng.dirichlet(np.ones(space.states), 4 * count):
-        if len(found) < count:
-            risk, choices = space.respond(prior)
-            found[risk.tobytes()] = (choices[0][0], risk, prior)
-    ordered = sorted(found.values(), key=lambda item: item[0])
-    risks, priors = (
-        np.reshape([item[at] for item in ordered], (-1, space.states)) for at in (1, 2)
-    )
-    shares = space.bayes_rules(
-        list(priors), np.ones(len(priors)), "lower --limit or max_experiments"
-    )
-    return Listed(space, Rules.of(shares), risks, np.arange(len(risks)), priors)
+def _own_rules(space: RuleSpace, frontier: _Frontier | None) -> list[Listed]:
+    """Each rule of the user's own, as a list of one."""
+    found = []
+    for name, rule in space.table.rules.items():
+        shares, risk = space.own(rule)
+        first, pure = (Rules.of(shares[:1]), risk[None]), len(shares) == 1
+        listed = frontier.one(*first) if frontier and pure else _judged_singly(space, *first)
+        listed.names[0], listed.mixture = name, [] if pure else space.numbered(shares)
+        found.append(listed)
+    return found

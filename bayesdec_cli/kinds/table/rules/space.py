@@ -345,6 +345,12 @@ class RuleSpace:
         -------
         risk : [state]
         choices : for each level, [node]
+
+        Notes
+        -----
+        This is a kernel of its own, since one command calls it thousands of times. The same fold
+        by `policy.staged.rollback`, which holds every option's risk in every state where this
+        holds only the best, takes 1.6 to 3.6 times as long on the benchmarks' tables.
         """
         choices, later = [], np.zeros(0)
         for level, weight, ends, charges in zip(
@@ -377,6 +383,10 @@ class RuleSpace:
         if (key := prior.tobytes()) not in self._responses:
             self._responses[key] = self.respond(prior)[0]
         return self._responses[key]
+
+    def least_risks(self, priors: Sequence[Array]) -> Array:
+        """[prior, state]."""
+        return np.reshape([*map(self.least_risk, priors)], (-1, self.states))
 
     def best_response(self, prior: Array) -> tuple[Array, list[Array]]:
         """As `solve_game` asks for it: one block, whose Bayes rule is known by its prior."""
