@@ -80,6 +80,11 @@ class PathValues:
         self.values_in(context)
         return self.grids[context]
 
+    def distribution(self, vertex: Vertex) -> "Distribution":
+        """Of a continuous node, given the values on its path."""
+        assert vertex.node.distribution is not None
+        return vertex.node.distribution.bind(self.values_in(vertex.context))
+
     def points_above(self, layer: Layer) -> int:
         """The joint points of the continuous nodes on a layer's branches, used there or not."""
         context = layer.vertices[0].inner[0]

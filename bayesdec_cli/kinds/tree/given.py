@@ -157,10 +157,8 @@ def condition(bound: BoundTree, position: TreePosition) -> Array:
 
 
 def _density(bound: BoundTree, layer: Layer) -> Array:
-    node, context, *_ = layer.vertices[0]
-    assert node.distribution is not None
-    value = bound.pinned[node.name]
-    density = node.distribution.bind(bound.values_in(context)).pdf(value)
+    vertex = layer.vertices[0]
+    density = bound.distribution(vertex).pdf(bound.pinned[vertex.node.name])
     return np.minimum(density, DENSEST) * layer.p[0, :, 0]
 
 

@@ -185,6 +185,14 @@ class TreeGraph:
         return arrivals(self.bound, weighed=False, totals=not self.attitude.additive)
 
     @cached_property
+    def reachable(self) -> list[bool]:
+        """For each vertex, whether some choices can lead to it."""
+        found = np.zeros(len(self.unfolded.vertices), dtype=bool)
+        for layer in self.layers:
+            found[layer.members] = self.possible[layer.index].reach.reshape(layer.size, -1).any(1)
+        return [*found.tolist()]
+
+    @cached_property
     def _chances(self) -> dict[int, Arrival]:
         """Each case's chance of each decision; a pooled fold uses these up as it goes."""
         totals = self.tree.utility is not None

@@ -1,4 +1,4 @@
-"""The expected value of perfect information about each event of a tree (Howard, 1966).
+"""The expected value of perfect information about the events of a tree (Howard, 1966).
 
     EVPI = min over policies of E[loss]  -  E over x of [ min over policies of E[loss | x] ]
 
@@ -8,12 +8,15 @@ them and all have the same outcomes and probabilities; otherwise the name has no
 
 Several events are foreseen together by making their joint outcomes the cases. They are taken in
 turn, each once its distribution is the same wherever it can be met in a case, given the outcomes
-that the case has so far. So one event's probabilities may depend on another's outcome. A continuous
-event multiplies the cases by the points of a grid; three or more share the points of a lattice.
+that the case has so far. So one event's probabilities may depend on another's outcome.
+
+Where there are continuous nodes, one event is priced on the same points as the value, so that most
+of their errors cancel. Several need points of their own: each continuous event multiplies the cases
+by the points of a grid, and three or more share a lattice.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -34,19 +37,17 @@ from bayesdec_cli.policy.choice import (
     own_points,
     unasked,
 )
-from bayesdec_cli.policy.staged import SCORE, SIZE, Channels, Rollback, Stage, rollback
-
-# Foreseeing one continuous node among others takes coarser points, to stay within these cells.
-_CELLS_FOR_ONE = 2_000_000
-# Probabilities that agree to this many digits are the same, but for rounding.
-_DIGITS = 9
+from bayesdec_cli.policy.staged import SCORE, SIZE, Channels, Stage, rollback
 
 if TYPE_CHECKING:
+    from bayesdec_cli.distributions.base import Distribution
     from bayesdec_cli.policy.continuous.discretise import Mesh
 
-# Probabilities or points that agree to this share are the same, but for rounding.
-SAME = 1e-9
-# The cases, times the points of the continuous nodes that stay unknown, keep within these cells.
+# Probabilities or points that agree to this many digits are the same, but for rounding.
+_DIGITS = 9
+# Foreseeing one continuous node among others takes coarser points, to stay within these cells.
+_CELLS_FOR_ONE = 2_000_000
+# On points of their own, the cases times the points of the unknown nodes keep within these cells.
 _CELLS = 2**22
 # The most points of the continuous events together, and of one alone.
 _MOST_POINTS, _MOST_ALONE = 2**16, 2**9
@@ -161,80 +162,44 @@ def _repeated(policy: TreePolicy, ahead: list[int], events: dict[str, list[int]]
 def _price(
     policy: TreePolicy, ahead: list[int], events: list[list[int]]
 ) -> tuple[float | None, float]:
-    """With its error, where it has points of its own."""
-    kinds = {policy.vertices[at].node.kind for event in events for at in event}
-    if len(events) == 1 and kinds == {"chance"}:
-        return _listed(policy, events[0]), 0.0
-    mesh = policy.bound.mesh
-    if len(events) == 1 and kinds == {"continuous"} and not (mesh and mesh.coarse):
-        return _continuous(policy, events[0]), 0.0
-    return price_together(policy, ahead, events) or (None, 0.0)
+    """Of knowing all the `events`, each a list of vertices; with its error, on points of its own.
+
+    None if one of them depends on a choice, or on an event that stays unknown.
+    """
+    mesh, first = policy.bound.mesh, policy.vertices[events[0][0]].node
+    if len(events) == 1 and not (first.distribution and mesh and mesh.coarse):
+        solved = _with_room_for(policy, first.name) if first.distribution else policy
+        return _Foresight(solved, ahead, events, None).price(), 0.0
+    price = _Foresight(policy, ahead, events, _CELLS).price()
+    if price is None or mesh is None:
+        return price, 0.0
+    rougher = _Foresight(policy, ahead, events, _CELLS // _FEWER).price()
+    return price, 0.0 if rougher is None else abs(price - rougher)
 
 
-def _listed(policy: TreePolicy, event: list[int]) -> float | None:
-    """Each outcome is one case of a batch, in which the event's nodes take that branch."""
-    layers, bound = policy.graph.layers, policy.bound
-    groups: dict[tuple[int, tuple[str, ...]], list[int]] = defaultdict(list)
-    for at in event:
-        index, row = policy.positions[at]
-        groups[index, tuple([one.label for one in policy.vertices[at].node.branches])].append(row)
-    p, outcomes = None, None
-    foreseen: dict[Hashable, Array] = {}
-    for (index, labels), members in groups.items():
-        rows = np.array(members)
-        reach = policy.graph.possible[index].reach[rows]
-        rows = rows[reach.reshape(len(rows), -1).any(axis=1)]
-        if not len(rows):
-            continue
-        branches = np.array(sorted(range(len(labels)), key=lambda at: folded(labels[at])))
-        here = bound.numbers(layers[index]).p[branches][:, rows].reshape(len(labels), -1)
-        if p is None:
-            p, outcomes = here[:, :1], sorted(map(folded, labels))
-        if outcomes != sorted(map(folded, labels)) or (np.abs(here - p) > SAME * p).any():
-            return None
-        if index not in foreseen:
-            shape = (*layers[index].p.shape[1:-1], len(labels))
-            foreseen[index] = np.full(shape, len(labels))
-        foreseen[index][rows] = branches
-    if p is None:
-        return 0.0
-    graph = Foreseen(policy.graph, foreseen)
-    changed = set(foreseen)
-    for t in graph.order:
-        if not policy.attitude.additive or changed.intersection(graph.successors(t)):
-            changed.add(t)
-    known = {t: one.value for t, one in policy.rollback.stages.items() if t not in changed}
-    return bought(policy, p, lambda attitude: rollback(graph, attitude, Chooser(foreseen), known))
-
-
-def _continuous(policy: TreePolicy, event: list[int]) -> float | None:
-    """Each point is one case of a batch, in which the node is held at that point."""
-    tree, given = policy.graph.tree, policy.graph.given
-    name = policy.vertices[event[0]].node.name
-    mesh = policy.bound.mesh
-    if mesh and mesh.joint:
+def _with_room_for(policy: TreePolicy, name: str) -> TreePolicy:
+    """On points that leave room for each one of the continuous node `name` to be a case."""
+    tree, mesh = policy.graph.tree, policy.bound.mesh
+    assert mesh is not None
+    if mesh.joint:
         mesh = mesh.focused(name)
-    elif mesh and any(tree.nodes[at].name != name for at in tree.draws):
-        drawn = (vertex.inner[0].draws for vertex in policy.vertices if vertex.node.distribution)
-        axes = 1 + max(sum(d.drawn.name != name for d in draws if d.drawn) for draws in drawn)
-        mesh = replace(mesh, count=min(mesh.count, int(_CELLS_FOR_ONE ** (1 / axes))))
-    if mesh != policy.bound.mesh:
-        policy = TreePolicy(TreeGraph(tree, given, Chooser(), mesh=mesh))
-    grids = [policy.bound.grid(policy.vertices[at]) for at in event if policy.possible(at)]
-    if not grids:
-        return 0.0
-    points, p = (array.reshape(len(array), -1)[:, :1] for array in grids[0][:2])
-    for grid in grids:
-        for own, first in ((grid.points, points), (grid.p, p)):
-            if len(own) != len(first) or not np.allclose(own.reshape(len(own), -1), first, SAME, 0):
-                return None
-    if any(policy.positions[at][0] in policy.bound.conditioned for at in event):
-        return None
-    graph = TreeGraph(tree, given, Chooser(), None, mesh, {name: points.ravel()})
-    return bought(policy, p, lambda attitude: rollback(graph, copy(attitude), Chooser()))
+    elif any(tree.nodes[at].name != name for at in tree.draws):
+        most = int(_CELLS_FOR_ONE ** (1 / (1 + _unknown_axes(policy, [name]))))
+        mesh = replace(mesh, count=min(mesh.count, most))
+    if mesh == policy.bound.mesh:
+        return policy
+    return TreePolicy(TreeGraph(tree, policy.graph.given, Chooser(), mesh=mesh))
 
 
-class Foreseen:
+def _unknown_axes(policy: TreePolicy, known: Sequence[str]) -> int:
+    """The most continuous nodes that matter at once on a path, apart from those `known`."""
+    paths = (vertex.inner[0].draws for vertex in policy.vertices if vertex.node.distribution)
+    return max(
+        (sum(d.drawn.name not in known for d in path if d.drawn) for path in paths), default=0
+    )
+
+
+class _Foreseen:
     """A tree in which some chance nodes take a known branch in each case.
 
     Their layers become decisions whose `choices` [row, *axes, case] are imposed. The options are
@@ -261,21 +226,19 @@ class Foreseen:
         return [Stage(stage.size, [branches._replace(p=None), branches], pose)]
 
 
-def bought(policy: TreePolicy, p: Array, fold: Callable[[Attitude], Rollback]) -> float:
-    """The price of learning which case holds, where the cases have probabilities `p` [case, 1]."""
-
-    def informed(attitude: Attitude) -> Array:
-        return attitude.mean(p, np.broadcast_to(fold(attitude).value()[:, None], p.shape))
-
-    now = policy.rollback
-    return buying_price(policy.attitude, now.value(), informed, now.value(SIZE))
-
-
 class _JointOutcomes(NamedTuple):
-    """Each case's probability, the values of its continuous events, and its point of the lattice.
+    """The cases of a batch, one for each joint outcome of the events that are foreseen so far.
 
-    `branches` has for each vertex of a listed event the branch that it takes in each case; one past
-    the last where the case cannot come to it.
+    Attributes
+    ----------
+    p : [case]
+        Their probabilities.
+    pinned : [case], by name
+        The values of the continuous events.
+    branches : [row, case], by layer
+        The branch that each node of a listed event takes; one past the last at any other node.
+    point : [case]
+        The point of the lattice, if continuous events share one.
     """
 
     p: Array
@@ -287,166 +250,180 @@ class _JointOutcomes(NamedTuple):
         """Into those that `p` [outcome, case] makes possible; with the outcome and case of each."""
         outcome, case = np.nonzero(p)
         pinned = {name: x[case] for name, x in self.pinned.items()}
-        branches = {at: taken[case] for at, taken in self.branches.items()}
+        branches = {t: taken[:, case] for t, taken in self.branches.items()}
         point = None if self.point is None else self.point[case]
-        return (
-            _JointOutcomes(self.p[case] * p[outcome, case], pinned, branches, point),
-            outcome,
-            case,
-        )
-
-
-def price_together(
-    policy: TreePolicy, ahead: Sequence[int], events: Sequence[Sequence[int]]
-) -> tuple[float, float] | None:
-    """The price of knowing all these `events`, each a list of vertices, and its error.
-
-    None if one of them depends on a choice, or on an event that stays unknown.
-    """
-    events = [found for event in events if (found := [*filter(policy.possible, event)])]
-    if (price := _Foresight(policy, ahead, events, _CELLS).price()) is None:
-        return None
-    if policy.bound.mesh is None:
-        return price, 0.0
-    rougher = _Foresight(policy, ahead, events, _CELLS // _FEWER).price()
-    return price, abs(price - (price if rougher is None else rougher))
+        joint = self.p[case] * p[outcome, case]
+        return _JointOutcomes(joint, pinned, branches, point), outcome, case
 
 
 class _Foresight:
+    """Prices `events` on the points of `policy`, or on points of its own within so many `cells`."""
+
     def __init__(
-        self, policy: TreePolicy, ahead: Sequence[int], events: Sequence[Sequence[int]], cells: int
+        self, policy: TreePolicy, ahead: list[int], events: list[list[int]], cells: int | None
     ) -> None:
-        self._policy, self._ahead, self._events, self._cells = policy, ahead, events, cells
-        nodes = [policy.vertices[event[0]].node for event in events]
+        self._policy, self._ahead, self._cells = policy, ahead, cells
+        possible = policy.graph.reachable
+        self._events = [own for event in events if (own := [at for at in event if possible[at]])]
+        nodes = [policy.vertices[event[0]].node for event in self._events]
         self._continuous = [node.name for node in nodes if node.distribution]
-        paths = (v.inner[0].draws for v in policy.vertices if v.node.distribution)
-        unknown = (
-            [d for d in path if d.drawn and d.drawn.name not in self._continuous] for path in paths
-        )
-        self._axes = max(map(len, unknown), default=0)
-        # Powers of two, as a lattice needs.
+        self._axes = _unknown_axes(policy, self._continuous)
+
+    @property
+    def _points(self) -> int:
+        """Of all the continuous events together: a power of two, as a lattice needs."""
+        assert self._cells is not None
         most = _MOST_ALONE if len(self._continuous) == 1 else _MOST_POINTS
-        self._points = min(most * cells // _CELLS, cells // _KEPT[min(self._axes, 2)])
+        return min(most * self._cells // _CELLS, self._cells // _KEPT[min(self._axes, 2)])
 
     def price(self) -> float | None:
         cases, due = _JointOutcomes(np.ones(1), {}, {}), list(self._events)
         while due:
             graph, reach = self._graph(cases), self._reach(cases)
-            tried = ((event, self._knowing(event, cases, graph, reach)) for event in due)
-            event, known = next((pair for pair in tried if pair[1]), (due[0], None))
-            if known is None:
+            for event in due:
+                if known := self._knowing(event, cases, graph, reach):
+                    break
+            else:
                 return None
             cases = known
             due.remove(event)
-            CELLS.check(len(cases.p) * len(self._ahead), self._policy.graph.tree.place)
-        graph, choices = self._graph(cases), dict[Hashable, Array]()
-        for at, taken in cases.branches.items():
-            index, row = self._policy.positions[at]
-            count, *shape, _ = graph.layers[index].p.shape
-            choices.setdefault(index, np.full((*shape, len(taken)), count))[row] = taken
-        foreseen = Foreseen(graph, choices)
-        return bought(
-            self._policy,
-            cases.p[:, None],
-            lambda attitude: rollback(foreseen, copy(attitude), Chooser(choices)),
-        )
+            if self._cells:
+                CELLS.check(len(cases.p) * len(self._ahead), graph.tree.place)
+        return self._buying_price(cases)
+
+    def _buying_price(self, cases: _JointOutcomes) -> float:
+        graph, now, p = self._graph(cases), self._policy.rollback, cases.p[:, None]
+        choices: dict[Hashable, Array] = {
+            t: taken.reshape(*graph.layers[t].p.shape[1:-1], -1)
+            for t, taken in cases.branches.items()
+        }
+        # What comes after all the events keeps its value, unless a price changes its scores.
+        known: dict[int, Channels] = {}
+        for t in graph.order if graph is self._policy.graph and graph.attitude.additive else ():
+            if t not in choices and all(later in known for later in graph.successors(t)):
+                known[t] = now.stages[t].value
+        known.pop(graph.start.stage, None)
+
+        def informed(attitude: Attitude) -> Array:
+            found = rollback(_Foreseen(graph, choices), copy(attitude), Chooser(choices), known)
+            return attitude.mean(p, np.broadcast_to(found.value()[:, None], p.shape))
+
+        return buying_price(self._policy.attitude, now.value(), informed, now.value(SIZE))
 
     def _graph(self, cases: _JointOutcomes) -> TreeGraph:
-        graph = self._policy.graph
-        return TreeGraph(graph.tree, graph.given, Chooser(), None, self._mesh(cases), cases.pinned)
+        graph, mesh = self._policy.graph, self._mesh(cases)
+        if mesh == graph.bound.mesh and not cases.pinned:
+            return graph
+        return TreeGraph(graph.tree, graph.given, Chooser(), None, mesh, cases.pinned)
 
     def _mesh(self, cases: _JointOutcomes) -> "Mesh | None":
         """For the continuous nodes that stay unknown, beside so many cases."""
-        if (mesh := self._policy.bound.mesh) is None:
-            return None
-        room = max(self._cells // max(len(cases.p), self._points if self._continuous else 1), 2)
-        most = 2 ** (room.bit_length() - 1) if mesh.joint else int(room ** (1 / max(self._axes, 1)))
+        if (mesh := self._policy.bound.mesh) is None or not self._cells:
+            return mesh
         if not self._axes:
             return replace(mesh, count=2, joint=False)
+        room = max(self._cells // max(len(cases.p), self._points if self._continuous else 1), 2)
+        most = 2 ** (room.bit_length() - 1) if mesh.joint else int(room ** (1 / self._axes))
         return replace(mesh, count=max(min(mesh.count, most), 64 if mesh.joint else 2))
 
     def _reach(self, cases: _JointOutcomes) -> dict[int, Array]:
-        """For each vertex, the cases that can come to it."""
+        """For each vertex, the cases that can come to it; empty while all of them can."""
+        if not cases.branches:
+            return {}
         reach = {self._ahead[-1]: np.ones(len(cases.p), dtype=bool)}
         for at in reversed(self._ahead):
-            for branch, child in enumerate(self._policy.vertices[at].children):
-                comes = (
-                    reach[at] & (cases.branches[at] == branch)
-                    if at in cases.branches
-                    else reach[at]
-                )
+            (t, row), children = self._policy.positions[at], self._policy.vertices[at].children
+            taken = cases.branches[t][row] if t in cases.branches else len(children)
+            for branch, child in enumerate(children):
+                comes = reach[at] & ((taken == branch) | (taken == len(children)))
                 reach[child] = reach[child] | comes if child in reach else comes
         return reach
 
     def _knowing(
-        self,
-        event: Sequence[int],
-        cases: _JointOutcomes,
-        graph: TreeGraph,
-        reach: Mapping[int, Array],
+        self, event: list[int], cases: _JointOutcomes, graph: TreeGraph, reach: Mapping[int, Array]
     ) -> _JointOutcomes | None:
         """`cases`, split by the outcomes of `event`; None if it has no one distribution in each."""
-        nodes = [self._policy.vertices[at].node for at in event]
-        if len({node.kind for node in nodes}) > 1:
-            return None
-        if nodes[0].distribution:
-            return self._pinning(event, cases, graph, reach)
-        labels = sorted({folded(branch.label) for node in nodes for branch in node.branches})
-        rows, ways = [], {}
-        for at, node in zip(event, nodes, strict=True):
-            index, row = self._policy.positions[at]
-            p = graph.bound.numbers(graph.layers[index]).p[:, row]
-            own = [labels.index(folded(branch.label)) for branch in node.branches]
-            rows.append(np.zeros((len(labels), *p.shape[1:])))
-            rows[-1][own] = p
-            ways[at] = np.full(len(labels), len(own))
-            ways[at][own] = range(len(own))
-        if (agreed := _agreed(rows, [reach[at] for at in event])) is None:
-            return None
-        known, outcome, _ = cases.split(agreed)
-        return known._replace(branches=known.branches | {at: w[outcome] for at, w in ways.items()})
+        # Nodes of one layer with the same outcomes are taken as one array.
+        alike: dict[tuple[int, tuple[str, ...]], list[int]] = defaultdict(list)
+        for at in event:
+            labels = tuple([one.label for one in self._policy.vertices[at].node.branches])
+            alike[self._policy.positions[at][0], labels].append(at)
+        everyone = np.ones((1, len(cases.p)), dtype=bool)
+        comes = [
+            np.array([reach[at] for at in own]) if reach else everyone for own in alike.values()
+        ]
+        kinds = {graph.layers[t].kind for t, _ in alike}
+        if kinds == {"chance"}:
+            return self._choosing(alike, cases, graph, comes)
+        if kinds == {"continuous"} and not any(t in graph.bound.conditioned for t, _ in alike):
+            return self._pinning(event, cases, graph, comes)
+        return None
 
-    def _pinning(
+    def _choosing(
         self,
-        event: Sequence[int],
+        alike: Mapping[tuple[int, tuple[str, ...]], list[int]],
         cases: _JointOutcomes,
         graph: TreeGraph,
-        reach: Mapping[int, Array],
+        comes: list[Array],
     ) -> _JointOutcomes | None:
-        from bayesdec_cli.distributions.continuous import Normal
-        from bayesdec_cli.policy.continuous.discretise import Mesh, discretise
-        from bayesdec_cli.policy.continuous.qmc import on_lattice
+        """For a listed event. Among several, its nodes may leave out impossible outcomes."""
+        names = sorted({folded(label) for _, labels in alike for label in labels})
+        if not self._cells and any(len(labels) < len(names) for _, labels in alike):
+            return None
+        numbers, tables, ways = {name: at for at, name in enumerate(names)}, [], []
+        for (t, labels), members in alike.items():
+            rows = [self._policy.positions[at][1] for at in members]
+            way = np.full(len(names), len(labels))
+            way[[numbers[folded(label)] for label in labels]] = range(len(labels))
+            p = graph.bound.numbers(graph.layers[t]).p[:, rows]
+            tables.append(_padded(p, len(labels) + 1)[way])
+            ways.append((graph.layers[t], rows, way))
+        if (agreed := _agreed(tables, comes)) is None:
+            return None
+        known, outcome, _ = cases.split(agreed)
+        for layer, rows, way in ways:
+            if layer.index not in known.branches:
+                known.branches[layer.index] = np.full((layer.size, len(outcome)), layer.shape[0])
+            known.branches[layer.index][rows] = way[outcome]
+        return known
 
+    def _pinning(
+        self, event: list[int], cases: _JointOutcomes, graph: TreeGraph, comes: list[Array]
+    ) -> _JointOutcomes | None:
+        """For a continuous event, which is held at one of its points in each case."""
         vertices = [self._policy.vertices[at] for at in event]
-        if any(self._policy.positions[at][0] in graph.bound.conditioned for at in event):
-            return None
-        found = [
-            vertex.node.distribution.bind(graph.bound.values_in(vertex.context))
-            for vertex in vertices
-            if vertex.node.distribution
-        ]
-        # An axis beside that of the cases belongs to a continuous node that stays unknown.
-        if any(max(one.batch_shape[:-1], default=1) > 1 for one in found):
-            return None
-        count, comes = self._points, [reach[at] for at in event]
-        if len(self._continuous) < 3:
-            grids = [
-                discretise(one, Mesh(int(count ** (1 / len(self._continuous))))) for one in found
-            ]
-            longest = max(len(grid.points) for grid in grids)
-            points = _agreed([_padded(grid.points, longest) for grid in grids], comes)
-            p = _agreed([_padded(grid.p, longest) for grid in grids], comes)
+        if not self._cells:
+            grids = [graph.bound.grid(vertex)[:2] for vertex in vertices]
         else:
-            z = on_lattice(Normal(0, 1), np.arange(count), Mesh(count), len(cases.pinned)).points
-            z = z[:, None] if cases.point is None else z[cases.point][None]
-            z = z.reshape(len(z), *[1] * max(len(one.batch_shape) for one in found), -1)
-            points = _agreed([one.at_score(z)[0] for one in found], comes)
-            p = np.full((len(z), len(cases.p)), 1 / len(z))
+            distributions = [graph.bound.distribution(vertex) for vertex in vertices]
+            # An axis beside that of the cases belongs to a continuous node that stays unknown.
+            if any(max(one.batch_shape[:-1], default=1) > 1 for one in distributions):
+                return None
+            grids = [self._own_grid(one, cases) for one in distributions]
+        longest = max(len(points) for points, _ in grids)
+        points, p = (
+            _agreed([_padded(x, longest)[:, None] for x in part], comes)
+            for part in zip(*grids, strict=True)
+        )
         if points is None or p is None:
             return None
         known, outcome, case = cases.split(p)
         pinned = known.pinned | {vertices[0].node.name: points[outcome, case]}
         return known._replace(pinned=pinned, point=outcome if cases.point is None else known.point)
+
+    def _own_grid(self, distribution: "Distribution", cases: _JointOutcomes) -> tuple[Array, Array]:
+        """Points and their probabilities, as [point, ..., case]."""
+        from bayesdec_cli.distributions.continuous import Normal
+        from bayesdec_cli.policy.continuous.discretise import Mesh, discretise
+        from bayesdec_cli.policy.continuous.qmc import on_lattice
+
+        count, events = self._points, len(self._continuous)
+        if events < 3:
+            return discretise(distribution, Mesh(int(count ** (1 / events))))[:2]
+        z = on_lattice(Normal(0, 1), np.arange(count), Mesh(count), len(cases.pinned)).points
+        z = z[:, None] if cases.point is None else z[cases.point][None]
+        z = z.reshape(len(z), *[1] * len(distribution.batch_shape), -1)
+        return distribution.at_score(z)[0], np.full((len(z), 1), 1 / len(z))
 
 
 def _padded(rows: Array, count: int) -> Array:
@@ -454,14 +431,18 @@ def _padded(rows: Array, count: int) -> Array:
 
 
 def _agreed(tables: Sequence[Array], comes: Sequence[Array]) -> Array | None:
-    """[outcome, case], from the tables [outcome, ..., case] of the vertices that each case can come
-    to; None if they differ. A case that comes to none takes the first."""
-    cases = len(comes[0])
-    flat = [table.reshape(len(table), -1, table.shape[-1]) for table in tables]
-    found = np.broadcast_to(flat[0][:, 0], (len(flat[0]), cases))
+    """[outcome, case], if the nodes that a case can come to all have the same numbers.
+
+    Each table is [outcome, node, ..., case], and `comes` [node, case] goes with it. A case that
+    comes to no node takes the first.
+    """
+    flat = [table.reshape(*table.shape[:2], -1, table.shape[-1]) for table in tables]
+    found = flat[0][:, 0, 0]
+    for table, there in zip(flat[::-1], comes[::-1], strict=True):
+        first = np.take_along_axis(table[:, :, 0], there.argmax(axis=0)[None, None], axis=1)
+        found = np.where(there.any(axis=0), first[:, 0], found)
+    same = found[:, None, None]
     for table, there in zip(flat, comes, strict=True):
-        found = np.where(there, table[:, 0], found)
-    for table, there in zip(flat, comes, strict=True):
-        if (there & ~np.isclose(table, found[:, None], SAME, 0)).any():
+        if (there[:, None] & (np.abs(table - same) > 10.0**-_DIGITS * np.abs(same))).any():
             return None
     return found

@@ -115,10 +115,6 @@ class TreePolicy:
         # By layer, the probability that `ends` has carried along each [branch, row].
         self._flows: dict[int, Array] = {}
 
-    def possible(self, at: int) -> bool:
-        t, row = self.positions[at]
-        return bool(self.graph.possible[t].reach[row].any())
-
     def numbers(self, at: int) -> BranchNumbers:
         t, row = self.positions[at]
         p, outlay, effect = self.bound.numbers(self.graph.layers[t])
@@ -452,8 +448,7 @@ class RowSearch:
             )
             gaps = scores[lower][near] - scores[upper][near]
             cuts.append(threshold(points[near], gaps, min(above - 1, 1)))
-        assert vertex.node.distribution is not None
-        distribution = vertex.node.distribution.bind(bound.values_in(vertex.context))
+        distribution = bound.distribution(vertex)
         p = grid.p.reshape(len(points), -1)[:, 0]
         # A cut shares out the point whose slice of probability it falls in. The last is past all.
         levels = [0.0, *[np.ravel(distribution.cdf(cut.estimate))[0] for cut in cuts], 2.0]

@@ -171,7 +171,7 @@ def cohorts_of(policy: TreePolicy, rows: int | None) -> Cohorts | None:
     """The Markov nodes that can be reached, each followed once more for its trace."""
     vertices = policy.vertices
     ahead = policy.graph.unfolded.below(policy.graph.top)
-    found = [at for at in ahead if vertices[at].node.cohort and policy.possible(at)]
+    found = [at for at in ahead if vertices[at].node.cohort and policy.graph.reachable[at]]
     if not found:
         return None
     ways: dict[int, tuple[int, int]] = {}
