@@ -297,12 +297,33 @@ class Process(ABC, Generic[ProblemT]):
         `fixed` is None for the base case as `solve` has it. Gives the log evidence, if any.
         """
 
+    def integrand(self, batches: bool) -> "Integrand | None":
+        """The problem as a function of its mesh, if it has continuous nodes."""
+        return None
+
     def meshes(self, solved: "Mesh | None", policy: Policy | None) -> Sequence["Mesh | None"]:
         """Points for the continuous nodes, the finest first; a `policy` must fit them all.
 
-        `solved` are those on which the value settled, if it has been found.
+        `solved` are those on which the value settled, if it has been found. A few points a node
+        settle a smooth mean, but not a probability. So unless a policy fixes the kind of mesh,
+        nodes share a lattice wherever they can.
         """
-        return [None]
+        if (integrand := self.integrand(batches=solved is None)) is None:
+            return [None]
+        from bayesdec_cli.policy.continuous.integration import MANY_CASES, AdaptiveFold, refine
+
+        if policy is not None:
+            mesh = AdaptiveFold(integrand).mesh
+        else:
+            mesh = solved or refine(integrand, MANY_CASES, {}).mesh
+            if integrand.lattice.mean_shift:
+                mesh = replace(mesh if mesh.joint else integrand.lattice, count=_LATTICE)
+            else:
+                mesh = replace(mesh, count=max(min(mesh.count * _FINER, _GRID), mesh.count))
+        found = [mesh]
+        while found[-1].count > 2:
+            found.append(replace(found[-1], count=found[-1].count // 2))
+        return found
 
     def plan_meshes(self) -> Sequence[Any]:
         """The same for a search, which holds every option at every point that is seen."""
@@ -334,24 +355,3 @@ class Process(ABC, Generic[ProblemT]):
     def described(self, request: Request, choices: Mapping[int, int], mesh: Any) -> Solution | None:
         """The kind's own account of the policy with these `choices`, by each `Question.same`."""
         return None
-
-
-def meshes_for(
-    integrand: "Integrand", solved: "Mesh | None", policy: Policy | None
-) -> list["Mesh"]:
-    """What `Process.meshes` gives, where there are continuous nodes.
-
-    A few points a node settle a smooth mean, but not a probability. So unless a policy fixes the
-    kind of mesh, nodes share a lattice wherever they can.
-    """
-    from bayesdec_cli.policy.continuous.integration import MANY_CASES, refine
-
-    mesh = solved or refine(integrand, MANY_CASES, {}).mesh
-    if policy is None and integrand.lattice.mean_shift:
-        mesh = replace(mesh if mesh.joint else integrand.lattice, count=_LATTICE)
-    elif policy is None:
-        mesh = replace(mesh, count=max(min(mesh.count * _FINER, _GRID), mesh.count))
-    found = [mesh]
-    while found[-1].count > 2:
-        found.append(replace(found[-1], count=found[-1].count // 2))
-    return found

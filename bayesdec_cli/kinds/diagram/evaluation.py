@@ -36,13 +36,19 @@ from bayesdec_cli.kinds.diagram.running_total import batch_binning, scored
 from bayesdec_cli.policy.attitude import Attitude, attitude_of
 from bayesdec_cli.policy.choice import Chooser, Numbers, pick
 from bayesdec_cli.policy.continuous.breakpoints import Use
-from bayesdec_cli.policy.continuous.discretise import Grid, Mesh, node_grids, observed
+from bayesdec_cli.policy.continuous.discretise import (
+    REACHES,
+    Grid,
+    Mesh,
+    adapted,
+    common_grids,
+    observed,
+)
 from bayesdec_cli.policy.continuous.integration import (
     AdaptiveFold,
     Integrand,
-    SeenNodes,
     Trial,
-    measured,
+    mean_size,
 )
 from bayesdec_cli.policy.model import CannotHappen, Evaluation, Given, reading
 
@@ -80,18 +86,13 @@ def situation_of(
         at, name = problem.names.index(node.name), node.name
         if at in readings:
             return [observed(distribution, readings[at]) for distribution in distributions]
-        seen = at in problem.stages
-        return node_grids(
-            name,
-            distributions,
-            mesh.of(name, node.points, seen),
-            values,
-            problem.breakpoints,
-            told,
-            own_points=bool(node.points),
-            seen=(chooser, Numbers(name)) if seen else None,
-            common=True,
-        )
+        seen = (chooser, Numbers(name)) if at in problem.stages else None
+        own = mesh.of(name, node.points, seen is not None)
+        # The probabilities of cells are dear, and of no use where a policy brings its own points.
+        imposed = Numbers(name) in chooser.follows and not told and own.reach == REACHES[0]
+        grids = common_grids(distributions, own, weighed=not imposed)
+        breakpoints = None if node.points else problem.breakpoints
+        return adapted(name, grids, distributions, own, values, breakpoints, told, seen)
 
     bound = on_mesh(problem, mesh).bind(fixed, discretiser)
     network, log_evidence = network_of(bound), np.zeros(1)
@@ -183,30 +184,45 @@ def optimise(
     )
 
 
-def integrand_of(problem: Diagram, given: Given, *, batches: bool) -> Integrand:
-    def trial(values: Values, mesh: Mesh) -> Trial:
-        situation = situation_of(problem, values, given, Chooser(), mesh)
-        optimum = optimise(situation.network, situation.attitude, Chooser())
-        return trial_of(problem, situation, optimum)
+class DiagramIntegrand(Integrand):
+    """For the base case alone, or for `batches` of the parameters' values."""
 
-    def uses(values: Values, mesh: Mesh) -> Iterable[Use]:
-        return situation_of(problem, values, given, Chooser(), mesh).bound.uses()
+    def __init__(self, problem: Diagram, given: Given, batches: "Batches | None" = None) -> None:
+        self._problem, self._given, self._batches = problem, given, batches
+        nodes, dimensions = problem.nodes, sum(map(len, lattice_groups(problem)))
+        apart = {nodes[problem.names.index(name)].name for name, _ in given}
+        # A policy that is followed must speak of the same values whatever the parameters are.
+        apart |= {nodes[at].name for at in problem.stages if batches and nodes[at].names}
+        self.lattice = Mesh(joint=True, apart=frozenset(apart), mean_shift=(0.0,) * dimensions)
+        self.breakpoints, self.place = problem.breakpoints, problem.place
+        self.crowd, self.correlated = problem.crowd, bool(problem.correlation)
 
-    nodes, dimensions = problem.nodes, sum(map(len, lattice_groups(problem)))
-    apart = {nodes[problem.names.index(name)].name for name, _ in given}
-    # A policy that is followed must speak of the same values whatever the parameters are.
-    apart |= {nodes[at].name for at in problem.stages if batches and nodes[at].names}
-    lattice = Mesh(joint=True, apart=frozenset(apart), mean_shift=(0.0,) * dimensions)
-    crowd, correlated = problem.crowd, bool(problem.correlation)
-    return Integrand(trial, uses, problem.breakpoints, crowd, lattice, problem.place, correlated)
+    def situation(self, values: Values, mesh: Mesh) -> Situation:
+        return situation_of(self._problem, values, self._given, Chooser(), mesh)
 
+    def trial(self, values: Values, mesh: Mesh) -> Trial:
+        situation = self.situation(values, mesh)
+        return self.trial_of(situation, optimise(situation.network, situation.attitude, Chooser()))
 
-def trial_of(problem: Diagram, situation: Situation, optimum: OptimalPolicy) -> Trial:
-    attitude, scores = situation.attitude, optimum.options.array
-    sizes, cells = optimum.options.channels[SIZE], _cells(situation, optimum)
-    trial = measured(attitude, attitude.certain(scores), scores, sizes, cells)
-    joint = bool(situation.mesh and situation.mesh.joint)
-    return trial._replace(unmet=problem.breakpoints.unmet(situation.bound.uses(), joint))
+    def fold(self, values: Values, chooser: Chooser, mesh: Mesh) -> tuple[Evaluation, Trial]:
+        assert self._batches is not None
+        evaluation, situation, optimum = self._batches.on_mesh(values, chooser, mesh)
+        return evaluation, self.trial_of(situation, optimum)
+
+    def uses(self, values: Values, mesh: Mesh) -> Iterable[Use]:
+        return self.situation(values, mesh).bound.uses()
+
+    def seen(self, mesh: Mesh) -> list[tuple[str, Grid]]:
+        bound = self.situation({}, mesh).bound
+        nodes, stages = bound.problem.nodes, self._problem.stages
+        return [(nodes[at].name, grid) for at, grid in bound.grids.items() if at in stages]
+
+    def trial_of(self, situation: Situation, optimum: OptimalPolicy) -> Trial:
+        attitude, scores = situation.attitude, optimum.options.array
+        losses, joint = attitude.certain(scores), bool(situation.mesh and situation.mesh.joint)
+        scale = mean_size(attitude, losses, scores, optimum.options.channels[SIZE])
+        unmet = self.breakpoints.unmet(situation.bound.uses(), joint)
+        return Trial(losses, scale, _cells(situation, optimum), attitude, unmet)
 
 
 def _cells(situation: Situation, optimum: OptimalPolicy) -> int:
@@ -225,7 +241,7 @@ class Batches:
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
         if self._problem.continuous:
             return self._adaptive.fold(fixed, chooser)
-        return self._on_mesh(fixed, chooser, None)[0]
+        return self.on_mesh(fixed, chooser, None)[0]
 
     @property
     def mesh(self) -> Mesh | None:
@@ -237,7 +253,7 @@ class Batches:
         self._binning = self._binning or batch_binning(self._problem)
         return self._binning
 
-    def _on_mesh(
+    def on_mesh(
         self, fixed: Values, chooser: Chooser, mesh: Mesh | None
     ) -> tuple[Evaluation, Situation, OptimalPolicy]:
         problem, batch = self._problem, batch_size(fixed)
@@ -277,19 +293,7 @@ class Batches:
 
     @cached_property
     def _adaptive(self) -> AdaptiveFold:
-        problem, given = self._problem, self._given
-
-        def fold_on(fixed: Values, chooser: Chooser, mesh: Mesh) -> tuple[Evaluation, Trial]:
-            evaluation, situation, optimum = self._on_mesh(fixed, chooser, mesh)
-            return evaluation, trial_of(problem, situation, optimum)
-
-        def seen_on(mesh: Mesh) -> SeenNodes:
-            bound = situation_of(problem, {}, given, Chooser(), mesh).bound
-            seen = [(at, grid) for at, grid in bound.grids.items() if at in problem.stages]
-            grids = [(problem.nodes[at].name, grid) for at, grid in seen if not grid.grain]
-            return SeenNodes(grids, len(grids) < len(seen))
-
-        return AdaptiveFold(integrand_of(problem, given, batches=True), fold_on, seen_on)
+        return AdaptiveFold(DiagramIntegrand(self._problem, self._given, self))
 
     @cached_property
     def _shortfall(self) -> str:

@@ -14,7 +14,12 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ConvergenceError, LimitError, ProblemError, listing
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.elimination import OptimalPolicy, query
-from bayesdec_cli.kinds.diagram.evaluation import Situation, integrand_of, optimise, situation_of
+from bayesdec_cli.kinds.diagram.evaluation import (
+    DiagramIntegrand,
+    Situation,
+    optimise,
+    situation_of,
+)
 from bayesdec_cli.kinds.diagram.factors import SIZE, Network
 from bayesdec_cli.kinds.diagram.limited_memory import least_score
 from bayesdec_cli.kinds.diagram.model import Diagram, lattice_groups
@@ -120,7 +125,7 @@ def _lattice_for(
         return None
     if not mesh.coarse:
         return mesh if mesh.joint else None
-    lattice = integrand_of(written, given, batches=False).lattice
+    lattice = DiagramIntegrand(written, given).lattice
     return replace(lattice, count=integration.ONE_CASE.lattice.least_points)
 
 
@@ -140,8 +145,9 @@ def _seeing(
         from bayesdec_cli.kinds.diagram.correlated import chained
 
         seeing = chained(seeing, [name for name, _ in given])
-    found = integration.refine(integrand_of(seeing, given, batches=False), integration.ONE_CASE, {})
-    network = situation_of(seeing, {}, given, Chooser(), found.mesh).network
+    integrand = DiagramIntegrand(seeing, given)
+    found = integration.refine(integrand, integration.ONE_CASE, {})
+    network = integrand.situation({}, found.mesh).network
     return network, found.discretisation["error"]
 
 

@@ -21,8 +21,8 @@ from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Call, Expression
 from bayesdec_cli.kinds.diagram.evaluation import (
     Batches,
+    DiagramIntegrand,
     Situation,
-    integrand_of,
     optimise,
     situation_of,
 )
@@ -37,7 +37,7 @@ from bayesdec_cli.model.measures import (
     event_name,
 )
 from bayesdec_cli.model.parts import TALLY, kind_of
-from bayesdec_cli.policy.choice import TIE, Chooser, Policy
+from bayesdec_cli.policy.choice import TIE, Chooser
 from bayesdec_cli.policy.continuous.discretise import Mesh, spans
 from bayesdec_cli.policy.model import Given
 from bayesdec_cli.policy.paths import (
@@ -48,7 +48,6 @@ from bayesdec_cli.policy.paths import (
     Walk,
     at_rows,
     hashed,
-    meshes_for,
 )
 
 if TYPE_CHECKING:
@@ -107,13 +106,11 @@ class DiagramPaths(Process[Diagram]):
 
         return [Structure(self.problem)]
 
-    def meshes(self, solved: Mesh | None, policy: Policy | None) -> Sequence[Mesh | None]:
+    def integrand(self, batches: bool) -> DiagramIntegrand | None:
         problem, given = self.problem, self.given
         if not problem.continuous:
-            return [None]
-        if policy is not None:
-            solved = Batches(problem, given).mesh
-        return meshes_for(integrand_of(problem, given, batches=solved is None), solved, policy)
+            return None
+        return DiagramIntegrand(problem, given, Batches(problem, given) if batches else None)
 
     def run(
         self, walk: Walk, fixed: Values | None, mesh: Mesh | None, chooser: Chooser | None

@@ -16,11 +16,10 @@ from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.kinds.diagram.elimination import OptimalPolicy, Removal, query
 from bayesdec_cli.kinds.diagram.evaluation import (
     Batches,
+    DiagramIntegrand,
     Situation,
-    integrand_of,
     optimise,
     situation_of,
-    trial_of,
 )
 from bayesdec_cli.kinds.diagram.factors import SIZE, Binning, Factor, Network, network_of
 from bayesdec_cli.kinds.diagram.information import evpi_of
@@ -90,13 +89,15 @@ def solve(problem: Diagram, request: Request, batches: Batches) -> Solution:
 
     if following or not problem.continuous:
         return _described(problem, request, *solved_on(batches.mesh))
-    plain = integrand_of(problem, request.given, batches=False)
 
-    def trial(values: Values, mesh: Mesh) -> Trial:
-        candidate = mesh.weighted and not (mesh.probes or mesh.trim)
-        return trial_of(problem, *solved_on(mesh)) if candidate else plain.trial(values, mesh)
+    class Recording(DiagramIntegrand):
+        """Any mesh that could be the last is solved with all that describing it needs."""
 
-    accuracy = integration.refine(plain._replace(trial=trial), integration.ONE_CASE, {})
+        def trial(self, values: Values, mesh: Mesh) -> Trial:
+            candidate = mesh.weighted and not (mesh.probes or mesh.trim)
+            return self.trial_of(*solved_on(mesh)) if candidate else super().trial(values, mesh)
+
+    accuracy = integration.refine(Recording(problem, request.given), integration.ONE_CASE, {})
     return _described(problem, request, *solved_on(accuracy.mesh), accuracy)
 
 

@@ -30,6 +30,7 @@ from bayesdec_cli.policy.staged import check_cells, common_shape, widened
 
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.base import Distribution
+    from bayesdec_cli.distributions.formula import Formula
     from bayesdec_cli.kinds.cohort.markov import Followed
     from bayesdec_cli.kinds.cohort.schedule import ValuesIn
     from bayesdec_cli.policy.continuous.discretise import Grid, Mesh, Reading
@@ -38,6 +39,9 @@ if TYPE_CHECKING:
 # A discrete family takes only as many points as it has likely values, which are seldom more.
 _FEW_VALUES = 100
 
+# The grids of distributions that name nothing. A batch is folded on several meshes
+# for its error, and so is the next batch, so finding quantiles anew would take a third of the time.
+KnownGrids: TypeAlias = dict[tuple["Formula", "Mesh"], "Grid"]
 # Some branches of some rows of a layer, and their values.
 _Cells: TypeAlias = tuple[int | slice, Index, Value]
 
@@ -63,6 +67,7 @@ class PathValues:
         mesh: "Mesh | None",
         pinned: Values,
         chooser: Chooser | None,
+        known_grids: KnownGrids,
     ) -> None:
         self.tree = tree
         self.fixed = fixed
@@ -71,6 +76,7 @@ class PathValues:
         self.values = tree.parameters.resolve(fixed)
         self.grids: dict[Context, Grid] = {}
         self.chooser = chooser
+        self._known_grids = known_grids
         self._alike: dict[Hashable, Grid] = {}
         self._frames: dict[Context, _PathFrame] = {}
 
@@ -212,22 +218,27 @@ class PathValues:
     def _discretised(
         self, context: Context, distribution: "Distribution", mesh: "Mesh", values: Values
     ) -> "Grid":
-        from bayesdec_cli.policy.continuous.discretise import node_grids
+        from bayesdec_cli.policy.continuous.discretise import adapted, discretise
 
         node = context.drawn
         assert node is not None
+        assert node.distribution is not None
+        if (grid := self._known_grids.get((node.distribution, mesh))) is None:
+            grid = discretise(distribution, mesh)
+            if not node.distribution.names:
+                self._known_grids[node.distribution, mesh] = grid
         seen = None
         if context.seen and self.chooser:
             seen = self.chooser, Numbers(context.marks[node.name])
-        (grid,) = node_grids(
+        (grid,) = adapted(
             node.name,
+            [grid],
             [distribution],
             mesh,
             values,
-            self.tree.breakpoints,
+            None if node.points else self.tree.breakpoints,
             self._readings,
-            own_points=bool(node.points),
-            seen=seen,
+            seen,
         )
         return grid
 
@@ -303,8 +314,10 @@ class BoundTree(PathValues):
         mesh: "Mesh | None" = None,
         pinned: Values | None = None,
         chooser: Chooser | None = None,
+        known_grids: KnownGrids | None = None,
     ) -> None:
-        super().__init__(tree, fixed, mesh, pinned or {}, chooser)
+        known_grids = {} if known_grids is None else known_grids
+        super().__init__(tree, fixed, mesh, pinned or {}, chooser, known_grids)
         self.graph = graph
         self.conditioned: dict[int, Array] = {}
         # A large batch would not fit in memory twice over; a cohort is slow to follow again.

@@ -5,12 +5,10 @@ is solved once. Under any other utility the leaves are scored with the totals of
 a forward pass (`arrivals`) brings to them. The same pass weighs the cases of a batch by their
 chance of reaching each decision, when one policy must serve them all.
 
-Continuous nodes are replaced by points. `integrand_of` and `adaptive_fold` hand the tree to
-`policy.continuous`, which chooses how many.
+Continuous nodes are replaced by the points of a mesh, which `integrand` chooses.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
 from copy import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,7 +17,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.expression import names_of
-from bayesdec_cli.kinds.tree.binding import BoundTree
+from bayesdec_cli.kinds.tree.binding import BoundTree, KnownGrids
 from bayesdec_cli.kinds.tree.given import condition, locate
 from bayesdec_cli.kinds.tree.graph import Layer, Sharing, graph_of
 from bayesdec_cli.kinds.tree.model import Tree, no_option_error
@@ -39,12 +37,7 @@ from bayesdec_cli.policy.staged import (
 )
 
 if TYPE_CHECKING:
-    from bayesdec_cli.policy.continuous.breakpoints import Use
     from bayesdec_cli.policy.continuous.discretise import Mesh
-    from bayesdec_cli.policy.continuous.integration import AdaptiveFold, Integrand, Trial
-
-# In estimates of work: the steps of a cohort that take as long as one cell of a layer.
-_STEPS_A_CELL = 10
 
 
 class Arrival(NamedTuple):
@@ -75,6 +68,7 @@ class TreeGraph:
         fixed: Values | None = None,
         mesh: "Mesh | None" = None,
         pinned: Values | None = None,
+        known_grids: KnownGrids | None = None,
     ) -> None:
         self.tree, self.given, self.chooser = tree, given, chooser
         self._itemised = tree.itemised
@@ -84,7 +78,8 @@ class TreeGraph:
         self.layers, self.order = graph.layers, range(len(graph.layers))
         self.position = here = locate(tree, graph, given)
         pinned = {**here.pinned, **(pinned or {})}
-        self.bound = BoundTree(tree, graph, fixed or {}, mesh, pinned, chooser if varied else None)
+        keeper = chooser if varied else None
+        self.bound = BoundTree(tree, graph, fixed or {}, mesh, pinned, keeper, known_grids)
         self.log_evidence = condition(self.bound, here)
         # Where a leaf has been reached, the last vertex before it stands for it.
         self.top = here.start if here.start >= 0 else here.path[-1][0]
@@ -227,7 +222,7 @@ class TreeGraph:
 
     def evaluation(self, folded: Rollback) -> Evaluation:
         # The most numbers at once for one case: a layer's, what is kept of others, and a cohort's.
-        cells = [self._cells(layer) for layer in self.layers]
+        cells = [self.cells(layer) for layer in self.layers]
         kept = sum(
             count // layer.shape[0]
             for count, layer in zip(cells, self.layers, strict=True)
@@ -239,18 +234,7 @@ class TreeGraph:
         found = folded.evaluation(batch_size(self.bound.fixed), evidence, held)
         return as_followed(found, self.chooser) if self.tree.moving else found
 
-    def trial(self, folded: Rollback) -> "Trial":
-        """What these points for the continuous nodes gave, and at how much work."""
-        from bayesdec_cli.policy.continuous.integration import measured
-
-        bound, scores = self.bound, folded.by_option()
-        efforts = {t: 1 + steps // _STEPS_A_CELL for t, steps in bound.cohort_steps.items()}
-        work = sum(efforts.get(layer.index, 1) * self._cells(layer) for layer in self.layers)
-        trial = measured(self.attitude, folded.losses(scores), scores, folded.by_option(SIZE), work)
-        joint = bool(bound.mesh and bound.mesh.joint)
-        return trial._replace(unmet=self.tree.breakpoints.unmet(bound.uses(), joint))
-
-    def _cells(self, layer: Layer) -> int:
+    def cells(self, layer: Layer) -> int:
         """The numbers on a layer's branches, for one case."""
         return layer.shape[0] * layer.size * self.bound.points_above(layer)
 
@@ -315,49 +299,3 @@ def _add_rows(total: Array, rows: Array, addends: Array) -> None:
     else:
         for row, addend in zip(rows.tolist(), addends, strict=True):
             total[row] += addend
-
-
-def integrand_of(tree: Tree, given: Given, *, batches: bool = False) -> "Integrand":
-    """The options' values as a function of the points for the continuous nodes."""
-    from bayesdec_cli.policy.continuous.discretise import Mesh
-    from bayesdec_cli.policy.continuous.integration import Integrand
-
-    def graph_on(values: Values, mesh: Mesh) -> TreeGraph:
-        return TreeGraph(tree, given, Chooser(), values if batches else None, mesh)
-
-    def trial(values: Values, mesh: Mesh) -> "Trial":
-        graph = graph_on(values, mesh)
-        return graph.trial(graph.fold())
-
-    def uses(values: Values, mesh: Mesh) -> "Iterable[Use]":
-        return graph_on(values, mesh).bound.uses()
-
-    sharing = Sharing(totals=not attitude_of(tree, tree.parameters.resolve()).additive)
-    draws = [vertex for vertex in graph_of(tree, sharing).vertices if vertex.node.distribution]
-    crowd = 1 + max(vertex.context.depth for vertex in draws)
-    # A policy that is followed must speak of the same values whatever the parameters are.
-    seen = [vertex.node for vertex in draws if batches and vertex.decides]
-    apart = frozenset(node.name for node in seen if node.distribution and node.distribution.names)
-    dimensions = 1 + max(vertex.inner[0].draws[-1].height for vertex in draws) if crowd > 2 else 0
-    lattice = Mesh(joint=True, apart=apart, mean_shift=(0.0,) * dimensions)
-    place = tree.nodes[tree.draws[0]].place
-    return Integrand(trial, uses, tree.breakpoints, crowd, lattice, place)
-
-
-def adaptive_fold(tree: Tree, given: Given) -> "AdaptiveFold":
-    """Folds batches of a tree with continuous nodes, on as many points as each case needs."""
-    from bayesdec_cli.policy.continuous.integration import AdaptiveFold, SeenNodes
-
-    def fold_on(fixed: Values, chooser: Chooser, mesh: "Mesh") -> tuple[Evaluation, "Trial"]:
-        graph = TreeGraph(tree, given, chooser, fixed, mesh)
-        folded = graph.fold()
-        return graph.evaluation(folded), graph.trial(folded)
-
-    def seen_on(mesh: "Mesh") -> SeenNodes:
-        graph = TreeGraph(tree, given, Chooser(), mesh=mesh)
-        rollback(graph, graph.attitude, graph.chooser, whole=True)
-        seen = [(draw.drawn, grid) for draw, grid in graph.bound.grids.items() if draw.seen]
-        grids = [(node.name, grid) for node, grid in seen if node and not grid.grain]
-        return SeenNodes(grids, len(grids) < len(seen))
-
-    return AdaptiveFold(integrand_of(tree, given, batches=True), fold_on, seen_on)

@@ -13,7 +13,7 @@ from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.kinds.tree.binding import BoundTree
 from bayesdec_cli.kinds.tree.export import drawing
 from bayesdec_cli.kinds.tree.graph import Sharing, graph_of, share_graphs
-from bayesdec_cli.kinds.tree.induction import TreeGraph, adaptive_fold
+from bayesdec_cli.kinds.tree.induction import TreeGraph
 from bayesdec_cli.kinds.tree.model import Node, Tree
 from bayesdec_cli.kinds.tree.reader import PROBLEM, read
 from bayesdec_cli.kinds.tree.solve import solve
@@ -70,7 +70,10 @@ class TreeModel(Model[Tree]):
 
     @cached_property
     def _adaptive(self) -> "AdaptiveFold":
-        return adaptive_fold(self.problem, self.given)
+        from bayesdec_cli.kinds.tree.integrand import TreeIntegrand
+        from bayesdec_cli.policy.continuous.integration import AdaptiveFold
+
+        return AdaptiveFold(TreeIntegrand(self.problem, self.given, batches=True))
 
     def validate(self) -> None:
         BoundTree(self.problem, graph_of(self.problem, Sharing()), {}).check()

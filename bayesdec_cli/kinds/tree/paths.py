@@ -14,11 +14,11 @@ from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import LimitError
 from bayesdec_cli.core.numbers import plain_numbers
 from bayesdec_cli.kinds.tree.graph import Layer
-from bayesdec_cli.kinds.tree.induction import TreeGraph, adaptive_fold, integrand_of
+from bayesdec_cli.kinds.tree.induction import TreeGraph
 from bayesdec_cli.kinds.tree.model import Node, Tree
 from bayesdec_cli.model.measures import COST, EFFECT, MARK, TOTAL, Vocabulary, event_name
 from bayesdec_cli.model.parts import TALLY, kind_of
-from bayesdec_cli.policy.choice import Chooser, Policy
+from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.paths import (
     CASE,
     Process,
@@ -27,13 +27,13 @@ from bayesdec_cli.policy.paths import (
     Walk,
     at_rows,
     hashed,
-    meshes_for,
     together,
 )
 from bayesdec_cli.policy.staged import rollback, widened
 
 if TYPE_CHECKING:
     from bayesdec_cli.policy.continuous.discretise import Mesh
+    from bayesdec_cli.policy.continuous.integration import Integrand
 
 _ROW, _AXIS = "row", "axis"
 _COHORT_MEANS = (
@@ -62,13 +62,12 @@ class TreePaths(Process[Tree]):
     def channels(self) -> Sequence[str]:
         return self.problem.channels
 
-    def meshes(self, solved: "Mesh | None", policy: Policy | None) -> Sequence["Mesh | None"]:
-        tree, given = self.problem, self.given
-        if not tree.draws:
-            return [None]
-        if policy is not None:
-            solved = adaptive_fold(tree, given).mesh
-        return meshes_for(integrand_of(tree, given, batches=solved is None), solved, policy)
+    def integrand(self, batches: bool) -> "Integrand | None":
+        if not self.problem.draws:
+            return None
+        from bayesdec_cli.kinds.tree.integrand import TreeIntegrand
+
+        return TreeIntegrand(self.problem, self.given, batches)
 
     def run(
         self, walk: Walk, fixed: Values | None, mesh: "Mesh | None", chooser: Chooser | None

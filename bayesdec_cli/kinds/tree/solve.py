@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesdec_cli.kinds.cohort.result import Cohorts, trace_of
-from bayesdec_cli.kinds.tree.induction import TreeGraph, arrivals, integrand_of
+from bayesdec_cli.kinds.tree.induction import TreeGraph, arrivals
 from bayesdec_cli.kinds.tree.information import evpi_of
 from bayesdec_cli.kinds.tree.model import Tree
 from bayesdec_cli.kinds.tree.policy import RowSearch, TreePolicy
@@ -48,9 +48,10 @@ def solve(tree: Tree, request: Request, mesh: "Mesh | None" = None) -> Solution:
     given, follow = request.given, request.follow
     accuracy = None
     if tree.draws and follow is None:
+        from bayesdec_cli.kinds.tree.integrand import TreeIntegrand
         from bayesdec_cli.policy.continuous.integration import ONE_CASE, refine
 
-        accuracy = refine(integrand_of(tree, given), ONE_CASE, {})
+        accuracy = refine(TreeIntegrand(tree, given, batches=False), ONE_CASE, {})
         mesh = accuracy.mesh
     graph = TreeGraph(tree, given, Chooser(follow), None if follow is None else {}, mesh)
     policy = TreePolicy(graph)

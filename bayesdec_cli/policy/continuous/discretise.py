@@ -7,7 +7,7 @@ as 1 / count at a jump. A small count takes Gauss-Hermite quadrature instead. Wh
 the same for several distributions, each takes the probability of its cell: the values to which it
 is the nearest.
 
-`node_grids` then moves the points, and keeps their count:
+`adapted` then moves the points, and keeps their count:
 
 1. Sharp evidence draws half of them to the modes of the posterior, as in adaptive quadrature
    (Naylor and Smith, 1982). Cells keep their prior probability, so a misplaced mode adds no bias.
@@ -128,12 +128,10 @@ class Mesh:
     def of(self, name: str, points: int | None, seen: bool) -> "Mesh":
         """For one node that is not on the lattice, whose own `points` come first."""
         count = self.seen if seen and self.seen else self.grid_count
-        own = (
-            Mesh(points)
-            if points
-            else Mesh(count, self.reach, self.trim, conditional=self.conditional)
-        )
-        return replace(own, lengths=tuple(pair for pair in self.lengths if pair[0] == name))
+        lengths = tuple(pair for pair in self.lengths if pair[0] == name)
+        if points:
+            return Mesh(points, lengths=lengths)
+        return Mesh(count, self.reach, self.trim, lengths=lengths, conditional=self.conditional)
 
     def halved(self) -> "Mesh":
         """Seen points are odd in number: all even counts agree on a threshold near the median."""
@@ -216,19 +214,17 @@ class Determined(Sure):
         self.discrete = not np.any(np.mod(value, 1))
 
 
-def node_grids(
+def adapted(
     name: str,
+    grids: Sequence[Grid],
     distributions: Sequence[Distribution],
     mesh: Mesh,
     values: Values,
-    breakpoints: Breakpoints,
-    readings: Sequence[Reading] = (),
-    *,
-    own_points: bool = False,
-    seen: tuple[Chooser, Hashable] | None = None,
-    common: bool = False,
+    breakpoints: Breakpoints | None,
+    readings: Sequence[Reading],
+    seen: tuple[Chooser, Hashable] | None,
 ) -> Sequence[Grid]:
-    """A grid for each of the distributions of the node `name`, as [point, ..., batch].
+    """The `grids` of the `distributions` of the node `name`, moved to where they are needed.
 
     Parameters
     ----------
@@ -236,30 +232,19 @@ def node_grids(
         The node's own, from `Mesh.of`.
     values
         The parameters, and earlier nodes along their own axes.
+    breakpoints
+        None if the file sets the node's `points`, which are then neither gathered nor cut.
     readings
         The continuous nodes that are given.
-    own_points
-        Whether the file sets the node's `points`, which are then neither gathered nor cut.
     seen
         If a decision sees the node: the chooser, and the key of the points in its policy.
-    common
-        Whether the points must be the same whatever the parents do, as a diagram's tables need.
-        Otherwise there is one distribution.
     """
-    # The probabilities of cells are dear, and of no use where a policy brings its own points.
-    followed = seen is not None and seen[1] in seen[0].follows
-    imposed = followed and not readings and mesh.reach == REACHES[0]
-    grids: Sequence[Grid] = (
-        common_grids(distributions, mesh, weighed=not imposed)
-        if common
-        else [discretise(distributions[0], mesh)]
-    )
-    if not own_points:
+    if breakpoints:
         parameters = breakpoints.parameters
         grids = _around_evidence(name, grids, distributions, readings, parameters, values)
     if seen:
         grids = _kept_grids(seen[1], distributions, grids, seen[0])
-    if not own_points:
+    if breakpoints:
         known = values if mesh.conditional and not seen else _of_batch(values)
         grids = _cut_at_jumps(name, grids, distributions, breakpoints, known)
     return [_trimmed(grid, mesh) for grid in grids]

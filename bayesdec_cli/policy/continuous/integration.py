@@ -18,6 +18,7 @@ them, and so on. All these meshes give the nodes that a decision sees equally ma
 a policy made in one case can be followed in any other.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -44,6 +45,9 @@ _MOST_ON_A_GRID = 12
 _UNSETTLED = 2e-3
 # If this many points of a grid leave this share of the amounts in doubt, a pole is the cause.
 _PLENTY, _HOPELESS = 1000, 2e-2
+# A utility's size is turned into an amount by the slope over the first share of it, and then
+# counts at the second.
+_NUDGE, _UTILITY_SHARE = 1e-6, 1e-2
 # Evidence may fall between a few points, and so seem impossible; then the next count is tried.
 _FIRST_COUNTS = (2, 16, 128, 1024, 8192)
 _FIRST_LATTICES = (256, 8192)
@@ -104,29 +108,44 @@ class Trial(NamedTuple):
     unmet: Mapping[str, Array]
 
 
-def measured(attitude: Attitude, losses: Array, scores: Array, sizes: Array, cells: int) -> Trial:
-    """From the options' certain `losses`, and their `scores` and `sizes` as the fold has them."""
+def mean_size(attitude: Attitude, losses: Array, scores: Array, sizes: Array) -> Array:
+    """A trial's `scale`, from the options' certain `losses` and their `scores` and `sizes`."""
     if not attitude.additive:
         # A utility's size is mostly its arbitrary origin, so it only keeps the scale from zero.
-        sizes = 1e4 * (attitude.certain(scores + 1e-6 * sizes) - losses)
-    return Trial(losses, np.maximum(sizes, np.abs(losses)).max(axis=0), cells, attitude, {})
+        moved = attitude.certain(scores + _NUDGE * sizes) - losses
+        sizes = moved * (_UTILITY_SHARE / _NUDGE)
+    return np.asarray(np.maximum(sizes, np.abs(losses)).max(axis=0))
 
 
-class Integrand(NamedTuple):
+class Integrand(ABC):
     """A problem, with what is given, as a function of the parameters' values and a mesh.
 
-    `trial` solves it, and `uses` only evaluates its formulas. At most `crowd` nodes meet in one
-    table. `lattice` has a mean shift of zero for each dimension that could share it. Where nodes
-    are `correlated`, a mean that a few points get right says nothing of how they move together.
+    At most `crowd` nodes meet in one table. `lattice` has a mean shift of zero for each dimension
+    that could share it. Where nodes are `correlated`, a mean that a few points get right says
+    nothing of how they move together.
     """
 
-    trial: Callable[[Values, Mesh], Trial]
-    uses: Callable[[Values, Mesh], Iterable[Use]]
     breakpoints: Breakpoints
     crowd: int
     lattice: Mesh
     place: Place
-    correlated: bool = False
+    correlated = False
+
+    @abstractmethod
+    def trial(self, values: Values, mesh: Mesh) -> Trial:
+        """Solve each case, for the options' values alone."""
+
+    @abstractmethod
+    def fold(self, values: Values, chooser: Chooser, mesh: Mesh) -> tuple[Evaluation, Trial]:
+        """As `Model.evaluate`, on one mesh."""
+
+    @abstractmethod
+    def uses(self, values: Values, mesh: Mesh) -> Iterable[Use]:
+        """Each formula that names a node, with the values that it is evaluated at."""
+
+    @abstractmethod
+    def seen(self, mesh: Mesh) -> Iterable[tuple[str, Grid]]:
+        """The nodes that a decision sees, with their grids in the base case."""
 
 
 def refine(
@@ -380,13 +399,6 @@ def _tail_error(inner: Trial, outer: Trial) -> Array:
     return np.asarray(np.maximum(change, np.abs(outer.scale - inner.scale)))
 
 
-class SeenNodes(NamedTuple):
-    """The `grids` of nodes that a decision sees, and whether one sees the `lattice`."""
-
-    grids: list[tuple[str, Grid]]
-    lattice: bool
-
-
 class _Check(NamedTuple):
     """For each case, its `error`, that as a `share` of the amounts, and any condition `unmet`."""
 
@@ -410,29 +422,15 @@ class _Fit(NamedTuple):
 class AdaptiveFold:
     """Folds batches of cases, each on a mesh that suits it, and gives each an error.
 
-    Parameters
-    ----------
-    fold_on
-        Folds a batch on one mesh.
-    seen_on
-        Tells which nodes a decision sees on a mesh, in the base case.
-
-    Attributes
-    ----------
-    mesh
-        That of the base case, whose points a policy speaks of.
+    `mesh` is that of the base case, whose points a policy speaks of.
     """
 
-    def __init__(
-        self,
-        integrand: Integrand,
-        fold_on: Callable[[Values, Chooser, Mesh], tuple[Evaluation, Trial]],
-        seen_on: Callable[[Mesh], SeenNodes],
-    ) -> None:
-        self._integrand, self._fold_on = integrand, fold_on
+    def __init__(self, integrand: Integrand) -> None:
+        self._integrand = integrand
         mesh = refine(integrand, MANY_CASES, {}).mesh
-        seen = seen_on(mesh)
-        mesh = mesh.holding(seen.grids) if seen.grids else mesh
+        seen = list(integrand.seen(mesh))
+        on_grids = [(name, grid) for name, grid in seen if not grid.grain]
+        mesh = mesh.holding(on_grids) if on_grids else mesh
         own = fitted = self._check({}, mesh)
         while mesh.seen and not mesh.joint and mesh.count >= 2 * _FEWEST_UNSEEN:
             fewer = replace(mesh, count=mesh.count // 2)
@@ -443,25 +441,25 @@ class AdaptiveFold:
         self.mesh = mesh
         self._fits = [_Fit(mesh, fitted)]
         # A policy that speaks of a lattice's points would mean something else on another.
-        self._most_fits = 1 if seen.lattice else _MOST_MESHES
+        self._most_fits = 1 if len(on_grids) < len(seen) else _MOST_MESHES
         self._remembered: dict[int, tuple[Array, Array]] = {}
 
     def fold(self, values: Values, chooser: Chooser) -> Evaluation:
         free = chooses_freely(chooser)
         mesh = self.mesh
         if free:
-            folded, trial = self._fold_on(values, chooser, mesh)
+            folded, trial = self._integrand.fold(values, chooser, mesh)
             fits, error = self._assigned(values, trial)
         else:
             # Its choices bind the whole batch, so they must see every case's tails.
             fits, error = self._assigned(values, None)
             mesh = replace(mesh, reach=max(self._fits[at].mesh.reach for at in np.unique(fits)))
-            folded = self._fold_on(values, chooser, mesh)[0]
+            folded = self._integrand.fold(values, chooser, mesh)[0]
         for at in np.unique(fits):
             fit = self._fits[at]
             for some in _parts(np.flatnonzero(fits == at), fit) if fit.mesh != mesh else ():
                 again = Chooser(None if free else _policy_of(chooser.made, some))
-                better = self._fold_on(cases(values, some), again, fit.mesh)[0]
+                better = self._integrand.fold(cases(values, some), again, fit.mesh)[0]
                 pairs = zip(folded, better, strict=True)
                 folded = Evaluation(*(_with(old, new, some, len(fits)) for old, new in pairs))
                 for key, made in again.made.items() if free else ():
