@@ -27,14 +27,16 @@ from bayesdec_cli.analyses.sample_size.preposterior import FixedPlan, OneSample
 from bayesdec_cli.analyses.sample_size.terminal_loss import best_of
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.expression import names_of
+from bayesdec_cli.core.expression import degree, names_of
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.inference.parametric.model import SAMPLE
 from bayesdec_cli.policy.choice import Chooser, Numbers, pick
-from bayesdec_cli.policy.model import SEED, Evaluation
+from bayesdec_cli.policy.model import SEED, Evaluation, even_parts
 
 # Parameters, each with its value.
 Case: TypeAlias = tuple[tuple[str, float], ...]
+# The parameters' values in a case, and those for which the plan that it follows was made.
+_Following: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
 # For each case: the loss of its plan, that of acting now, and the best fixed size.
 _Figures: TypeAlias = tuple[Value, Value, Value]
 
@@ -57,8 +59,8 @@ class PlanEvaluator:
         self._names = [*self.problem.parameters.declared, _POOL]
         self._planner = lru_cache(_PLANNERS)(self._make_planner)
         self._best = lru_cache(_PLANS)(self._make_best)
-        # A plan that has just been made is usually followed next, for the same cases.
-        self._figures = lru_cache(_PLANS)(self._find_figures)
+        # Searches come back to the same cases, and a plan that was just made is followed next.
+        self._figures: dict[_Following, Array] = {}
         self._pools: list[tuple[Planner, BestPlan]] = []
         self._pooled_rule = lru_cache(1)(self._rule_of)
 
@@ -78,7 +80,7 @@ class PlanEvaluator:
         if plans is None:
             plans = self._pool(cases, chooser) if chooser.pooled else cases
         chooser.made[_PLAN] = plans
-        sampled, rough, sizes = self._figures(cases.tobytes(), plans.astype(float).tobytes())
+        sampled, rough, sizes = self._figures_of(cases, np.broadcast_to(plans, cases.shape))
         acting = np.where(np.isnan(now.losses), np.inf, now.losses)
         least = acting.min(axis=0)
         if not problem.estimate:
@@ -103,29 +105,26 @@ class PlanEvaluator:
             options, losses, choice, loss, quantities=quantities, log_evidence=now.log_evidence
         )
 
-    def _find_figures(self, *tables: bytes) -> Array:
-        """[figure, case], where cases keep to plans; the `tables` of both are [parameter, case]."""
-        cases, plans = (np.frombuffer(table).reshape(len(self._names), -1) for table in tables)
+    def _figures_of(self, cases: Array, plans: Array) -> Array:
+        """[figure, case], where the `cases` keep to the `plans`, both [parameter, case]."""
         names, sequential = self._names, self._planner(()).sampling.sequential
-        groups: defaultdict[tuple[Case, Case], list[int]] = defaultdict(list)
-        pairs = zip(cases.T.tolist(), np.broadcast_to(plans, cases.shape).T.tolist(), strict=True)
-        for at, (case, plan) in enumerate(pairs):
+        pairs = list(zip(map(tuple, cases.T.tolist()), map(tuple, plans.T.tolist()), strict=True))
+        groups: defaultdict[tuple[Case, Case], list[_Following]] = defaultdict(list)
+        for case, plan in dict.fromkeys(pair for pair in pairs if pair not in self._figures):
             made_for = () if case == plan else tuple(zip(names, plan, strict=True))
             # The best fixed size takes a search of its own.
             common = self._shared if made_for or sequential else names
-            groups[made_for, _case_of(common, dict(zip(names, case, strict=True)))].append(at)
-        found = np.empty((3, cases.shape[1]))
+            held = _case_of(common, dict(zip(names, case, strict=True)))
+            groups[made_for, held].append((case, plan))
         for (made_for, held), members in track(groups.items(), "Planning samples"):
-            free = [at for at, name in enumerate(names) if name not in dict(held)]
-            for first in range(0, len(members), _AT_ONCE):
-                rows = members[first : first + _AT_ONCE]
-                batch = {names[at]: cases[at, rows, None] for at in free}
-                figures = (
-                    self._follow(made_for, held, batch) if made_for else self._plan(held, batch)
-                )
-                for row, figure in zip(found, figures, strict=True):
-                    row[rows] = figure
-        return found
+            for part in even_parts(len(members), _AT_ONCE):
+                columns = np.transpose([case for case, _ in members[part]])[..., None]
+                batch = {n: x for n, x in zip(names, columns, strict=True) if n not in dict(held)}
+                found = self._follow(made_for, held, batch) if made_for else self._plan(held, batch)
+                table = np.empty((3, columns.shape[1]))
+                table[0], table[1], table[2] = found
+                self._figures.update(zip(members[part], table.T, strict=True))
+        return np.transpose([self._figures[pair] for pair in pairs])
 
     @cached_property
     def _inferred(self) -> frozenset[str]:
@@ -171,8 +170,10 @@ class PlanEvaluator:
 
     def _plan(self, shared: Case, batch: Values) -> _Figures:
         """Where each case has its own best plan. The `batch` is of the other values, [case, 1]."""
-        if not (batch and self._planner(()).sampling.sequential):
-            best = self._best(shared)[1]
+        if batch_size(batch) == 1:
+            # A plan that is made alone is kept whole, since other cases may follow it next.
+            case = dict(shared) | {name: np.asarray(x).item() for name, x in batch.items()}
+            best = self._best(tuple((name, case[name]) for name in self._names))[1]
             return best.loss, best.curve.risks[0], best.n
         plan = self._planner(shared).priced_at(batch).sequential(thorough=False)
         return plan.go_on, plan.fixed[:, 0], 1 + best_of(plan.fixed.T[1:])
@@ -212,8 +213,10 @@ class PlanEvaluator:
     def _pool(self, cases: Array, chooser: Chooser) -> Array:
         """One plan for the equally likely `cases` [parameter, case], as a policy holds it.
 
-        Only the actions of one sample on a grid can be pooled. Any other plan is that for the
-        parameters' means, and the `chooser` is told that it forgot what else is known of them.
+        A sample says nothing of a parameter that only the losses name. Where those are affine in
+        it, its mean can stand for it exactly. Otherwise only the actions of one sample on a grid
+        can be pooled. Any other plan is that for the parameters' means, and the `chooser` is told
+        that it forgot what else is known of them.
         """
         varied = np.ptp(cases, axis=1) > 0
         centre = dict(
@@ -230,10 +233,11 @@ class PlanEvaluator:
         columns = {name: cases[at, :, None] for at, name in enumerate(self._names) if varied[at]}
         risk, risky = planner.preposterior, [name for name in columns if name in self._risky]
         apart = risk.estimating or planner.experiment.tied or not self._steady.isdisjoint(risky)
-        if risky and isinstance(risk, OneSample) and not apart:
+        affine = all(degree(loss.term, risky) <= 1 for loss in planner.experiment.losses.values())
+        if apart or not isinstance(risk, OneSample):
+            chooser.forgot |= bool(risky)
+        elif not (affine and self._inferred.isdisjoint(risky)):
             planner = self._mixture(planner, {name: columns[name][:, 0] for name in risky})
-        elif risky:
-            chooser.forgot = True
         planner = planner.priced_at(centre)
         planner.uncertain = columns
         self._pools.append((planner, planner.best(thorough=False)))
