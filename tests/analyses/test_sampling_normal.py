@@ -120,6 +120,27 @@ def test_a_batch_of_any_length_is_planned_as_each_case_is_alone(evens):
     assert -found.losses.min(axis=0) == approx(alone, abs=0.01)
 
 
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"payoff": {"switch": "stake * (gain - 1)", "half": "stake * gain / 2", "stay": 0}},
+        {"payoff": {"switch": "(stake - n / 100) * gain", "stay": 0}},
+        {"estimate": {"of": "gain", "loss": "absolute"}},
+    ],
+)
+def test_cases_of_unlike_stakes_and_costs_keep_apart_in_one_batch(block):
+    problem = {key: SWITCH[key] for key in ("prior", "likelihood")} | block
+    problem["parameters"] = {"stake": 100, "each": 2}
+    problem["sampling"] = {"plan": "sequential", "cost": "each * n", "max": 12}
+    cases = {"stake": np.array([1e6, 1, 100, 30]), "each": np.array([50, 0.01, 900, 0.1])}
+    found = fold(api.load(problem), cases)
+    for at in range(4):
+        alone = fold(api.load(problem), {name: own[at : at + 1] for name, own in cases.items()})
+        assert found.losses[:, at] == approx(alone.losses[:, 0], rel=1e-6)
+        sizes = (one.quantities["best_fixed.sample_size"] for one in (found, alone))
+        assert next(sizes)[at] == next(sizes)[0]
+
+
 def test_a_sweep_plans_each_case_and_an_sd_in_doubt_is_averaged_over():
     doubt = {"value": 5, "range": [3, 8], "distribution": "uniform(4.9, 5.1)"}
     problem = SWITCH | {"parameters": {"sd": doubt}, "likelihood": "normal(gain, sd)"}

@@ -176,7 +176,7 @@ def _own(model: ParametricSolver, analysis: str) -> _Found:
             rule.max_risk, rule.worst_at = sign * worst + 0.0, where
         if frequentist.trusted and not np.isinf(risk[near]).all():
             mean = (
-                float(plan.go_on)
+                plan.go_on.item()
                 if isinstance(plan, SequentialPlan)
                 else operating.bayes_risk(plan)
             )

@@ -28,8 +28,8 @@ from bayesdec_cli.analyses.sample_size.sequential_mean import (
     FINE,
     MEASUREMENTS,
     ROUGH,
+    MeanInduction,
     MeanPlan,
-    plan_for_mean,
 )
 from bayesdec_cli.analyses.sample_size.simulation import (
     SampleOnDraws,
@@ -38,7 +38,7 @@ from bayesdec_cli.analyses.sample_size.simulation import (
 )
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN
 from bayesdec_cli.analyses.sample_size.unknown_sd import UnknownSd
-from bayesdec_cli.core.arrays import Array, Value, Values, distinct
+from bayesdec_cli.core.arrays import Array, Value, Values, batch_size, distinct
 from bayesdec_cli.core.errors import Limit, Place, ProblemError
 from bayesdec_cli.core.expression import Number, evaluate, names_of
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
@@ -319,8 +319,8 @@ class Planner:
             plan = self.sequential(thorough=thorough)
             sizes = np.arange(self.most + 1)
             costs = self.cost(sizes)
-            curve = RiskCurve(sizes, plan.fixed - costs + self.offset, costs, True)
-            return BestPlan(curve, curve.best, float(plan.go_on) + self.offset, plan)
+            curve = RiskCurve(sizes, plan.fixed[0] - costs + self.offset, costs, True)
+            return BestPlan(curve, curve.best, plan.go_on.item() + self.offset, plan)
         most = self.most
         bounded = most > _QUICK_SIZES and self.monotone and isinstance(preposterior, OneSample)
         # Only a formula is worth drawing far past the best size.
@@ -351,12 +351,11 @@ class Planner:
         assert isinstance(preposterior, OneSample)
         limit = HORIZON if preposterior.discrete else MEASUREMENTS
         limit.check(self.most, place, "lower 'max', or use plan: fixed")
-        cases = np.zeros(np.broadcast_shapes(*map(np.shape, self.values.values())))
+        cases = np.zeros((batch_size(self.values), 1))
         costs = self.cost(np.arange(self.most + 1)) + cases
         if not preposterior.discrete:
-            return plan_for_mean(
-                preposterior, self.values, costs, start, FINE if thorough else ROUGH
-            )
+            accuracy = FINE if thorough else ROUGH
+            return MeanInduction(preposterior, self.values, costs, start, accuracy).plan()
         return backward_induction(
             preposterior, self.values, costs, place, (start[0], int(start[1]))
         )
@@ -365,4 +364,5 @@ class Planner:
         """How far a plan's value moves under a lower order of quadrature; counts need none."""
         if not isinstance(plan, MeanPlan):
             return 0.0
-        return _MARGIN * float(abs(self.sequential(plan.start, thorough=False).go_on - plan.go_on))
+        rough = self.sequential(plan.induction.start, thorough=False)
+        return _MARGIN * abs((rough.go_on - plan.go_on).item())

@@ -32,8 +32,9 @@ from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE, StatedRule
 
-# Each round of the search for a change of action cuts its bracket into this many parts.
-_SECTIONS = 12
+# Each round of the search for a change of action cuts its bracket at these shares. A bracket of
+# counts closes within so many rounds, unless floats cannot tell its counts apart.
+_SECTIONS, _COUNT_ROUNDS = np.linspace(0, 1, 13)[:, None], 40
 # A user's rule is tried at so many counts, or so many values of a measurement.
 _SCANNED_COUNTS, _SCANNED_VALUES = 100_000, 2_000
 
@@ -93,22 +94,53 @@ class FixedPlan(NamedTuple):
         return cls(n, lambda seen: np.asarray(np.interp(seen, x, estimates)), costly)
 
 
+def changes(
+    choose: Callable[[Array, Array], Array],
+    x: Array,
+    chosen: Array,
+    joined: Array | bool,
+    discrete: bool,
+    rounds: int,
+) -> tuple[Array, Array, Array]:
+    """Where the choice changes along a scan, by cutting each bracket into sections.
+
+    Parameters
+    ----------
+    choose
+        The choices at points [section, bracket], given the index in `x` before each bracket.
+    x, chosen
+        A scan, and the choices at it. Only neighbours that are `joined` make a bracket.
+
+    Returns
+    -------
+    For each change, in order: the index in `x` before it, the cut, and the choice above the cut.
+    """
+    origin = np.flatnonzero((chosen[1:] != chosen[:-1]) & joined)
+    low, high, below, above = x[origin], x[origin + 1], chosen[origin], chosen[origin + 1]
+    for _ in range(_COUNT_ROUNDS if discrete else rounds):
+        if not (high - low > discrete).any():
+            break
+        x = low + (high - low) * _SECTIONS
+        x = np.floor(x) if discrete else x
+        chosen = np.concatenate([below[None], choose(origin, x[1:-1]), above[None]])
+        at, step = np.nonzero((chosen[1:] != chosen[:-1]).T)
+        origin, low, high = origin[at], x[step, at], x[step + 1, at]
+        below, above = chosen[step, at], chosen[step + 1, at]
+    return origin, low if discrete else (low + high) / 2, above
+
+
 def regions_of(
     choose: Callable[[Array], Array], x: Array, discrete: bool, rounds: int
 ) -> DecisionRegions:
     """Scan the rising `x`, then narrow down each change of action."""
+
+    def once_each(_: Array, at: Array) -> Array:
+        points = distinct(at)
+        return np.asarray(choose(points)[points.searchsorted(at)])
+
     chosen = choose(x)
-    shares = np.arange(1, _SECTIONS) / _SECTIONS
-    for _ in range(40 if discrete else rounds):
-        at = np.flatnonzero((chosen[1:] != chosen[:-1]) & (np.diff(x) > discrete))
-        if not len(at):
-            break
-        inner = (x[at, None] + np.diff(x)[at, None] * shares).ravel()
-        inner = distinct(np.floor(inner)) if discrete else inner
-        x, chosen = np.append(x, inner), np.append(chosen, choose(inner))
-        order = np.argsort(x, kind="stable")
-        x, chosen = x[order], chosen[order]
-    return DecisionRegions.of(x if discrete else (x[:-1] + x[1:]) / 2, chosen)
+    _, cuts, above = changes(once_each, x, chosen, True, discrete, rounds)
+    return DecisionRegions(cuts, np.append(chosen[0], above))
 
 
 def plan_of(

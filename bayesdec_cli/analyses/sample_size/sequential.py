@@ -150,9 +150,9 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SequentialPlan(ABC):
-    """At its start, sampling loses `go_on`. `fixed` is the loss by fixed size.
+    """At its start, sampling loses `go_on` [case]. `fixed` [case, size] is that of each size.
 
-    A batch has these for each case, and nothing else.
+    A batch of several cases has only these figures.
     """
 
     fixed: Array
@@ -226,8 +226,8 @@ def backward_induction(
     place: Place,
     start: tuple[int, int] = (0, 0),
 ) -> SequentialPlan:
-    """The best plan from `start`, a size and a total. `costs` are [size], or [case, size]."""
-    most = costs.shape[-1] - 1
+    """The best plan from `start`, a size and a total. `costs` are [case, size]."""
+    most, batch = costs.shape[-1] - 1, len(costs) > 1
     steps, terminal = (
         Increments(preposterior.updater, most, place),
         preposterior.terminal(most).settled(values),
@@ -256,15 +256,13 @@ def backward_induction(
         p, x = table[0], totals[: steps.count(n)]
         means = preposterior.means(n, x)[1] if terminal.names_sample else table[1:] / possible
         known = preposterior.known(n, x, values)
-        choice, stop = (
-            (x, terminal.least(means, known)) if costs.ndim > 1 else terminal.decide(means, known)
-        )
+        choice, stop = (x, terminal.least(means, known)) if batch else terminal.decide(means, known)
         fixed[..., n] += stop @ p
         value = stop + costs[..., n, None]
-        if costs.ndim > 1:
+        if batch:
             value = np.minimum(value, onward)
         else:
-            goes_on = (onward < value - NOISE * np.abs(stop)) & (p > NEGLIGIBLE * 1e-3)
+            goes_on = (onward < value - NOISE * np.abs(stop))[0] & (p > NEGLIGIBLE * 1e-3)
             value = np.where(goes_on, onward, value)
             # The first observation is taken, so that the plan is one for sampling.
             goes_on = x == start[1] if n == start[0] else goes_on
@@ -272,7 +270,7 @@ def backward_induction(
                 goes = np.flatnonzero(goes_on)
                 low, high = (goes[0], goes[-1] + steps.widest) if len(goes) else (0, -1)
                 stages[-1] = stages[-1].cropped(int(low), int(high))
-            stages.append(PlanStage(n, 0, p, goes_on, choice, value, p[:0]))
+            stages.append(PlanStage(n, 0, p, goes_on, choice, value[0], p[:0]))
         if n > start[0]:
             behind = steps.behind(n - 1, 0, steps.count(n - 1))
             table = _thinned(table, behind)

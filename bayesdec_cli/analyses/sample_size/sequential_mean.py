@@ -14,10 +14,11 @@ grow with the size, nor with the width of the prior.
 The same kernel carries forward the share of the paths to each mean that have not stopped (Armitage,
 McPherson and Rowe, 1969), which gives the plan's behaviour in any state.
 
-A panel is one interval of a piecewise polynomial or of a composite Gauss rule. The error is
-estimated by comparison with a second induction of lower order.
+Cases that differ only in their costs and amounts are planned in one pass, each on `panels` of its
+own. The error is estimated by comparison with a second induction of lower order.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
@@ -27,32 +28,42 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.analyses.sample_size.grid import levels, ranked
-from bayesdec_cli.analyses.sample_size.preposterior import DecisionRegions, OneSample, regions_of
+from bayesdec_cli.analyses.sample_size.panels import (
+    CaseIndex,
+    Panels,
+    Piecewise,
+    distinct_pairs,
+    interpolate,
+)
+from bayesdec_cli.analyses.sample_size.preposterior import OneSample, changes
 from bayesdec_cli.analyses.sample_size.sequential import NEGLIGIBLE, Ends, Run, SequentialPlan
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN, best_of
 from bayesdec_cli.core.arrays import Array, Values, distinct
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.distributions.continuous import Normal
 from bayesdec_cli.inference.parametric.model import SIZE
-from bayesdec_cli.numerics.piecewise import Piecewise, interpolate
 from bayesdec_cli.numerics.quadrature import gauss
-from bayesdec_cli.policy.model import cases
+from bayesdec_cli.policy.choice import pick
 
 MEASUREMENTS = Limit("measurements in a sequential plan", 2_000)
 
 # The label of going on, beside the indices of the actions.
 _GO_ON = -1
-# The panels of an integral over a normal kernel, in its sd. Beyond them lies 1e-13 of it.
-_WINDOW = np.linspace(-7.5, 7.5, 5)
+# An integral over a normal kernel reaches so many sd, beyond which lies 1e-13 of it. Its panels are
+# a third as wide, and lie on a lattice, so that integrals about near means share their points.
+_REACH = 7.5
+_WINDOW = np.arange(-3.0, 5)[:, None]
 # A size's first panels end at these normal scores of the prior, and these standard errors beyond.
 _SCORES, _MARGINS = np.linspace(-6, 6, 7), np.array([-7.0, -3.5, 3.5, 7.0])
-# About a kink they end at these multiples of tau, over which one observation smooths it.
-_ABOUT_KINK = np.array([-16.0, -8, -5, -2.5, 0, 2.5, 5, 8, 16])
+# About a kink they end at these multiples of tau, over which one observation smooths it; rounded to
+# steps of so many tau, so that near kinks and near cases share them.
+_ABOUT_KINK, _STEP = np.array([-16.0, -8, -5, -2.5, 0, 2.5, 5, 8, 16])[:, None], 2.5
 # Panels so many standard errors wide resolve the density of the mean in a known state.
 _RESOLVING = 3.0
 # A mean whose density is below this share of the greatest has no panel halved for its sake.
 _UNLIKELY = 1e-12
+# Beyond this share of it, the ends of the table may sway the choice.
+_TRUSTED = 1e-8
 # A boundary is stated to this share of the standard error.
 _STATED = 1e-3
 
@@ -69,50 +80,81 @@ FINE, ROUGH = Accuracy(8, 1e-6, 5), Accuracy(6, 1e-4, 3)
 
 
 class MeanStage(NamedTuple):
-    """After `n` observations: the action, and the rows of `BackwardPass`, smooth in the mean.
+    """After `n` observations: the rows of `MeanInduction` as a `table`, smooth in the mean.
 
-    `kinks` end the `regions`. The plan's `value` includes the cost, and has them among its edges.
+    Each of the `regions` has a label: the action that the plan takes there, or `_GO_ON`.
     """
 
     n: int
-    regions: DecisionRegions
     table: Piecewise
-    value: Piecewise
+    regions: Panels
+    labels: Array
 
-    @property
-    def kinks(self) -> Array:
-        return self.regions.cuts
-
-    def log_density(self, x: Array) -> Array:
-        return self.table(x, np.zeros(1, dtype=int))
+    def label(self, case: CaseIndex, x: Array) -> Array:
+        return np.asarray(self.labels[self.regions.locate(case, x)])
 
 
-def _window(centres: Array, tau: float, kinks: Array, order: int) -> tuple[Array, Array]:
-    """Points and weights [centre, point] for integrals about `centres`, split at the `kinks`."""
-    edges = centres[:, None] + tau * _WINDOW
-    inside = np.minimum(np.maximum(kinks, edges[:, :1]), edges[:, -1:])
-    edges = np.sort(np.hstack([edges, inside]), axis=1)[..., None]
-    nodes, weights = gauss(np.array([0.0, 1.0]), order)
-    widths = np.diff(edges, axis=1)
-    shape = len(centres), (edges.shape[1] - 1) * order
-    return (edges[:, :-1] + widths * nodes).reshape(shape), (widths * weights).reshape(shape)
+def _kernel_mean(
+    f: Callable[[Panels, Array], tuple[Array, Array]],
+    stage: MeanStage,
+    tau: float,
+    order: int,
+    case: Array,
+    x: Array,
+    centres: Array,
+    which: Array | int = 0,
+) -> Array:
+    """For each x, the mean of a function of x' under weights w(x') exp(-(x' - x)^2 / 2 tau^2).
+
+    `f` gives log w [point, panel], and functions [function, point, panel] that are smooth within
+    the `stage`'s regions. Each x takes the one that `which` says, integrated about its centre.
+    """
+    width = tau * _REACH / 3
+    cells = np.floor(centres / width)
+    owners, used = distinct_pairs(case, cells)
+    panels = Panels.between((owners, (used + _WINDOW) * width), stage.regions.joins)
+    points, weights = panels.gauss(order)
+    logs, values = f(panels, points)
+    # A window of fewer panels than the others is filled up with one that weighs nothing.
+    logs = np.hstack([logs + np.log(weights), np.full((order, 1), -np.inf)])
+    first = panels.locate(case, (cells + _WINDOW[0]) * width)
+    first += panels.high[first] <= (cells + _WINDOW[0]) * width
+    last = panels.locate(case, (cells + _WINDOW[-1]) * width)
+    spanned = first + np.arange((last - first).max() + 1)[:, None]
+    own = np.minimum(spanned, last)
+    distances = (points.take(own, axis=1) - x) * (0.5**0.5 / tau)
+    terms = logs.take(np.where(spanned > last, -1, own), axis=1) - distances * distances
+    terms = np.exp(terms - terms.max(axis=(0, 1)))
+    values = np.hstack([*values]).take(own + which * len(panels.case), axis=1)
+    return np.asarray(np.einsum("jpx,jpx->x", values, terms) / terms.sum(axis=(0, 1)))
 
 
-def _about(edges: Array, kinks: Array, tau: float) -> Array:
-    """With edges that close in on the `kinks`, on a lattice so that near kinks share them."""
-    step = 2.5 * tau
-    near = np.round((kinks[:, None] + tau * _ABOUT_KINK) / step) * step
-    return distinct(np.append(edges, near[(near > edges[0]) & (near < edges[-1])]))
+def _closing_in(case: CaseIndex, kinks: Array, tau: float, span: Array) -> tuple[CaseIndex, Array]:
+    """Edges that close in on the `kinks`, within the `span`."""
+    near = np.round((kinks / tau + _ABOUT_KINK) / _STEP) * (_STEP * tau)
+    return case, np.minimum(np.maximum(near, span[0]), span[-1])
 
 
-class BackwardPass:
-    """The backward pass, for one case: `costs` are by size, and `values` are the parameters."""
+class MeanInduction:
+    """The backward pass from `start`, a size and a mean. `costs` are [case, size].
+
+    `values` are the parameters, which may differ by case outside the features, as [case, 1].
+
+    A stage's rows are log m; then each action's expected loss, or an estimate's loss and the
+    estimate; and last the loss of going on. None of them includes the cost so far.
+    """
 
     def __init__(
-        self, preposterior: OneSample, values: Values, costs: Array, accuracy: Accuracy
+        self,
+        preposterior: OneSample,
+        values: Values,
+        costs: Array,
+        start: tuple[int, float],
+        accuracy: Accuracy,
     ) -> None:
         self.preposterior, self.values, self.costs = preposterior, values, costs
-        self.accuracy, self.most = accuracy, len(costs) - 1
+        self.start, self.accuracy, self.most = start, accuracy, costs.shape[1] - 1
+        self._cases = np.arange(len(costs))
         experiment, updater = preposterior.experiment, preposterior.updater
         place, states = experiment.sampling.place, updater.states(1)
         sizes = np.array([[1.0], [2.0], [self.most]])
@@ -122,228 +164,278 @@ class BackwardPass:
         if not (np.allclose(sds, self.sd, NOISE, 0) and (centres == centres[0]).all()):
             message = f"the outcome of '{updater.statistic.text}' is not a running mean of known sd"
             raise ProblemError(message, place, "use plan: fixed")
-        self.marks = centres[0, ranked(centres[0], states.weights, levels(_SCORES))]
+        self._marks = centres[0, ranked(centres[0], states.weights, levels(_SCORES))]
         if masses := experiment.point_masses:
             at = {experiment.names[0]: np.array(masses)}
-            self.marks = np.append(self.marks, updater.outcome(at, 1).mean)
-        self.actions = None if experiment.estimating else experiment.actions.settled(values)
-        # Whether each action's expected loss is a martingale, as it is unless it names n or x.
-        self.steady = not (experiment.estimating or experiment.named & SEEN)
+            self._marks = np.append(self._marks, updater.outcome(at, 1).mean)
+        self.estimating = experiment.estimating
+        # Each action's expected loss is a martingale, unless it names n or x.
+        self._martingale = not (self.estimating or experiment.named & SEEN)
 
-    def error_of_mean(self, n: int) -> float:
-        return float(self.sd / np.sqrt(n))
+    def standard_error(self, n: int) -> float:
+        return math.sqrt(1 / n) * self.sd
 
     def tau(self, n: int) -> float:
         """The sd of the mean of `n` about that of one more."""
-        return float(self.sd / np.sqrt(n * (n + 1)))
+        return self.standard_error(n * (n + 1))
 
-    def _stopping(self, n: int, x: Array) -> Array:
-        """Rows: log m; then each action's expected loss, or an estimate's and the estimate."""
-        preposterior = self.preposterior
-        if self.actions is None:
-            logs, estimates, losses = preposterior.decide(n, x)
-            return np.array([logs, losses, estimates])
-        logs, means = preposterior.means(n, x)
-        return np.vstack([logs, self.actions.losses(means, preposterior.known(n, x, self.values))])
+    def _losses(self, rows: Array) -> Array:
+        """Those of the `rows` that are the losses of stopping."""
+        return rows[1:2] if self.estimating else rows[1:-1]
 
-    def losses(self, rows: Array) -> Array:
-        """Those of `_rows` that are the losses of stopping, without the cost."""
-        return rows[1:2] if self.actions is None else rows[1:-1]
+    def value(self, labels: Array, rows: Array) -> Array:
+        """The plan's expected loss, where it does as the `labels` say."""
+        return np.where(labels == _GO_ON, rows[-1], self._losses(rows).min(axis=0))
 
-    def _rows(self, n: int, later: MeanStage | None, x: Array) -> Array:
-        """Those of `_stopping`, and last the loss of going on, less the cost so far."""
-        rows = np.vstack([self._stopping(n, x), np.zeros(len(x))])
+    def _rows(self, n: int, later: MeanStage | None, case: Array, x: Array) -> Array:
+        """As [row, point, panel]. The cases share their beliefs, and so each mean's posterior."""
+        preposterior, (seen, at) = self.preposterior, np.unique(x, return_inverse=True)
+        at = at.reshape(x.shape)
+        if self.estimating:
+            logs, estimates, losses = preposterior.decide(n, seen)
+            stopping = np.array([losses[at], estimates[at]])
+        else:
+            logs, means = preposterior.means(n, seen)
+            own = {name: np.ravel(v)[case] if np.ndim(v) else v for name, v in self.values.items()}
+            known = preposterior.known(n, x, own)
+            stopping = preposterior.experiment.actions.losses(means.take(at, axis=1), known)
+        rows = np.concatenate([logs[at][None], stopping, np.zeros((1, *x.shape))])
         if later:
-            rows[-1] = self.onward(later, x, self.losses(rows)) - self.costs[n]
+            # The next mean is drawn towards the likelier ones (Tweedie's formula).
+            tau = self.tau(n)
+            below, above = later.table(0, seen + np.array([[-tau], [tau]]))[0]
+            centres = seen + tau * np.clip((above - below) / 2, -_REACH / 2, _REACH / 2)
+            rows[-1] = self._onward(later, case + 0 * at, x, centres[at], self._losses(rows))
+            rows[-1] += self.costs[case, n + 1] - self.costs[case, n]
         return rows
 
-    def onward(self, later: MeanStage, x: Array, losses: Array) -> Array:
-        """E[V(n + 1, x') | x], where stopping now has these `losses` [action, x].
+    def _onward(
+        self, later: MeanStage, case: Array, x: Array, centres: Array, losses: Array
+    ) -> Array:
+        """E[V(n + 1, x') | x], where stopping now has these `losses`.
 
         Where those are martingales, only what the plan gains over the best of them is integrated.
         That is 0 far from any kink, so no integral is needed there.
         """
-        tau, kinks = self.tau(later.n - 1), later.kinks
-        # The kernel is drawn towards the likelier means (Tweedie's formula).
-        below, above = later.log_density(x + np.array([[-tau], [tau]]))
-        centres = x + tau * np.clip((above - below) / 2, _WINDOW[1], _WINDOW[-2])
-        found, which = np.full(len(x), self.costs[later.n]), np.zeros(len(x), dtype=int)
-        due = np.ones(len(x), dtype=bool)
-        if self.steady:
-            best = losses.argmin(axis=0)
-            first, last = np.searchsorted(kinks, centres + tau * _WINDOW[[0, -1], None])
-            due = (first != last) | (later.regions.actions[first] != best)
-            found, which = found + losses.min(axis=0), best + 1
-        points, weights = _window(centres[due], tau, kinks, self.accuracy.order)
-        logs = later.log_density(points) - ((points - x[due, None]) / tau) ** 2 / 2
-        weights = weights * np.exp(logs - logs.max(axis=1, keepdims=True))
-        found[due] += (later.value(points, which[due, None]) * weights).sum(1) / weights.sum(1)
+
+        def integrand(panels: Panels, at: Array) -> tuple[Array, Array]:
+            rows = later.table(panels.case, at)
+            value = self.value(later.label(panels.case, at[0]), rows)
+            return rows[0], value - self._losses(rows) if self._martingale else value[None]
+
+        tau, due = self.tau(later.n - 1), np.ones(x.shape, dtype=bool)
+        found, best = np.zeros(x.shape), np.zeros(x.shape, dtype=int)
+        if self._martingale:
+            found, best = losses.min(axis=0), losses.argmin(axis=0)
+            first, last = (later.regions.locate(case, centres + tau * z) for z in (-_REACH, _REACH))
+            due = (first != last) | (later.labels[first] != best)
+        if due.any():
+            columns = (column[due] for column in (case, x, centres, best))
+            found[due] += _kernel_mean(integrand, later, tau, self.accuracy.order, *columns)
         return found
 
-    def _allowed(self, values: Array) -> Array:
+    def _allowed(self, case: Array, rows: Array) -> Array:
         """The error that will do in each row and panel: log m's is absolute."""
-        logs, losses, tolerance = values[0], self.losses(values), self.accuracy.tolerance
-        density = np.exp(logs - logs.max())
-        level = (losses * density).sum() / density.sum() / len(losses)
-        spread = (np.abs(losses - level) * density).sum() / density.sum()
-        stakes = abs(level) if self.actions is None else spread
-        scales = np.full(len(values), tolerance * stakes + NOISE * np.abs(losses).max())
+        losses, tolerance = self._losses(rows), self.accuracy.tolerance
+        density = np.exp(rows[0] - rows[0].max())
+        level = _by_case(case, density, losses.mean(axis=0))[case]
+        spread = _by_case(case, density, np.abs(losses - level).sum(axis=0))[case]
+        stakes = np.abs(level) if self.estimating else spread
+        scales = np.tile(
+            tolerance * stakes + NOISE * np.abs(losses).max(axis=(0, 1)), (len(rows), 1)
+        )
         scales[0] = 10 * tolerance
-        if self.actions is None:
+        if self.estimating:
             scales[2] = np.inf
-        return np.where(density.max(axis=1) > _UNLIKELY, scales[:, None], np.inf)
+        return np.where(density.max(axis=0) > _UNLIKELY, scales, np.inf)
 
-    def _labels(self, rows: Array, n: int) -> Array:
-        """The best action at each mean, or `_GO_ON`.
+    def _choices(self, n: int, case: Array, rows: Array) -> Array:
+        """The index of the best action; or, where the plan goes on, -1 less that index.
 
-        To continue, the gain must exceed the interpolation error, less the next observation's cost.
+        To go on, the gain must exceed the interpolation error, less the next observation's cost.
         """
-        losses = self.losses(rows)
-        least = losses.min(axis=0)
+        losses = self._losses(rows)
+        best, least = best_of(losses), losses.min(axis=0)
         if n == self.most:
-            return best_of(losses)
-        stakes = np.abs(least) if self.actions is None else np.ptp(losses, axis=0)
-        step = self.costs[n + 1] - self.costs[n]
+            return best
+        stakes = np.abs(least) if self.estimating else losses.max(axis=0) - least
+        step = self.costs[case, n + 1] - self.costs[case, n]
         margin = np.maximum(self.accuracy.tolerance * stakes - step, NOISE * np.abs(least))
-        return np.where(rows[-1] < least - margin, _GO_ON, best_of(losses))
+        return np.where(rows[-1] < least - margin, _GO_ON - best, best)
 
-    def _edges(self, n: int, start: tuple[int, float]) -> Array:
-        se = self.error_of_mean(n)
-        marks = np.append(self.marks, [start[1]] * bool(start[0]))
+    def _edges(self, n: int) -> Array:
+        se = self.standard_error(n)
+        marks = np.append(self._marks, [self.start[1]] * bool(self.start[0]))
         # Where the prior is narrow, a mean may stray farther from the start than from the prior.
         ends = np.array([marks.min(), marks.min(), marks.max(), marks.max()]) + se * _MARGINS
-        spikes = self.marks[len(_SCORES) :, None] + se * _MARGINS
+        spikes = self._marks[len(_SCORES) :, None] + se * _MARGINS
         return distinct(np.round(np.concatenate([marks, ends, spikes.ravel()]) / se / 2) * 2 * se)
 
-    def stage(self, n: int, later: MeanStage | None, start: tuple[int, float]) -> MeanStage:
+    def _stage(self, n: int, later: MeanStage | None) -> tuple[MeanStage, Panels]:
+        """With panels on which the loss of stopping is smooth too."""
         order, _, rounds = self.accuracy
-        edges = self._edges(n, start)
-        if later:
-            edges = _about(edges, later.kinks, self.tau(n))
-        table = interpolate(partial(self._rows, n, later), edges, order, self._allowed)
-        x = gauss(table.edges, order)[0]
-        if not self.steady:
+        edges = self._edges(n)
+        near = [_closing_in(*later.regions.joins, self.tau(n), edges)] if later else []
+        panels = Panels.between((self._cases[:, None], edges), *near)
+        table = interpolate(partial(self._rows, n, later), panels, order, self._allowed)
+        x = table.panels.gauss(order)[0]
+        rows, trusted = table.within(table.panels, x), np.ones(x.shape, dtype=bool)
+        if not self._martingale:
             # The next mean may lie beyond the table, so the outermost choices are not trusted.
-            logs = table(x)[0]
-            likely = np.flatnonzero(logs > logs.max() + np.log(_UNLIKELY) * 2 / 3)
-            x = x[likely[0] : likely[-1] + 1]
-        regions = regions_of(lambda at: self._labels(table(at), n), x, False, rounds)
-        edges = distinct(np.append(table.edges, regions.cuts))
-        rows = table(x := gauss(edges, order)[0])
-        losses = self.losses(rows)
-        value = np.where(regions(x) == _GO_ON, rows[-1], losses.min(axis=0))
-        # After the value come its differences from each action's loss, for `onward`.
-        values = np.vstack([value, value - losses]) if self.steady else value[None]
-        return MeanStage(n, regions, table, Piecewise.through(edges, values))
+            likely = x[rows[0] > rows[0].max() + np.log(_TRUSTED)]
+            trusted = (x >= likely.min()) & (x <= likely.max())
+        columns = (
+            table.panels.case + np.zeros(x.shape, dtype=int),
+            x,
+            self._choices(n, table.panels.case, rows),
+        )
+        case, x, chosen = (column.T[trusted.T] for column in columns)
 
-    def averages(self, stage: MeanStage) -> tuple[float, float]:
-        """Over all means: the loss of stopping at this size, and the plan's, without the cost."""
-        edges = stage.value.edges
-        if self.actions is not None and _GO_ON in stage.regions.actions:
-            # The best action turns where the plan goes on, which is no kink of the plan's.
-            x = gauss(edges, self.accuracy.order)[0]
-            turns = regions_of(lambda at: best_of(stage.table(at)[1:-1]), x, False, 2).cuts
-            edges = distinct(np.append(edges, turns))
-        x, weights = gauss(edges, 2 * self.accuracy.order)
-        rows = stage.table(x)
-        p = weights * np.exp(rows[0] - rows[0].max())
-        losses, value = self.losses(rows), stage.value(x)[0]
-        base, level = 0.0, 0.0
-        if self.steady:
+        def choose(at: Array, inner: Array) -> Array:
+            return self._choices(n, case[at], table(case[at], inner))
+
+        at, cuts, above = changes(choose, x, chosen, case[1:] == case[:-1], False, rounds)
+        # Each case starts with its first choice, and a change within going on is no kink.
+        firsts = case.searchsorted(self._cases)
+        rising = np.argsort(np.append(firsts, at), kind="stable")
+        owner, low, labels = (
+            np.append(*pair)[rising]
+            for pair in (
+                (self._cases, case[at]),
+                (edges[0] + 0 * firsts, cuts),
+                (chosen[firsts], above),
+            )
+        )
+        labels = np.maximum(labels, _GO_ON)
+        starts = np.append(True, (labels[1:] != labels[:-1]) | (owner[1:] != owner[:-1]))
+        owner, low = owner[starts], low[starts]
+        high = np.append(np.where(owner[1:] == owner[:-1], low[1:], edges[-1]), edges[-1])
+        stage = MeanStage(n, table, Panels(owner, low, high), labels[starts])
+        return stage, table.panels.split((case[at], cuts))
+
+    def _averages(self, stage: MeanStage, panels: Panels, now: Array) -> Array:
+        """Over all means, by case: the loss of stopping at this size, and the plan's.
+
+        `now` are the losses of stopping before any observation, [action, case].
+        """
+        x, weights = panels.gauss(2 * self.accuracy.order)
+        rows = stage.table.within(panels, x)
+        p, losses = weights * np.exp(rows[0] - rows[0].max()), self._losses(rows)
+        base, level = np.zeros(1), np.zeros(1)
+        if self._martingale:
             # What a sample saves is better resolved than the losses, whose tails may be long.
-            base, level = losses[self._now.argmin()], self._now.min()
-        stop, plan = (level + (each - base) @ p / p.sum() for each in (losses.min(axis=0), value))
-        return float(stop), float(plan)
+            base, level = pick(now.argmin(axis=0)[panels.case], losses), now.min(axis=0)
+        both = losses.min(axis=0), self.value(stage.label(panels.case, x[0]), rows)
+        return np.array([level + _by_case(panels.case, p, each - base) for each in both])
 
-    @cached_property
-    def _now(self) -> Array:
-        """The losses of stopping before any observation."""
-        return self.losses(np.append(self._stopping(0, np.zeros(1)), 0.0))
+    def plan(self) -> "MeanPlan":
+        """With the figures of every case. Stages are kept only where there is one case."""
+        (first, seen), cases, fixed = self.start, self._cases, self.costs.copy()
+        at_start = np.full((1, len(cases)), float(seen))
+        now = self._losses(self._rows(first, None, cases, at_start))[:, 0]
+        fixed[:, first] += now.min(axis=0)
+        stages, later = [], None
+        for n in track(range(self.most, first, -1), "Planning"):
+            later, panels = self._stage(n, later)
+            stages += [later] * (len(cases) == 1)
+            if not first:
+                stop, value = self._averages(later, panels, now)
+                fixed[:, n] += stop
+        if first:
+            go_on = self._rows(first, later, cases, at_start)[-1, 0] + self.costs[:, first]
+        else:
+            go_on = value + self.costs[:, 1]
+        return MeanPlan(fixed, go_on, self, stages[::-1])
 
-    def plan(self, start: tuple[int, float] = (0, 0.0)) -> "MeanPlan":
-        stages: list[MeanStage] = []
-        for n in track(range(self.most, start[0], -1), "Planning"):
-            stages.append(self.stage(n, stages[-1] if stages else None, start))
-        stages.reverse()
-        if start[0]:
-            x = np.array([start[1]])
-            go_on = self._rows(start[0], stages[0], x)[-1, 0] + self.costs[start[0]]
-            return MeanPlan(np.empty(0), np.asarray(go_on), self, stages, start)
-        stop, value = np.transpose([self.averages(stage) for stage in stages])
-        fixed = np.append(self._now.min(), stop) + self.costs
-        return MeanPlan(fixed, np.asarray(value[0] + self.costs[1]), self, stages, start)
+
+def _by_case(case: Array, weights: Array, terms: Array) -> Array:
+    """Each case's weighted mean of `terms` [point, panel]."""
+    sums = np.einsum("jp,jp->p", weights, terms)
+    return np.asarray(np.bincount(case, sums) / np.bincount(case, weights.sum(axis=0)))
 
 
 @dataclass(frozen=True, eq=False)
 class MeanPlan(SequentialPlan):
-    """`stages` are those after the `start`, a size and a mean, where the plan takes one more."""
+    """`stages` are those after the `induction`'s start, where the plan takes one more."""
 
-    induction: BackwardPass
+    induction: MeanInduction
     stages: list[MeanStage]
-    start: tuple[int, float]
 
     @cached_property
     def _reached(self) -> list[tuple[MeanStage, Piecewise]]:
         """The stages that the plan may reach, each with P(not yet stopped | mean)."""
-        induction, (n, x), first = self.induction, self.start, self.stages[0]
-        if n:
-            edges = _about(first.value.edges[[0, -1]], np.array([x]), induction.tau(n))
+        induction, first = self.induction, self.stages[0]
+        n, x = induction.start
+        start = np.array([x] * bool(n))
+
+        def first_share(_: Array, at: Array) -> Array:
             # As a density in the earlier mean, scaled to a height of about one.
-            share = self._shares(
-                lambda at: np.exp(-(((at - x) / induction.tau(n)) ** 2) / 2), edges
-            )
-        else:
-            share = Piecewise(first.value.edges[[0, -1]], np.ones((1, 1, 1)))
-        found = [(first, share)]
-        whole = self._points(first, share)[1].sum()
+            return np.exp(-(((at - x) / induction.tau(n)) ** 2) / 2)[None] if n else at[None] ** 0
+
+        found = [(first, self._share(first_share, first, start[:0], start, max(n, 1)))]
+        total = self._points(*found[0])[1].sum()
         for later in self.stages[1:]:
             stage, share = found[-1]
             at, p, _ = self._points(stage, share)
-            if p[stage.regions(at) == _GO_ON].sum() < NEGLIGIBLE * whole:
+            if p[stage.label(0, at) == _GO_ON].sum() < NEGLIGIBLE * total:
                 break
-            tau = induction.tau(stage.n)
-            marks = np.append(stage.kinks, [x] * bool(n))
-            edges = np.append(later.value.edges[[0, -1]], share.edges[1:-1:4])
-            edges = _about(distinct(edges), marks, tau)
-            found.append((later, self._shares(partial(self._carried, stage, share), edges)))
+            carried = partial(self._carried, stage, share)
+            kinks = np.append(stage.regions.joins[1], start)
+            found.append(
+                (later, self._share(carried, later, share.panels.low[1::4], kinks, stage.n))
+            )
         return found
 
-    def _shares(self, f: Callable[[Array], Array], edges: Array) -> Piecewise:
+    def _share(
+        self,
+        f: Callable[[Array, Array], Array],
+        stage: MeanStage,
+        edges: Array,
+        kinks: Array,
+        n: int,
+    ) -> Piecewise:
+        """`f` over the means of a `stage`. It is steep about the `kinks` of the size `n` before."""
         order, tolerance, _ = self.induction.accuracy
-        return interpolate(f, edges, order, lambda _: np.asarray(tolerance))
+        edges = distinct(np.append(edges, [stage.regions.low[0], stage.regions.high[-1]]))
+        panels = Panels.between((0, edges), _closing_in(0, kinks, self.induction.tau(n), edges))
+        return interpolate(f, panels, order, lambda *_: np.asarray(tolerance))
 
-    def _carried(self, stage: MeanStage, share: Piecewise, x: Array) -> Array:
+    def _carried(self, stage: MeanStage, share: Piecewise, case: Array, x: Array) -> Array:
         """The share at the next size, from that of the paths which go on at this one."""
-        tau = self.induction.tau(stage.n)
-        points, weights = _window(x, tau, stage.kinks, self.induction.accuracy.order)
-        weights = weights * Normal(x[:, None], tau).pdf(points)
-        going = share(points)[0] * (stage.regions(points) == _GO_ON)
-        return np.asarray((weights * going).sum(axis=1) / weights.sum(axis=1))
+
+        def going(_: Panels, at: Array) -> tuple[Array, Array]:
+            return 0 * at, share(0, at) * (stage.label(0, at[0]) == _GO_ON)
+
+        tau, order, at = self.induction.tau(stage.n), self.induction.accuracy.order, x.ravel()
+        found = _kernel_mean(going, stage, tau, order, np.zeros(len(at), dtype=int), at, at)
+        return found.reshape(1, *x.shape)
 
     def _points(
         self, stage: MeanStage, share: Piecewise, about: Array | None = None
     ) -> tuple[Array, Array, Array]:
         """Means, the probability that each stands for, and its width times the share of paths."""
-        edges = np.append(stage.value.edges, share.edges)
+        table, (order, tolerance, _) = stage.table.panels, self.induction.accuracy
+        ends = table.high[-1], share.panels.high[-1]
+        edges = np.concatenate([table.low, stage.regions.low, share.panels.low, ends])
         if about is not None:
-            step = _RESOLVING * self.induction.error_of_mean(stage.n)
+            step = _RESOLVING * self.induction.standard_error(stage.n)
             near = (distinct(np.round(about / step))[:, None] + np.arange(-3, 4)) * step
             # An estimate is known only within the table.
             inside = (near > edges.min()) & (near < edges.max())
-            edges = np.append(edges, near[inside] if self.induction.actions is None else near)
-        x, weights = gauss(distinct(edges), self.induction.accuracy.order)
-        shares = share(x)[0]
+            edges = np.append(edges, near[inside] if self.induction.estimating else near)
+        x, weights = gauss(distinct(edges), order)
+        shares = share(0, x)[0]
         # Outside the paths, the polynomials are 0 but for their error.
-        shares = weights * shares * (shares > self.induction.accuracy.tolerance**2)
-        return x, shares * np.exp(stage.log_density(x)), shares
+        shares = weights * shares * (shares > tolerance**2)
+        return x, shares * np.exp(stage.table(0, x)[0]), shares
 
     def ends(self, about: Array | None = None) -> Ends:
         parts = []
         for stage, share in self._reached:
             x, _, shares = self._points(stage, share, about)
-            stops = (stage.regions(x) != _GO_ON) & (shares > 0)
-            x, rows = x[stops], stage.table(x[stops])
-            choice = rows[2] if self.induction.actions is None else stage.regions(x)
+            stops = (stage.label(0, x) != _GO_ON) & (shares > 0)
+            x, rows = x[stops], stage.table(0, x[stops])
+            choice = rows[2] if self.induction.estimating else stage.label(0, x)
             parts.append(
                 (np.full(len(x), stage.n + 0.0), x, np.exp(rows[0]), shares[stops], choice)
             )
@@ -359,36 +451,19 @@ class MeanPlan(SequentialPlan):
         return plan.ends(updater.landmarks(1))
 
     def runs(self) -> Iterator[Run]:
-        induction, (n, seen) = self.induction, self.start
-        yield Run(n, seen if n else None, seen if n else None, True, None, 1.0, float(self.go_on))
-        whole = self._points(*self._reached[0])[1].sum()
+        induction, (n, seen) = self.induction, self.induction.start
+        yield Run(n, seen if n else None, seen if n else None, True, None, 1.0, self.go_on.item())
+        total = self._points(*self._reached[0])[1].sum()
         for stage, share in self._reached:
             x, p, _ = self._points(stage, share)
-            at, count = np.searchsorted(stage.kinks, x), len(stage.regions.actions)
-            chances, values = (np.bincount(at, w, count) for w in (p, p * stage.value(x)[0]))
-            digits = -int(np.floor(np.log10(_STATED * induction.error_of_mean(stage.n))))
-            ends = [None, *(stage.kinks.round(digits) + 0.0).tolist(), None]
-            for k, label in enumerate(stage.regions.actions.tolist()):
-                if chances[k] > NEGLIGIBLE * whole:
-                    choice = None if label == _GO_ON or induction.actions is None else label
-                    value = float(values[k] / chances[k] + induction.costs[stage.n])
-                    chance = min(float(chances[k] / whole), 1.0)
-                    yield Run(stage.n, ends[k], ends[k + 1], label == _GO_ON, choice, chance, value)
-
-
-def plan_for_mean(
-    preposterior: OneSample,
-    values: Values,
-    costs: Array,
-    start: tuple[int, float],
-    accuracy: Accuracy,
-) -> MeanPlan:
-    """The best plan from `start`. For `costs` [case, size], it has the figures of every case."""
-    if costs.ndim == 1:
-        return BackwardPass(preposterior, values, costs, accuracy).plan(start)
-    figures = []
-    for at, own in enumerate(track(costs, "Planning samples")):
-        plan = BackwardPass(preposterior, cases(values, at), own, accuracy).plan(start)
-        figures.append((plan.fixed, plan.go_on))
-    fixed, go_on = map(np.array, zip(*figures, strict=True))
-    return MeanPlan(fixed, go_on, plan.induction, [], start)
+            at, count = stage.regions.locate(0, x), len(stage.labels)
+            value = induction.value(stage.labels[at], stage.table(0, x))
+            chances, values = (np.bincount(at, w, count) for w in (p, p * value))
+            digits = -int(np.floor(np.log10(_STATED * induction.standard_error(stage.n))))
+            ends = [None, *(stage.regions.joins[1].round(digits) + 0.0).tolist(), None]
+            for k, label in enumerate(stage.labels.tolist()):
+                if chances[k] > NEGLIGIBLE * total:
+                    choice = None if label == _GO_ON or induction.estimating else label
+                    loss = float(values[k] / chances[k] + induction.costs[0, stage.n])
+                    chance = min(float(chances[k] / total), 1.0)
+                    yield Run(stage.n, ends[k], ends[k + 1], label == _GO_ON, choice, chance, loss)

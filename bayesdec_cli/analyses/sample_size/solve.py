@@ -334,7 +334,7 @@ def _after_seeing(result: Inference, planner: Planner, request: Request) -> Infe
     plan = planner.sequential((n, x)) if sampling.sequential and n < planner.most else None
     method = _method_of(planner, True, preposterior.error(n) + planner.induction_error(plan))
     if plan:
-        losses[SAMPLE] = float(plan.go_on) + planner.offset
+        losses[SAMPLE] = plan.go_on.item() + planner.offset
     decision = list(losses)[int(best_of(np.array([*losses.values()])))]
     options = {name: sign * loss + 0.0 for name, loss in losses.items()}
     value = options[decision]
