@@ -18,15 +18,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values
-from bayesdec_cli.core.errors import Limit
+from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.model.measures import TOTAL, Statistic, Variables
 from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.policy.attitude import NEUTRAL, attitude_of
 from bayesdec_cli.policy.choice import TIE
 from bayesdec_cli.policy.constrained.beam import Beam
-from bayesdec_cli.policy.constrained.objective import Objective
 from bayesdec_cli.policy.constrained.plans import MEMORY, Plan, PlanWalk, Setting
 from bayesdec_cli.policy.constrained.sequence_form import SequenceForm
 from bayesdec_cli.policy.measures import masses
+from bayesdec_cli.policy.model import cases as some_cases
 from bayesdec_cli.policy.paths import (
     CASE,
     NATURE,
@@ -38,15 +39,18 @@ from bayesdec_cli.policy.paths import (
     hashed,
     mixed,
 )
+from bayesdec_cli.policy.utility_scale import UtilityScale
 
 SEQUENCES = Limit("options at the decisions of all histories, under 'subject_to'", 2_000_000)
 # Beyond so many sequences, histories with equal belief states are merged where they can be.
 MOST_APART = 50_000
+# Totals further apart than so many risk tolerances have utilities that overflow.
+_WIDEST = 600
 
 # Columns of the state: the last sequence and the first option. A note: what has been seen since.
 _SEQUENCE, _FIRST, _TRAIL = "sequence", "first", "trail"
-# Beside the statistics: the score, and how many rows break a constraint on paths.
-SCORE, BROKEN = "score", "broken"
+# The key of the scores, beside those of the statistics.
+SCORE = "score"
 
 Seen = tuple[str, str | list[float | None]]
 
@@ -65,7 +69,7 @@ class Unfolded(NamedTuple):
     barred: Array
     live: Array
     options: tuple[str, ...]
-    objective: Objective
+    scoring: UtilityScale
     setting: Setting
     exact: bool
     ranged: bool
@@ -112,6 +116,7 @@ class ForwardPass(PlanWalk):
         self.paid: list[Array] = []
         self.trails: list[Array] = []
         self._gains: dict[str, Array] = {}
+        self._barred: list[Array] = []
         self._ends: list[tuple[Array, Array, Array]] = []
         start = np.zeros(1, dtype=np.intp)
         self._sequences, self._same = [(start, start)], [start.astype(np.uint64)]
@@ -156,10 +161,9 @@ class ForwardPass(PlanWalk):
         rows = super().binned(rows._replace(sums={}), name, most)
         return rows._replace(sums=dict.fromkeys(self.summed, np.zeros(rows.size)))
 
-    def _credit(self, name: str, rows: Rows, amounts: Array) -> None:
-        """Add each row's amount to its sequence, in its case."""
-        cells = rows.state[_SEQUENCE] * self._cases + rows.state[CASE]
-        self._add(name, cells, amounts)
+    def _cells(self, rows: Rows) -> Array:
+        """Each row's place in a flat array [sequence, case]."""
+        return np.asarray(rows.state[_SEQUENCE] * self._cases + rows.state[CASE])
 
     def _add(self, name: str, cells: Array, amounts: Array) -> None:
         held = self._gains.get(name, np.zeros(0))
@@ -170,31 +174,30 @@ class ForwardPass(PlanWalk):
             held[low : low + len(sums)] += sums
 
     def _credit_sums(self, rows: Rows) -> None:
-        mass = self.mass(rows)
+        cells, mass = self._cells(rows), self.mass(rows)
         for name, x in rows.sums.items():
-            self._credit(name, rows, mass * x)
+            self._add(name, cells, mass * x)
         for key, statistic in self._statistics.items():
             if statistic.state is not None:
                 own = np.flatnonzero(rows.state[NATURE] == statistic.state)
-                cells = rows.state[_SEQUENCE][own] * self._cases + rows.state[CASE][own]
-                self._add(key, cells, rows.p[own] * rows.sums[TOTAL][own])
+                self._add(key, cells[own], rows.p[own] * rows.sums[TOTAL][own])
 
     def forbid(self, rows: Rows, broken: Array, condition: int) -> Rows:
         if not broken.any():
             return rows
-        self._credit(BROKEN, rows, broken * 1.0)
-        cells = rows.state[_SEQUENCE] * self._cases + rows.state[CASE]
-        return rows.take(self._gains[BROKEN][cells] == 0)
+        cells = self._cells(rows)
+        self._barred.append(cells[broken])
+        return rows.take(~np.isin(cells, self._barred[-1], kind="table"))
 
     def end(self, rows: Rows) -> None:
         self._credit_sums(rows)
+        cells = self._cells(rows)
         for key, statistic in self._statistics.items():
             if not statistic.additive:
                 x = rows.values(statistic.argument, self._values)
-                self._credit(key, rows, masses(statistic, self, rows) * x)
+                self._add(key, cells, masses(statistic, self, rows) * x)
         if self.problem.utility is not None:
-            cells, mass = rows.state[_SEQUENCE] * self._cases + rows.state[CASE], self.mass(rows)
-            self._ends.append((cells, self.problem.sign * rows.state[TOTAL], mass))
+            self._ends.append((cells, self.problem.sign * rows.state[TOTAL], self.mass(rows)))
 
     def decide(self, rows: Rows, question: Question) -> tuple[Rows, Array]:
         label, (points, edges) = self.label(rows, question), self._levels[-1]
@@ -280,10 +283,11 @@ class ForwardPass(PlanWalk):
         if not offered.all():
             closed, other = np.nonzero(exists[point] & ~offered.T)
             cells = numbers[point[closed], other] * self._cases + rows.state[CASE][closed]
-            self._add(BROKEN, cells, np.ones(len(cells)))
+            self._barred.append(cells)
         rows = rows.take(which)
         rows.state[_SEQUENCE] = numbers[point[which], option]
-        if opening:
+        # Bounds are met by a search for each first option, so those then keep their points apart.
+        if opening and self._statistics:
             rows.state[_FIRST] = option
         return rows, option
 
@@ -304,22 +308,49 @@ class ForwardPass(PlanWalk):
             complete=not self._joined,
             most_flow=1.0 if self.priors is None else len(self.priors),
         )
-        objective = Objective(self.problem, self._values, self._cases)
-        if self._ends:
-            cells, losses, mass = map(np.concatenate, zip(*self._ends, strict=True))
-            real = mass > 0
-            scores = objective.scores(losses[real], cells[real] % self._cases)
-            self._add(SCORE, cells[real], mass[real] * scores)
-        for name in (*self._statistics, *self.summed, SCORE, BROKEN):
+        scoring, size = self._scored(), self._count * self._cases
+        gains = {}
+        for name in (*self._statistics, *self.summed, *[SCORE] * bool(self.problem.utility)):
             self._add(name, owner[:0], scale[:0])
-        size = self._count * self._cases
-        gains = {name: x[:size].reshape(-1, self._cases) for name, x in self._gains.items()}
+            gains[name] = self._gains[name][:size].reshape(-1, self._cases)
         if self.problem.utility is None:
             gains[SCORE] = self.problem.sign * gains[TOTAL]
-        barred, live = gains.pop(BROKEN) > 0, np.concatenate(self._live)
-        floor = self.beam.floor if self.beam else np.inf
-        found = self._options, objective, self._setting, self.exact, self._ranged, self.peak
-        return Unfolded(form, gains, barred, live, *found, self.log_evidence, floor)
+        barred = np.zeros((self._count, self._cases), dtype=bool)
+        for cells in self._barred:
+            barred.flat[cells] = True
+        return Unfolded(
+            form,
+            gains,
+            barred,
+            live=np.concatenate(self._live),
+            options=self._options,
+            scoring=scoring,
+            setting=self._setting,
+            exact=self.exact,
+            ranged=self._ranged,
+            peak=self.peak,
+            log_evidence=self.log_evidence,
+            floor=self.beam.floor if self.beam else np.inf,
+        )
+
+    def _scored(self) -> UtilityScale:
+        """Under a utility, add the scores of the paths' totals, once their range is known."""
+        problem, values, count = self.problem, self._values, self._cases
+        if not self._ends:
+            return UtilityScale(NEUTRAL, np.zeros((1, count)))
+        cells, losses, mass = map(np.concatenate, zip(*self._ends, strict=True))
+        cells, losses, mass = (column[mass > 0] for column in (cells, losses, mass))
+        case, ends = cells % count, np.full((2, count), [[np.inf], [-np.inf]])
+        np.minimum.at(ends[0], case, losses)
+        np.maximum.at(ends[1], case, losses)
+        totals = np.where(np.isfinite(ends), ends, losses[0])
+        scoring = UtilityScale(attitude_of(problem, values), totals)
+        if scoring.width > _WIDEST:
+            message = f"the totals span over {_WIDEST} risk tolerances, too many for 'subject_to'"
+            raise ProblemError(message, problem.place, "raise the risk tolerance")
+        each = attitude_of(problem, some_cases(values, case) if count > 1 else values)
+        self._add(SCORE, cells, mass * scoring.score(losses, each))
+        return scoring
 
 
 def variables_of(problem: Problem) -> Variables:

@@ -42,7 +42,7 @@ from bayesdec_cli.policy.sections import Feasibility
 from bayesdec_cli.policy.solution import Solution
 
 FIRST, PLANS = "first choice", "plans"
-# A row takes about as much memory as so many cells of a fold-back.
+# A row takes about as much memory as so many cells of a fold-back, and a sequence as one.
 _CELLS_A_ROW = 6
 # So many draws show whether the parameters bear on the constraints.
 _TRIED = 64
@@ -94,7 +94,7 @@ class Constrained(Model[Problem]):
                 plan, name = plan._replace(opening=opening, after=after), options[opening]
                 unfolded = self.search.following(plan, fixed).finish()
                 score = _means(unfolded)[SCORE] @ (np.ones(1) if weights is None else weights)
-                losses = {name: unfolded.objective.pooled(float(score))}
+                losses = {name: unfolded.scoring.pooled(float(score))}
                 return Found(Answer(options, {name: plan}, losses, [name]), optimum, whole)
         optimum = self.search.optimum(fixed, weights)
         if not optimum.best:
@@ -213,7 +213,7 @@ class Constrained(Model[Problem]):
             error.cases.append(np.asarray(failed))
             raise error
         numbers = np.array([*map(self._number, batch.plans), -1])[batch.numbers]
-        losses = batch.unfolded.objective.certain(batch.means[SCORE])
+        losses = batch.unfolded.scoring.certain(batch.means[SCORE])
         chooser.made.update({FIRST: first_best(losses), PLANS: numbers})
         return self._evaluation(
             fixed, losses, batch.means, chooser.made[FIRST], batch.unfolded.log_evidence
@@ -231,7 +231,7 @@ class Constrained(Model[Problem]):
                 values = fixed if len(which) == count else cases(fixed, which)
                 unfolded = self.search.following(self._plans[number], values).finish()
                 own = _means(unfolded)
-                losses[option, which] = unfolded.objective.certain(own[SCORE])
+                losses[option, which] = unfolded.scoring.certain(own[SCORE])
                 evidence[which] = 0.0 if unfolded.log_evidence is None else unfolded.log_evidence
                 for name, mean in means.items():
                     mean[option, which] = own.get(name, 0.0)
@@ -261,7 +261,7 @@ class Constrained(Model[Problem]):
             pick(choice, losses),
             outcomes,
             log_evidence=None if evidence is None else np.broadcast_to(evidence, len(choice)),
-            cells=_CELLS_A_ROW * base.peak + listed,
+            cells=_CELLS_A_ROW * base.peak + len(base.form.owner) + listed,
         )
 
     @property
@@ -320,7 +320,7 @@ class Constrained(Model[Problem]):
 def _pure_and_mixed(found: Optimum) -> list[float]:
     pure, mixture = float(found.costs.min()), found.program.mixture
     scores = pure, pure if mixture is None else mixture.totals[0]
-    return [*map(found.unfolded.objective.pooled, scores)]
+    return [*map(found.unfolded.scoring.pooled, scores)]
 
 
 def _leading(chooser: Chooser, policy: Policy) -> Chooser:
@@ -341,7 +341,7 @@ _MOST_SEQUENCES = 1000
 def evpi_of(search: Search, asked: tuple[str, ...], loss: float) -> dict[str, float | None] | None:
     """By name, or by names with commas between. The best policy without them has this `loss`."""
     unfolded, process = search.base[0], search.process
-    if not unfolded.objective.attitude.additive:
+    if not unfolded.scoring.attitude.additive:
         if asked:
             raise ProblemError("under 'subject_to', --evpi needs no utility, or a 'risk_tolerance'")
         return None

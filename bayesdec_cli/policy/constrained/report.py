@@ -158,7 +158,7 @@ def measured(search: Search, plan: Plan, points: WeightedCases = WeightedCases()
 
 
 def feasibility(search: Search, found: Optimum, request: Request) -> Feasibility:
-    form, objective, sign = found.unfolded.form, found.unfolded.objective, search.problem.sign
+    form, scoring, sign = found.unfolded.form, found.unfolded.scoring, search.problem.sign
     pure, mixture = found.pures[found.best[0]], found.program.mixture
     assert pure is not None
     weights, choices, cost, multipliers = (
@@ -170,7 +170,7 @@ def feasibility(search: Search, found: Optimum, request: Request) -> Feasibility
     share = _AS_GOOD_AT_CUTS if search.process.refines else _AS_GOOD
     close = share * float(form.flow(pure.choice) @ np.abs(found.program.rows[:, 0]))
     if mixture is not None:
-        multipliers = mixture.multipliers * objective.slope(mixture.totals[0])
+        multipliers = mixture.multipliers * scoring.slope(mixture.totals[0])
         if mixture.totals[0] < pure.cost - close:
             order = np.argsort(-mixture.weights.round(12), kind="stable")
             weights, choices = mixture.weights[order], [mixture.choices[at] for at in order]
@@ -178,21 +178,19 @@ def feasibility(search: Search, found: Optimum, request: Request) -> Feasibility
     least = min(found.unfolded.floor, *(one.least for one in found.pures if one))
     if search.bounds and (not form.complete or found.unfolded.ranged):
         least = cost
-    gap = (
-        0.0 if pure.cost - least <= close else objective.pooled(pure.cost) - objective.pooled(least)
-    )
+    gap = 0.0 if pure.cost - least <= close else scoring.pooled(pure.cost) - scoring.pooled(least)
     own, *others = (np.tensordot(form.flow(one), found.sides, 1) for one in (pure.choice, *choices))
     mixed = np.tensordot(weights, others, 1)
     return Feasibility(
         proven=not gap and found.unfolded.exact,
         gap=gap,
         mixture_proven=found.unfolded.exact and found.unfolded.floor == np.inf,
-        mixed_value=sign * objective.pooled(cost) + 0.0,
+        mixed_value=sign * scoring.pooled(cost) + 0.0,
         mixture=[
             {
                 "weight": weight,
                 **_spelt(search, found.plan(choice), request),
-                "value": sign * objective.pooled(found.program.totals(choice)[0]) + 0.0,
+                "value": sign * scoring.pooled(found.program.totals(choice)[0]) + 0.0,
             }
             for weight, choice in zip(weights.tolist(), choices, strict=True)
         ],
@@ -254,7 +252,7 @@ def infeasible(search: Search, found: Optimum, fixed: Values) -> ProblemError:
         f"meets all the constraints together: the nearest found has {listing(figures, most=9)}"
     )
     if nearest is None and program.mixture is not None:
-        value = sign * found.unfolded.objective.pooled(program.mixture.totals[0]) + 0.0
+        value = sign * found.unfolded.scoring.pooled(program.mixture.totals[0]) + 0.0
         hint = f"drawing lots among policies would meet them, with a value of {value:.7g}"
         return ProblemError(f"no pure policy {message}", search.bounds[0].left.place, hint)
     assert nearest is not None

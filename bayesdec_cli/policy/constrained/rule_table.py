@@ -57,7 +57,7 @@ class RuleTable:
 
     @property
     def loss(self) -> float:
-        return self.unfolded.objective.pooled(float(self._ahead[0]))
+        return self.unfolded.scoring.pooled(float(self._ahead[0]))
 
     @property
     def choices(self) -> dict[int, int]:
@@ -107,9 +107,9 @@ class RuleTable:
             if self.unfolded.ranged:
                 cells, first = first, _joined_ranges(first)
                 first = first if exact else _rounded(first, cells)
-        sign, objective = self._walk.problem.sign, self.unfolded.objective
+        sign, scoring = self._walk.problem.sign, self.unfolded.scoring
         while first:
-            losses = objective.certain(np.array([[step.value] for step in first]))[:, 0].tolist()
+            losses = scoring.certain(np.array([[step.value] for step in first]))[:, 0].tolist()
             yield from (
                 replace(s, value=sign * x + 0.0) for s, x in zip(first, losses, strict=True)
             )

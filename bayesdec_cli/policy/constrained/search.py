@@ -61,12 +61,12 @@ class Optimum(NamedTuple):
 
     def by_option(self) -> Iterator[tuple[int, float, Plan]]:
         """Each first option that is feasible, with its sure loss and its plan."""
-        form, objective = self.unfolded.form, self.unfolded.objective
+        form, scoring = self.unfolded.form, self.unfolded.scoring
         for sequence, pure in zip(form.openings, self.pures, strict=True):
             if pure is not None:
                 yield (
                     int(form.option[sequence]),
-                    objective.pooled(pure.cost),
+                    scoring.pooled(pure.cost),
                     self.plan(pure.choice),
                 )
 

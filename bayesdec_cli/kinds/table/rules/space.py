@@ -25,12 +25,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, distinct, equal_rows
-from bayesdec_cli.core.errors import Limit, Place, ProblemError
+from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.kinds.table.evidence_lattice import allowance, cell_logs, lattice, spending
 from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable, Experiment, Rule, pure_rules
 from bayesdec_cli.kinds.table.probabilities import range_names
-from bayesdec_cli.policy.attitude import Attitude, ExponentialUtility, attitude_of
+from bayesdec_cli.policy.attitude import attitude_of
 from bayesdec_cli.policy.choice import TIE
+from bayesdec_cli.policy.utility_scale import UtilityScale
 
 
 class Run(NamedTuple):
@@ -155,51 +156,6 @@ def keyed(spelt: str | dict[str, Any]) -> dict[str, Any]:
     return {"action": spelt} if isinstance(spelt, str) else spelt
 
 
-# ExponentialUtility utilities further apart than this many tolerances differ by over eight digits.
-_WIDEST = 20
-
-
-class UtilityScale:
-    """The scale on which a mixture has the mean of its rules' risks: the loss, or minus utility.
-
-    It covers the `totals` that rules can end in. Risks are reported as certain equivalents.
-    """
-
-    def __init__(self, attitude: Attitude, totals: Array, place: Place | None) -> None:
-        self.attitude = attitude
-        self.least, self.most = float(totals.min()), float(totals.max())
-        self._tolerance = (
-            np.asarray(attitude.tolerance).item() if isinstance(attitude, ExponentialUtility) else 0
-        )
-        if not self._tolerance:
-            self.score(totals)
-        elif (span := (self.most - self.least) / abs(self._tolerance)) > _WIDEST:
-            raise ProblemError(
-                f"the totals span {span:,.4g} risk tolerances; beyond {_WIDEST}, rounding would "
-                "decide which mixtures of rules are best",
-                place,
-                "'solve' has no such limit; or leave out 'utility' to compare expected losses",
-            )
-        self._origin = self.least if self._tolerance > 0 else self.most
-
-    def score(self, loss: Array) -> Array:
-        if self._tolerance:
-            return self._tolerance * np.expm1((loss - self._origin) / self._tolerance)
-        return self.attitude.score(loss[..., None])[..., 0]
-
-    def continued(self, loss: Array) -> Array:
-        """The score, going on in a straight line where the utility may have no value."""
-        within = np.clip(loss, self.least, self.most)
-        low, high = self.score(np.array([self.least, self.most]))
-        slope = (high - low) / (self.most - self.least) if high > low else 1.0
-        return self.score(within) + slope * (loss - within)
-
-    def certain(self, score: Array) -> Array:
-        if self._tolerance:
-            return self._origin + self._tolerance * np.log1p(score / self._tolerance)
-        return self.attitude.certain(score[..., None])[..., 0]
-
-
 NODES = Limit("sets of results in a table whose rules are compared", 2_000_000)
 BRANCHES = Limit("branches in the rules of a mixture or a sample", 1_000_000)
 # A larger count is not a number that readers of JSON can hold.
@@ -210,6 +166,8 @@ _NUMBERED_DIGITS = 15
 _UNNUMBERED = 2.0**52
 # A score within this share of its state's floor differs from it only by rounding.
 _ROUNDING = 1e-14
+# Exponential utilities further apart than so many risk tolerances differ by over eight digits.
+_WIDEST = 20
 
 
 class Fork(NamedTuple):
@@ -270,7 +228,7 @@ class RuleSpace:
         table, loss = self.table, self.bound.loss[None, ..., 0]
         attitude = attitude_of(table, self.bound.values)
         if table.utility is None:
-            self.scoring = UtilityScale(attitude, loss, None)
+            self.scoring = UtilityScale(attitude, loss.reshape(-1, 1))
             return [loss] if table.discount is None else [scale * loss for scale in self._scales]
         spent = spending(self.lattice, self.bound, np.zeros((1, 1)))
         totals = [
@@ -282,7 +240,14 @@ class RuleSpace:
             for level, logs, total in zip(self.levels, self.logs, totals, strict=True)
         ]
         met = [total[where] for total, where in zip(totals, reached, strict=True)]
-        self.scoring = UtilityScale(attitude, np.concatenate(met), table.utility.place)
+        self.scoring = UtilityScale(attitude, np.concatenate(met)[:, None])
+        if self.scoring.width > _WIDEST:
+            raise ProblemError(
+                f"the totals span {self.scoring.width:,.4g} risk tolerances; beyond {_WIDEST}, "
+                "rounding would decide which mixtures of rules are best",
+                table.utility.place,
+                "'solve' has no such limit; or leave out 'utility' to compare expected losses",
+            )
         return [
             np.where(where, self.scoring.score(np.where(where, total, self.scoring.least)), np.inf)
             for total, where in zip(totals, reached, strict=True)
