@@ -262,7 +262,7 @@ class FarkasCertificate(NamedTuple):
     weights: Array
 
 
-class _Edges(NamedTuple):
+class _ConeEdges(NamedTuple):
     """Each cone's edges, one for each state, at first along that state alone.
 
     A step mixes one more state into them, and most searches end long before all are mixed. So
@@ -280,7 +280,7 @@ class _Edges(NamedTuple):
         sizes = np.abs(own) + np.einsum("cke,ck->ce", np.abs(self.mixed), np.abs(few))
         return rates * (np.abs(rates) > ON_PLANE * sizes)
 
-    def turned(self, followed: Array, shares: Array) -> tuple["_Edges", Array]:
+    def turned(self, followed: Array, shares: Array) -> tuple["_ConeEdges", Array]:
         """Each edge less its share of the one `followed`, and that one as [cone, state]."""
         (alone, states, mixed), cones = self, np.arange(len(followed))
         if states.shape[1] < alone.shape[1]:
@@ -293,7 +293,7 @@ class _Edges(NamedTuple):
         change = parts[..., None] * shares[:, None]
         mixed -= change
         mixed *= np.abs(mixed) > ON_PLANE * np.abs(change)
-        return _Edges(alone, states, mixed), edge
+        return _ConeEdges(alone, states, mixed), edge
 
 
 def positive_priors(starts: Array, highest: Separator) -> FarkasCertificate:
@@ -324,7 +324,7 @@ def _dual_simplex(starts: Array, highest: Separator) -> FarkasCertificate | None
         np.zeros(starts.shape), np.zeros(starts.shape, int), np.zeros(starts.shape)
     )
     busy, at = np.arange(count), starts
-    edges = _Edges(starts, np.zeros((count, 0), dtype=int), np.zeros((count, 0, states)))
+    edges = _ConeEdges(starts, np.zeros((count, 0), dtype=int), np.zeros((count, 0, states)))
     # How fast each edge leaves its plane; the bounds on single states are no part of a proof.
     planes, slopes = found.planes.copy(), np.full(starts.shape, np.inf)
     # Unequal costs leave no ties for the method to cycle among.
@@ -348,7 +348,7 @@ def _dual_simplex(starts: Array, highest: Separator) -> FarkasCertificate | None
             found.planes[busy[empty]], found.weights[busy[empty]] = planes[empty], weights
         if not going.any():
             return found
-        edges = _Edges(*(values[going] for values in edges))
+        edges = _ConeEdges(*(values[going] for values in edges))
         busy, at, costs, rates, height, planes, slopes, number, low = (
             values[going]
             for values in (busy, at, costs, rates, height, planes, slopes, number, low)

@@ -15,7 +15,7 @@ from bayesdec_cli.analyses.samples import Averager, shared_attitude
 from bayesdec_cli.core.errors import LimitError, ProblemError
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.constrained import report
-from bayesdec_cli.policy.constrained.model import Constrained, Found
+from bayesdec_cli.policy.constrained.model import Constrained, Solved
 from bayesdec_cli.policy.measures import WeightedCases
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.sections import Feasibility, Measures
@@ -26,7 +26,7 @@ _MOST_ROWS, _MOST_CELLS = 2**21, 2**22
 
 
 class Pooled(NamedTuple):
-    found: Found
+    found: Solved
     points: WeightedCases
 
 

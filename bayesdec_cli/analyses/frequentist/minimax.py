@@ -430,7 +430,7 @@ def minimax(model: ParametricSolver, regret: bool, pure: bool) -> MinimaxRule:
     at = distinct(np.append(shown, frequentist.breakpoints(shown)))
     fine = distinct(np.append(at, frequentist.states(10 * _STATES)))
     at = distinct(np.append(at, game.resolving_states(fine)))
-    (game, answer, risks), (bound, at, prior) = _played(game, at, fine)
+    (game, answer, risks), (bound, at, prior) = _refined(game, at, fine)
     # The bound is the more exact of the two, and no rule does better.
     value = max(float(risks.max()), bound)
     if not frequentist.marginal.discrete and len(fine) > 2:
@@ -491,7 +491,7 @@ def _by_the_mean(
     )
 
 
-def _played(
+def _refined(
     game: DiscretisedGame, at: Array, fine: Array
 ) -> tuple[tuple[DiscretisedGame, GameSolution, Array], tuple[float, Array, Array]]:
     """The safest rule and the least favourable prior over rounds of refinement.

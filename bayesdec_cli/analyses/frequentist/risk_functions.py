@@ -80,7 +80,7 @@ class Undominated(RiskFunctions):
     analysis = "admissible"
 
 
-class _Found(NamedTuple):
+class _RiskTable(NamedTuple):
     """`risks` [rule, state] are losses, and may be at more states than those shown, `at`."""
 
     rules: list[RiskFunction]
@@ -102,7 +102,7 @@ def risk_set(
 ) -> RiskFunctions:
     kind = Undominated if undominated else RiskFunctions
     return _compared(
-        model.problem, model.problem.objective, _own(model, kind.analysis), limit, kind
+        model.problem, model.problem.objective, _risk_table(model, kind.analysis), limit, kind
     )
 
 
@@ -119,16 +119,20 @@ def tabulated_risk_set(
 ) -> RiskFunctions:
     """For a kind that knows its rules' `risks` at the states `at`, and the `worst` of them all."""
     rules = [RiskFunction(name, None, by_state(at, risk), worst) for name, risk in risks.items()]
-    found = _Found(rules, np.array([*risks.values()]), at, unknown, [remark])
+    found = _RiskTable(rules, np.array([*risks.values()]), at, unknown, [remark])
     return _compared(
         problem, "minimize", found, limit, Undominated if undominated else RiskFunctions
     )
 
 
 def _compared(
-    problem: Problem, objective: str, found: _Found, limit: int | None, kind: type[RiskFunctions]
+    problem: Problem,
+    objective: str,
+    found: _RiskTable,
+    limit: int | None,
+    kind: type[RiskFunctions],
 ) -> RiskFunctions:
-    _judge(found.rules, found.risks)
+    _mark_dominated(found.rules, found.risks)
     rules = [r for r in found.rules if r.admissible or kind.analysis == RiskFunctions.analysis]
     return kind(
         problem=problem,
@@ -143,7 +147,7 @@ def _compared(
     )
 
 
-def _own(model: ParametricSolver, analysis: str) -> _Found:
+def _risk_table(model: ParametricSolver, analysis: str) -> _RiskTable:
     problem = model.problem
     RULES.check(len(problem.rules), problem.place)
     frequentist = FrequentistProblem(model, analysis)
@@ -184,9 +188,9 @@ def _own(model: ParametricSolver, analysis: str) -> _Found:
         rules.append(rule)
     for one, other in combinations(range(len(rules) * (len(rules) <= _PAIRED)), 2):
         pair = functions[one], functions[other]
-        ranges = _better(pair, grid[near], risks[one, near], risks[other, near], discrete)
+        ranges = _ranges_better(pair, grid[near], risks[one, near], risks[other, near], discrete)
         rules[one].beats[rules[other].name], rules[other].beats[rules[one].name] = ranges
-    return _Found(rules, risks, at, frequentist.name, frequentist.remarks)
+    return _RiskTable(rules, risks, at, frequentist.name, frequentist.remarks)
 
 
 def _risk(frequentist: FrequentistProblem, plan: FixedPlan | SequentialPlan, at: Array) -> Array:
@@ -250,7 +254,7 @@ def _worst(
     return worst, where
 
 
-def _judge(rules: list[RiskFunction], risks: Array) -> None:
+def _mark_dominated(rules: list[RiskFunction], risks: Array) -> None:
     if len(rules) < 2:
         return
     from bayesdec_cli.analyses.admissibility.dominance import judge, listed_rivals
@@ -274,7 +278,7 @@ def _judge(rules: list[RiskFunction], risks: Array) -> None:
             ]
 
 
-def _better(
+def _ranges_better(
     pair: tuple[_Risk, _Risk], grid: Array, one: Array, other: Array, discrete: bool
 ) -> tuple[list[list[float]], list[list[float]]]:
     """The ranges where the first of two risk functions is the lower, and where the second is."""

@@ -36,7 +36,7 @@ class Criterion:
 
 
 @dataclass
-class Stretch:
+class OptimismRange:
     """The optimism over which an action is Hurwicz's choice."""
 
     from_: float
@@ -50,7 +50,7 @@ class Criteria(Part):
 
     criteria: dict[str, Criterion]
     optimism: float
-    by_optimism: list[Stretch]
+    by_optimism: list[OptimismRange]
     amounts: Array = field(metadata=HIDDEN, repr=False)
     regrets: Array = field(metadata=HIDDEN, repr=False)
     request: Request = field(metadata=HIDDEN, repr=False)
@@ -84,9 +84,9 @@ def optimism_of(table: DecisionTable, values: Values) -> float:
 
 
 def criteria(table: DecisionTable, request: Request) -> Criteria:
-    bound = table.bind({})
-    attitude, optimism = attitude_of(table, bound.values), optimism_of(table, bound.values)
-    loss, scores = bound.loss[..., 0], attitude.score(bound.loss.swapaxes(0, 1))
+    arrays = table.bind({})
+    attitude, optimism = attitude_of(table, arrays.values), optimism_of(table, arrays.values)
+    loss, scores = arrays.loss[..., 0], attitude.score(arrays.loss.swapaxes(0, 1))
     regrets, size = loss - loss.min(axis=0), np.abs(loss).max(axis=1)
     extremes = np.array([scores.min(axis=0), scores.max(axis=0)])
 
@@ -112,7 +112,7 @@ def criteria(table: DecisionTable, request: Request) -> Criteria:
         "regret": judged(regrets.max(axis=1), rounded, 1),
     }
     lines = linear_scores(attitude, extremes.reshape(1, -1))[0].reshape(2, -1)
-    stretches = [Stretch(low, high, table.actions[at]) for low, high, at in _envelope(*lines)]
+    stretches = [OptimismRange(low, high, table.actions[at]) for low, high, at in _envelope(*lines)]
     return Criteria(found, optimism, stretches, table.sign * loss + 0.0, regrets, request)
 
 

@@ -20,7 +20,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Limit, Place, ProblemError, Source, listing
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.kinds.table.model import BoundTable, DecisionTable
+from bayesdec_cli.kinds.table.model import DecisionTable, TableArrays
 from bayesdec_cli.kinds.table.probabilities import Ranges, Readings
 from bayesdec_cli.policy.model import CannotHappen, Given, reading
 
@@ -41,29 +41,29 @@ _ORDER_MATTERS = (
 Sums: TypeAlias = Callable[[int], Array]
 
 
-class Move(NamedTuple):
+class LatticeMove(NamedTuple):
     """The `nodes` that may run `experiment`, and their `children` [outcome, node] one level on."""
 
     experiment: int
     nodes: Array
     children: Array
 
-    def of(self, nodes: Array) -> "Move":
+    def of(self, nodes: Array) -> "LatticeMove":
         """For only some of its nodes."""
-        return Move(self.experiment, nodes, self.children[:, self.nodes.searchsorted(nodes)])
+        return LatticeMove(self.experiment, nodes, self.children[:, self.nodes.searchsorted(nodes)])
 
-    def within(self, slab: slice) -> "Move":
+    def within(self, slab: slice) -> "LatticeMove":
         """For its nodes in a slab, which are numbered from the slab's start."""
         low, high = self.nodes.searchsorted(np.array([slab.start, slab.stop], self.nodes.dtype))
         nodes = self.nodes[low:high] - np.intp(slab.start)
-        return Move(self.experiment, nodes, self.children[:, low:high])
+        return LatticeMove(self.experiment, nodes, self.children[:, low:high])
 
 
-class Level(NamedTuple):
+class LatticeLevel(NamedTuple):
     """Moves are in declared order. Nobody `may_act` before the required experiments are run."""
 
     size: int
-    moves: Sequence[Move]
+    moves: Sequence[LatticeMove]
     may_act: bool
 
 
@@ -104,7 +104,7 @@ class _Repeats:
     def __init__(self, experiment: int, cells: range, least: int, most: int) -> None:
         self._first, self._least = cells.start, least
         self._made: list[tuple[Array, Array]] = []
-        self._moves: list[list[Move]] = []
+        self._moves: list[list[LatticeMove]] = []
         added = np.arange(len(cells), dtype=np.int32)
         parent = cell = np.zeros(1, dtype=np.int32)
         children = np.zeros((len(cells), 1), dtype=np.int32)
@@ -115,12 +115,12 @@ class _Repeats:
             np.copyto(children, starts[:, None] + nodes, where=cell <= added[:, None])
             cell = added.repeat(counts)
             parent = np.arange(len(cell), dtype=np.int32) - starts.repeat(counts)
-            self._moves.append([Move(experiment, nodes, children)])
+            self._moves.append([LatticeMove(experiment, nodes, children)])
             self._made.append((parent, cell))
         self.sizes = [1, *[len(cell) for _, cell in self._made]][least:]
         self._moves.append([])
 
-    def moves(self, depth: int) -> list[Move]:
+    def moves(self, depth: int) -> list[LatticeMove]:
         return self._moves[self._least + depth]
 
     def sums(self, terms: Array) -> Sums:
@@ -135,7 +135,7 @@ class _Pairing:
 
     def __init__(self, left: "_Repeats | _Pairing", right: "_Repeats | _Pairing", most: int):
         self._left, self._right = left, right
-        self._moves: dict[int, list[Move]] = {}
+        self._moves: dict[int, list[LatticeMove]] = {}
         self.sizes: list[int] = np.convolve(left.sizes, right.sizes)[: most + 1].tolist()
 
     def _starts(self, depth: int) -> dict[int, int]:
@@ -145,7 +145,7 @@ class _Pairing:
             starts[share], start = start, start + left[share] * right[depth - share]
         return starts
 
-    def moves(self, depth: int) -> list[Move]:
+    def moves(self, depth: int) -> list[LatticeMove]:
         if depth in self._moves:
             return self._moves[depth]
         if depth + 1 == len(self.sizes):
@@ -166,7 +166,7 @@ class _Pairing:
             blocks = pieces.pop(experiment)
             nodes = np.concatenate([nodes.ravel() for nodes, _ in blocks])
             children = np.hstack([below.reshape(len(below), -1) for _, below in blocks])
-            moves.append(Move(experiment, nodes, children))
+            moves.append(LatticeMove(experiment, nodes, children))
         if self.sizes[depth] <= _KEPT:
             self._moves[depth] = moves
         return moves
@@ -205,15 +205,17 @@ class Lattice:
         owed = np.cumprod([1, *[outcomes[at] for at in self._required]])[:-1]
         self.sizes: list[int] = [*owed.tolist(), *self._free.sizes]
 
-    def __iter__(self) -> Iterator[Level]:
+    def __iter__(self) -> Iterator[LatticeLevel]:
         return map(self.__getitem__, range(len(self.sizes)))
 
-    def __getitem__(self, depth: int) -> Level:
+    def __getitem__(self, depth: int) -> LatticeLevel:
         size = self.sizes[depth]
         if depth >= len(self._required):
-            return Level(size, self._free.moves(depth - len(self._required)), True)
+            return LatticeLevel(size, self._free.moves(depth - len(self._required)), True)
         children = np.arange(self.sizes[depth + 1]).reshape(size, -1).T
-        return Level(size, [Move(self._required[depth], np.arange(size), children)], False)
+        return LatticeLevel(
+            size, [LatticeMove(self._required[depth], np.arange(size), children)], False
+        )
 
     def sums(self, terms: Array, start: Array) -> Sums:
         """`start` [..., batch] plus each node's sum of `terms` [..., cell, batch].
@@ -238,7 +240,7 @@ class Histories:
         firsts, repeats = np.cumsum([0, *outcomes]), np.array(allowed.repeats, dtype=int)
         used = np.zeros((1, len(outcomes)), dtype=np.min_scalar_type(allowed.total))
         self.sizes = [1]
-        self._levels: list[Level] = []
+        self._levels: list[LatticeLevel] = []
         # For each later level, every node's parent and last cell.
         self._made: list[tuple[Array, Array]] = []
         for depth in range(allowed.total):
@@ -252,20 +254,20 @@ class Histories:
             for at, nodes in runs.items():
                 if count := outcomes[at] * len(nodes):
                     children = np.arange(first, first := first + count).reshape(outcomes[at], -1)
-                    moves.append(Move(at, nodes, children))
+                    moves.append(LatticeMove(at, nodes, children))
                     parents.append(np.tile(nodes, outcomes[at]))
                     cells.append(np.arange(firsts[at], firsts[at + 1]).repeat(len(nodes)))
-            self._levels.append(Level(self.sizes[-1], moves, not owed))
+            self._levels.append(LatticeLevel(self.sizes[-1], moves, not owed))
             self.sizes.append(size)
             self._made.append((parent := np.concatenate(parents), cell := np.concatenate(cells)))
             used = used[parent]
             used[np.arange(size), firsts.searchsorted(cell, "right") - 1] += 1
-        self._levels.append(Level(self.sizes[-1], [], True))
+        self._levels.append(LatticeLevel(self.sizes[-1], [], True))
 
-    def __iter__(self) -> Iterator[Level]:
+    def __iter__(self) -> Iterator[LatticeLevel]:
         return iter(self._levels)
 
-    def __getitem__(self, depth: int) -> Level:
+    def __getitem__(self, depth: int) -> LatticeLevel:
         return self._levels[depth]
 
     def sums(self, terms: Array, start: Array, factor: Array | float = 1.0) -> Sums:
@@ -277,19 +279,19 @@ class Histories:
 
 
 def spending(
-    levels: Lattice | Histories, bound: BoundTable, start: Array, scale: Array | float = 1.0
+    levels: Lattice | Histories, arrays: TableArrays, start: Array, scale: Array | float = 1.0
 ) -> Sums:
     """What has been spent at each node, [state or 1, node, batch], with each use times `scale`.
 
     Only `Histories` can discount.
     """
-    terms = scale * _by_cell(bound, bound.amounts)
+    terms = scale * _by_cell(arrays, arrays.amounts)
     if isinstance(levels, Histories):
-        return levels.sums(terms, start, bound.factor)
+        return levels.sums(terms, start, arrays.factor)
     return levels.sums(terms, start)
 
 
-def narrowed(limit: Limit, usual: int, width: int) -> Limit:
+def limit_for_width(limit: Limit, usual: int, width: int) -> Limit:
     """A limit on things of up to `usual` numbers each allows fewer that are wider."""
     return limit._replace(most=limit.most * usual // max(usual, width))
 
@@ -311,7 +313,9 @@ def lattice(
     allowed = allowed.within_reach()
     outcomes = tuple(len(experiment.outcomes) for experiment in table.experiments)
     if allowed.total:
-        limit = narrowed(limit, _USUAL_WIDTH, width or max(len(table.states), len(table.actions)))
+        limit = limit_for_width(
+            limit, _USUAL_WIDTH, width or max(len(table.states), len(table.actions))
+        )
         hint = "lower max_experiments or max_repeats"
         limit.check(node_count(outcomes, allowed), table.experiments[0].place, hint)
     if ordered:
@@ -333,15 +337,15 @@ def node_count(outcomes: Sequence[int], allowed: Allowance) -> int:
     return round(by_depth.sum())
 
 
-def cell_logs(bound: BoundTable) -> Array:
+def cell_logs(arrays: TableArrays) -> Array:
     """Each cell's log likelihood, [state, cell, batch]."""
-    return _by_cell(bound, bound.logs)
+    return _by_cell(arrays, arrays.logs)
 
 
-def _by_cell(bound: BoundTable, tables: Sequence[Array]) -> Array:
+def _by_cell(arrays: TableArrays, tables: Sequence[Array]) -> Array:
     """Each experiment's [outcome or 1, state or 1, batch], joined as [state or 1, cell, batch]."""
     shape = np.broadcast_shapes((1, 1), *[table.shape[1:] for table in tables])
-    whole = [np.broadcast_to(t, (len(p), *shape)) for t, p in zip(tables, bound.logs, strict=True)]
+    whole = [np.broadcast_to(t, (len(p), *shape)) for t, p in zip(tables, arrays.logs, strict=True)]
     return np.ascontiguousarray(np.concatenate([np.empty((0, *shape)), *whole]).transpose(1, 0, 2))
 
 
@@ -357,25 +361,25 @@ class Position(NamedTuple):
     allowed: Allowance
 
 
-def position(table: DecisionTable, bound: BoundTable, given: Given) -> Position:
-    if bound.prior is None:
+def position(table: DecisionTable, arrays: TableArrays, given: Given) -> Position:
+    if arrays.prior is None:
         hint = "add 'prior'; 'minimax', 'admissible' and the criteria of 'solve' need none"
         raise ProblemError("the table has no prior", table.place, hint)
     experiments = Names("experiment", [experiment.name for experiment in table.experiments])
     seen: list[tuple[int, str]] = []
     used = [0] * len(experiments)
     with np.errstate(divide="ignore"):
-        log_joint, spent = np.log(bound.prior), np.zeros((1, 1))
+        log_joint, spent = np.log(arrays.prior), np.zeros((1, 1))
     for name, result in given:
         place = Place(Source(f"--given {name}={result}"))
         at = experiments.index(name, place)
         experiment = table.experiments[at]
         if isinstance(observed := experiment.likelihood, Ranges | Readings):
             x = Readings(observed.formula, np.full((1, 1), reading(name, result)))
-            outcome, logs = 0, x.bind(table.in_states(bound.values)).logs[0]
+            outcome, logs = 0, x.bind(table.in_states(arrays.values)).logs[0]
         else:
             outcome = experiment.outcomes.index(result, place)
-            result, logs = experiment.outcomes[outcome], bound.logs[at][outcome]
+            result, logs = experiment.outcomes[outcome], arrays.logs[at][outcome]
         used[at] += 1
         left = allowance(table, used)
         if left.repeats[at] < 0:
@@ -392,6 +396,6 @@ def position(table: DecisionTable, bound: BoundTable, given: Given) -> Position:
             raise CannotHappen(
                 f"this cannot happen: its probability{after} is 0", place, cases=never
             )
-        spent = spent + bound.factor ** len(seen) * bound.amount(at, outcome)
+        spent = spent + arrays.factor ** len(seen) * arrays.amount(at, outcome)
         seen.append((at, result))
     return Position(seen, log_joint, spent, allowance(table, used))

@@ -23,8 +23,8 @@ def drawing(table: DecisionTable, spell: Spell) -> Drawing:
 
 def network(table: DecisionTable) -> Iterator[Variable]:
     """The choice of an experiment is a decision, and its result one chance node for them all."""
-    bound = table.bind({})
-    if bound.prior is None:
+    arrays = table.bind({})
+    if arrays.prior is None:
         raise cannot_hold("a table without a prior", table)
     if min(table.max_experiments, sum(e.max_repeats for e in table.experiments)) > 1:
         raise cannot_hold("a table's experiments in sequence", table)
@@ -32,7 +32,7 @@ def network(table: DecisionTable) -> Iterator[Variable]:
         raise cannot_hold("a continuous observation", table)
     if table.pays:
         raise cannot_hold("a table's discount, or an experiment's own payoff or loss", table)
-    yield Variable("state", "nature", table.states.all, (), flat(bound.prior))
+    yield Variable("state", "nature", table.states.all, (), flat(arrays.prior))
     required = [at for at, experiment in enumerate(table.experiments) if experiment.required]
     offered = required or [*range(len(table.experiments) * bool(table.max_experiments))]
     if offered:
@@ -42,7 +42,7 @@ def network(table: DecisionTable) -> Iterator[Variable]:
         for at in offered:
             name, seen = table.experiments[at].name, table.experiments[at].outcomes
             labels = [f"{name}: {outcome}" for outcome in seen]
-            choices.append((name, labels, bound.likelihoods[at][..., 0], bound.costs[at].item()))
+            choices.append((name, labels, arrays.likelihoods[at][..., 0], arrays.costs[at].item()))
         names, outcomes, likelihoods, costs = zip(*choices, strict=True)
         results = [outcome for group in outcomes for outcome in group]
         owner = np.repeat(range(len(names)), [len(group) for group in outcomes])
@@ -52,4 +52,4 @@ def network(table: DecisionTable) -> Iterator[Variable]:
         yield Variable("fee", "utility", (), ("experiment",), flat(-np.array(costs)))
     known = ("experiment", "result") if offered else ()
     yield Variable("action", "decision", table.actions.all, known)
-    yield Variable("payoff", "utility", (), ("action", "state"), flat(-bound.loss))
+    yield Variable("payoff", "utility", (), ("action", "state"), flat(-arrays.loss))

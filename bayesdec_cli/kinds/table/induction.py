@@ -27,8 +27,8 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size, distinct
 from bayesdec_cli.kinds.table.evidence_lattice import (
-    Level,
-    Move,
+    LatticeLevel,
+    LatticeMove,
     cell_logs,
     lattice,
     position,
@@ -75,11 +75,11 @@ class TableGraph:
 
     def __init__(self, table: DecisionTable, fixed: Values, given: Given) -> None:
         self.table, self.given = table, given
-        self.bound = bound = table.bind(fixed)
-        self.cases = batch_size(bound.values)
-        self.attitude = attitude_of(table, bound.values)
-        self.position = here = position(table, bound, given)
-        self.by_state = any(amounts.shape[1] > 1 for amounts in bound.amounts)
+        self.arrays = arrays = table.bind(fixed)
+        self.cases = batch_size(arrays.values)
+        self.attitude = attitude_of(table, arrays.values)
+        self.position = here = position(table, arrays, given)
+        self.by_state = any(amounts.shape[1] > 1 for amounts in arrays.amounts)
         # A utility's choices turn on the past, or on what its amounts tell of states or cases.
         unknown = self.by_state or table.pooled
         forgets = table.utility is None or (self.attitude.additive and not unknown)
@@ -89,29 +89,29 @@ class TableGraph:
         self.ordered = table.discount is not None and not forgets
         self.levels = lattice(table, here.allowed, ordered=self.ordered)
         self.order = range(len(self.levels.sizes))[::-1]
-        self.log_joint = self.levels.sums(cell_logs(bound), here.log_joint)
+        self.log_joint = self.levels.sums(cell_logs(arrays), here.log_joint)
         self._spent = None
         if not self.on_branches:
-            self._spent = spending(self.levels, bound, here.spent, self.scale(0))
+            self._spent = spending(self.levels, arrays, here.spent, self.scale(0))
         self.posterior, self.log_evidence = normalised(here.log_joint)
         # No policy's mean absolute loss exceeds its own loss by more than twice that of the best.
-        self._least = 2 * np.abs(bound.loss.min(axis=0))[None]
+        self._least = 2 * np.abs(arrays.loss.min(axis=0))[None]
         for at, experiment in enumerate(table.experiments):
             if experiment.payment:
-                self._least = self._least + (np.abs(bound.amounts[at]) * bound.likelihoods[at]).sum(
-                    0
-                )
+                self._least = self._least + (
+                    np.abs(arrays.amounts[at]) * arrays.likelihoods[at]
+                ).sum(0)
         options = {name: at for at, name in enumerate(self.option_names(self.levels[0]))}
         size = self._size(self.posterior[:, None], here.spent[:, None])
         self.start = StartNode(0, 0, options, {}, None if size is None else size[0])
 
     def scale(self, t: int) -> Array:
         """What a unit counts for after t more uses, [case]."""
-        return self.bound.factor ** (len(self.position.seen) + t)
+        return self.arrays.factor ** (len(self.position.seen) + t)
 
     def loss(self, t: int) -> Array:
         """That of acting after t more uses, [action, state, case]."""
-        return self.bound.loss if self.table.discount is None else self.scale(t) * self.bound.loss
+        return self.arrays.loss if self.table.discount is None else self.scale(t) * self.arrays.loss
 
     def spent(self, t: int) -> Array:
         if self._spent:
@@ -125,11 +125,11 @@ class TableGraph:
         sizes = self.levels.sizes
         # The largest level's posteriors and scores, every node's choice, and the losses.
         cells = max(sizes) * (len(self.table.states) + len(self.start.options)) + sum(sizes) // 4
-        cells += self.bound.loss[..., 0].size
+        cells += self.arrays.loss[..., 0].size
         evidence = self.log_evidence if self.given else None
         return rollback(self, self.attitude, chooser).evaluation(self.cases, evidence, cells)
 
-    def option_names(self, level: Level) -> list[str]:
+    def option_names(self, level: LatticeLevel) -> list[str]:
         moves = [self.table.experiments[move.experiment].name for move in level.moves]
         return [*self.table.actions, *moves] if level.may_act else moves
 
@@ -155,7 +155,7 @@ class TableGraph:
                 experiment, runs, children = move if count == level.size else move.within(nodes)
                 some = None if len(runs) == count else runs
                 beliefs = posterior if some is None else posterior.take(some, axis=1)
-                p = expectation(self.bound.likelihoods[experiment], beliefs)
+                p = expectation(self.arrays.likelihoods[experiment], beliefs)
                 own = {SCORE: self._own(t, experiment, beliefs)} if self.on_branches else {}
                 branches.append(BranchSet(own, [Link(t + 1, children)], p, some))
 
@@ -171,9 +171,9 @@ class TableGraph:
 
     def _own(self, t: int, experiment: int, posterior: Array) -> Array:
         """What a use loses, [outcome or 1, node or 1, case]; its mean, if that is by state."""
-        amounts = self.bound.amounts[experiment]
+        amounts = self.arrays.amounts[experiment]
         if amounts.shape[1] > 1:
-            amounts = expectation(self.bound.mean_amount(experiment)[None], posterior)
+            amounts = expectation(self.arrays.mean_amount(experiment)[None], posterior)
         return self.scale(t) * amounts
 
     def _size(self, posterior: Array, spent: Array) -> Array | None:
@@ -275,7 +275,7 @@ def _joined(run: Sequence[Step], attitude: Attitude, sign: int) -> Step:
     )
 
 
-class Visit(NamedTuple):
+class ReachedNodes(NamedTuple):
     """The `nodes` of a level that the policy reaches, each with its probability and its choice.
 
     `choice` indexes `TablePolicy.names`, and is the key in `moves` of an experiment that is run.
@@ -286,11 +286,11 @@ class Visit(NamedTuple):
     reach: Array
     choice: Array
     posterior: Array
-    moves: dict[int, Move]
+    moves: dict[int, LatticeMove]
     paths: Paths
 
 
-class Drawn(NamedTuple):
+class OutlinePlace(NamedTuple):
     """A node of the outline: a decision, or the chance node of one of its moves.
 
     `paid` [state or 1] is what the branches above it have lost.
@@ -298,7 +298,7 @@ class Drawn(NamedTuple):
 
     depth: int
     node: int
-    move: Move | None = None
+    move: LatticeMove | None = None
     opened: bool = True
     paid: Array = np.zeros(1)
 
@@ -306,13 +306,13 @@ class Drawn(NamedTuple):
 class TablePolicy:
     """The base case folded back, with the `visits` of its policy to each level."""
 
-    root = Drawn(0, 0)
+    root = OutlinePlace(0, 0)
 
     def __init__(self, graph: TableGraph, chooser: Chooser) -> None:
         self.graph, self.table = graph, graph.table
         self.rollback = rollback(graph, graph.attitude, chooser, whole=True)
         self.names = [*self.table.actions, *(one.name for one in self.table.experiments)]
-        self.visits: list[Visit] = []
+        self.visits: list[ReachedNodes] = []
         self._log_joint = lru_cache(maxsize=2)(graph.log_joint)
         self._budget = Budget(unlimited=True)
         self._ends = list(self._walk())
@@ -349,7 +349,7 @@ class TablePolicy:
         assert made is not None
         choice = np.array(options)[made[nodes, 0]]
         posterior = self.posterior(t, nodes)
-        self.visits.append(visit := Visit(nodes, reach, choice, posterior, {}, paths))
+        self.visits.append(visit := ReachedNodes(nodes, reach, choice, posterior, {}, paths))
         taken = choice[owner]
         if (acts := taken < actions).any():
             ending = paths.take(acts)
@@ -365,12 +365,12 @@ class TablePolicy:
                 visit.moves[option] = move.of(nodes[choice == option])
                 yield t + 1, self._longer(t, move, paths.take(runs), posterior[:, owner[runs]])
 
-    def _longer(self, t: int, move: Move, paths: Paths, posterior: Array) -> Paths:
+    def _longer(self, t: int, move: LatticeMove, paths: Paths, posterior: Array) -> Paths:
         """`paths` after each outcome of a move."""
         graph, children = self.graph, move.of(paths.places[0]).children
-        amounts = graph.on_branches * graph.scale(t) * graph.bound.amounts[move.experiment][..., 0]
+        amounts = graph.on_branches * graph.scale(t) * graph.arrays.amounts[move.experiment][..., 0]
         if len(paths.places) > 1:
-            p = graph.bound.likelihoods[move.experiment][:, paths.places[1], 0]
+            p = graph.arrays.likelihoods[move.experiment][:, paths.places[1], 0]
             amounts = amounts[:, paths.places[1] % amounts.shape[1]]
         else:
             p, amounts = self._chances(move, posterior), amounts[:, :1]
@@ -382,8 +382,8 @@ class TablePolicy:
         """[state, node, 1]."""
         return normalised(self._log_joint(t)[:, nodes])[0]
 
-    def _chances(self, move: Move, posterior: Array) -> Array:
-        return expectation(self.graph.bound.likelihoods[move.experiment], posterior)[..., 0]
+    def _chances(self, move: LatticeMove, posterior: Array) -> Array:
+        return expectation(self.graph.arrays.likelihoods[move.experiment], posterior)[..., 0]
 
     def shares(self) -> Array:
         """The probability of each action, then the mean number of uses of each experiment."""
@@ -424,7 +424,7 @@ class TablePolicy:
                     yield step
             yield from joined_ranges(steps, attitude, table.sign)
 
-    def paid(self, visit: Visit) -> Array:
+    def paid(self, visit: ReachedNodes) -> Array:
         """What the branches to each node have lost, on average over the orders of its results."""
         if not self.graph.on_branches:
             return np.zeros(len(visit.nodes))
@@ -453,7 +453,7 @@ class TablePolicy:
             return known._replace(ranges={one.name: one.ranges.ends_of(outcome)})
         return known.plus(self.table, experiment, one.outcomes[outcome], self.graph.ordered)
 
-    def expand(self, node: Drawn) -> OutlineNode[Drawn]:
+    def expand(self, node: OutlinePlace) -> OutlineNode[OutlinePlace]:
         """Below the first decision, only the experiments that are chosen are opened."""
         t, at, move, opened, paid = node
         if move:
@@ -467,7 +467,11 @@ class TablePolicy:
         branches = []
         for option in np.flatnonzero(np.isfinite(scores)).tolist():
             chosen = bool(option == choice[at, 0])
-            after = Drawn(t, at, moves[option], chosen or not t, paid) if option in moves else None
+            after = (
+                OutlinePlace(t, at, moves[option], chosen or not t, paid)
+                if option in moves
+                else None
+            )
             branch = Branch(names[option], "end", None, scores[option], chosen=chosen)
             branches.append((branch, after))
         return OutlineNode("decision", None, branches)
@@ -482,9 +486,9 @@ class TablePolicy:
         """What the branch of an outcome loses, [state or 1]."""
         if not self.graph.on_branches:
             return np.zeros(1)
-        return self.graph.scale(t) * self.graph.bound.amount(experiment, outcome)[:, 0]
+        return self.graph.scale(t) * self.graph.arrays.amount(experiment, outcome)[:, 0]
 
-    def _outcomes(self, node: Drawn, move: Move) -> OutlineNode[Drawn]:
+    def _outcomes(self, node: OutlinePlace, move: LatticeMove) -> OutlineNode[OutlinePlace]:
         t, nodes = node.depth, np.array([node.node])
         children = move.of(nodes).children[:, 0].tolist()
         p = self._chances(move, self.posterior(t, nodes))[:, 0]
@@ -495,5 +499,5 @@ class TablePolicy:
             child, paid = children[x], node.paid + self.paying(t, move.experiment, x)
             score = scores[child] + self.mean_at(t + 1, child, paid)
             branch = Branch(names[x], "end", None, score, float(p[x]))
-            branches.append((branch, Drawn(t + 1, child, paid=paid)))
+            branches.append((branch, OutlinePlace(t + 1, child, paid=paid)))
         return OutlineNode("chance", None, branches, len(possible) - len(branches))

@@ -8,7 +8,7 @@ from bayesdec_cli.core.expression import Expression, names_of
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.kinds.table.export import drawing, network
 from bayesdec_cli.kinds.table.model import DecisionTable, covering
-from bayesdec_cli.kinds.table.probabilities import Rows, Weights
+from bayesdec_cli.kinds.table.probabilities import ListedLikelihood, PriorFormula
 from bayesdec_cli.kinds.table.reader import PROBLEM, read
 from bayesdec_cli.kinds.table.solve import graph_of, solve
 from bayesdec_cli.kinds.table.states import TableStates
@@ -57,12 +57,12 @@ class TableModel(Model[DecisionTable]):
         table = self.problem
         degrees.allow_for([*table.state_values, *table.action_values])
         repeats = [min(e.max_repeats, table.max_experiments) for e in table.experiments]
-        if isinstance(table.prior, Weights):
+        if isinstance(table.prior, PriorFormula):
             chances = degrees.function_of(table.prior.names)
         else:
             chances = degrees.chances([table.prior])
         for experiment, most in zip(table.experiments, repeats, strict=True):
-            if isinstance(experiment.likelihood, Rows):
+            if isinstance(experiment.likelihood, ListedLikelihood):
                 once = degrees.chances(experiment.likelihood.rows)
             else:
                 once = degrees.function_of(experiment.likelihood.formula.names)

@@ -18,12 +18,12 @@ from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.numbers import plain_numbers
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.table.probabilities import (
-    Chances,
     CountOutcomes,
     Likelihood,
+    OutcomeChances,
+    PriorFormula,
     Ranges,
     Readings,
-    Weights,
     in_state,
     outcomes_of,
 )
@@ -94,7 +94,7 @@ class Experiment(NamedTuple):
         return sign * np.stack(np.broadcast_arrays(*map(np.atleast_2d, rows)))
 
 
-class Rule(NamedTuple):
+class WrittenRule(NamedTuple):
     """Take `action`; or run `experiment`, and then follow the rule for its outcome; or draw
     among the rules of `then` by the weights of `lots`.
 
@@ -103,12 +103,12 @@ class Rule(NamedTuple):
 
     action: int | None = None
     experiment: int | None = None
-    then: Mapping[int, "Rule"] = {}
+    then: Mapping[int, "WrittenRule"] = {}
     place: Place | None = None
     lots: ProbabilityRow | None = None
 
 
-class BoundTable(NamedTuple):
+class TableArrays(NamedTuple):
     """A table's numbers; each batch axis has length one where nothing varies.
 
     Attributes
@@ -157,8 +157,8 @@ class Ending(NamedTuple):
     likelihood: Array
     uses: int
 
-    def total(self, bound: BoundTable) -> Array:
-        return self.spent + bound.factor**self.uses * bound.loss[self.action]
+    def total(self, arrays: TableArrays) -> Array:
+        return self.spent + arrays.factor**self.uses * arrays.loss[self.action]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -174,11 +174,11 @@ class DecisionTable(Problem):
 
     states: Names
     actions: Names
-    prior: ProbabilityRow | Weights | None
+    prior: ProbabilityRow | PriorFormula | None
     amounts: Sequence[Sequence[Number]] | Number
     experiments: Sequence[Experiment] = ()
     max_experiments: int = 1
-    rules: Mapping[str, Rule] = field(default_factory=dict)
+    rules: Mapping[str, WrittenRule] = field(default_factory=dict)
     state_values: Sequence[Mapping[str, Number]] = ()
     action_values: Sequence[Mapping[str, Number]] = ()
     discount: Number | None = None
@@ -200,19 +200,21 @@ class DecisionTable(Problem):
         values = self.parameters.resolve(fixed)
         return self.parameters.resolve(values | _columns(self.state_values, values))
 
-    def bind(self, fixed: Values) -> BoundTable:
+    def bind(self, fixed: Values) -> TableArrays:
         values = self.parameters.resolve(fixed)
         in_states = self.in_states(values)
         faults = Faults()
         prior, loss, factor = None, np.zeros(0), np.ones(1)
         with faults:
             if self.prior is not None:
-                prior = self.prior.bind(in_states if isinstance(self.prior, Weights) else values)
+                prior = self.prior.bind(
+                    in_states if isinstance(self.prior, PriorFormula) else values
+                )
         with faults:
             loss = self.sign * self._amounts(values, in_states)
         with faults:
             factor = self._factor(values)
-        chances: list[Chances] = []
+        chances: list[OutcomeChances] = []
         costs, amounts = [], []
         for experiment in self.experiments:
             with faults:
@@ -222,15 +224,15 @@ class DecisionTable(Problem):
                 chances.append(experiment.likelihood.bind(in_states))
         faults.check()
         p, logs = ([self._by_state(one[at]) for one in chances] for at in (0, 1))
-        bound = BoundTable(prior, loss, p, logs, stack(costs), values, amounts, factor)
+        arrays = TableArrays(prior, loss, p, logs, stack(costs), values, amounts, factor)
         if max(np.abs(one).max() for one in [loss, *amounts]) > _LARGEST:
             message = "amounts beyond 1e290 would overflow when they are added up"
             raise ProblemError(message, self.place, "write them in a larger unit")
         for rule in self.rules.values():
             with faults:
-                list(self.endings(rule, bound))
+                list(self.endings(rule, arrays))
         faults.check()
-        return bound
+        return arrays
 
     def _by_state(self, array: Array) -> Array:
         return np.broadcast_to(array, (len(array), len(self.states), array.shape[-1]))
@@ -253,7 +255,7 @@ class DecisionTable(Problem):
             found = np.array(evaluate(self.amounts, every), ndmin=3)
             return np.broadcast_to(found, (*shape, found.shape[-1]))
 
-        def bound(action: int, row: Sequence[Number]) -> Array:
+        def row_of(action: int, row: Sequence[Number]) -> Array:
             own = {name: x[action] for name, x in columns.items()}
             known = resolve({**in_states, **own}) if own else in_states
             if isinstance(row[0], Expression) and all(cell is row[0] for cell in row):
@@ -265,16 +267,16 @@ class DecisionTable(Problem):
                 ]
             )
 
-        return np.stack(np.broadcast_arrays(*each(bound, range(shape[0]), self.amounts)))
+        return np.stack(np.broadcast_arrays(*each(row_of, range(shape[0]), self.amounts)))
 
-    def endings(self, rule: Rule, bound: BoundTable) -> Iterator[Ending]:
+    def endings(self, rule: WrittenRule, arrays: TableArrays) -> Iterator[Ending]:
         """Every path of `rule` that some state allows."""
         start = Ending(0, np.zeros((1, 1)), np.ones((len(self.states), 1)), 0)
         paths = [(rule, start, np.ones((1, 1), dtype=bool))]
         while paths:
             rule, path, possible = paths.pop()
             if rule.lots is not None:
-                for lot, weight in enumerate(rule.lots.bind(bound.values)):
+                for lot, weight in enumerate(rule.lots.bind(arrays.values)):
                     drawn = path._replace(likelihood=path.likelihood * weight)
                     paths.append((rule.then[lot], drawn, possible))
                 continue
@@ -282,23 +284,23 @@ class DecisionTable(Problem):
                 assert rule.action is not None
                 yield path._replace(action=rule.action)
                 continue
-            for outcome, states in enumerate(possible & (bound.logs[at] > -np.inf)):
+            for outcome, states in enumerate(possible & (arrays.logs[at] > -np.inf)):
                 if outcome in rule.then:
-                    spent = path.spent + bound.factor**path.uses * bound.amount(at, outcome)
-                    chance = path.likelihood * bound.likelihoods[at][outcome]
+                    spent = path.spent + arrays.factor**path.uses * arrays.amount(at, outcome)
+                    chance = path.likelihood * arrays.likelihoods[at][outcome]
                     longer = Ending(0, spent, chance, path.uses + 1)
                     paths.append((rule.then[outcome], longer, states))
                 elif states.any():
                     name = self.experiments[at].outcomes[outcome]
                     raise ProblemError(f"the rule has no action for '{name}'", rule.place)
 
-    def informed_losses(self, bound: BoundTable, repeats: Sequence[int], total: int) -> Array:
+    def informed_losses(self, arrays: TableArrays, repeats: Sequence[int], total: int) -> Array:
         """The least expected loss [state] with the state known, and so many uses left.
 
         Results then tell nothing, so the uses that lose least come first, until acting is better.
         """
         means = np.reshape(
-            [bound.mean_amount(at)[:, 0] for at in range(len(repeats))], (-1, len(self.states))
+            [arrays.mean_amount(at)[:, 0] for at in range(len(repeats))], (-1, len(self.states))
         )
         owed = [
             e.required and e.max_repeats == n
@@ -308,9 +310,9 @@ class DecisionTable(Problem):
             np.minimum(repeats, total).astype(int) - np.array(owed, int), axis=0
         )
         uses = np.vstack([means[np.array(owed, bool)], np.sort(optional, axis=0)])[:total]
-        scales = bound.factor ** np.arange(len(uses) + 1)[:, None]
+        scales = arrays.factor ** np.arange(len(uses) + 1)[:, None]
         spent = np.vstack([np.zeros(len(self.states)), (scales[:-1] * uses).cumsum(axis=0)])
-        return (spent + scales * bound.loss[..., 0].min(axis=0))[sum(owed) :].min(axis=0)
+        return (spent + scales * arrays.loss[..., 0].min(axis=0))[sum(owed) :].min(axis=0)
 
 
 def _columns(rows: Sequence[Mapping[str, Number]], values: Values) -> dict[str, Array]:
@@ -354,7 +356,7 @@ def _widened(outcomes: CountOutcomes, table: DecisionTable, cases: Values) -> Co
     return outcomes
 
 
-def renumbered(rule: Rule, experiment: int, were: Sequence[int]) -> Rule:
+def renumbered(rule: WrittenRule, experiment: int, were: Sequence[int]) -> WrittenRule:
     """A rule for new outcomes of an experiment, which `were` these of its old ones."""
     then = {at: renumbered(after, experiment, were) for at, after in rule.then.items()}
     if rule.experiment == experiment:
@@ -362,7 +364,7 @@ def renumbered(rule: Rule, experiment: int, were: Sequence[int]) -> Rule:
     return rule._replace(then=then)
 
 
-def pure_rules(rule: Rule, values: Values) -> list[tuple[float, Rule]]:
+def pure_rules(rule: WrittenRule, values: Values) -> list[tuple[float, WrittenRule]]:
     """The rule as one draw among rules without lots, each with its weight.
 
     Only one outcome of an experiment comes about, so one random number can serve the lots of all.

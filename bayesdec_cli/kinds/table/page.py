@@ -12,7 +12,7 @@ from bayesdec_cli.kinds.table.criteria import Criteria, Undecided
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.solve import Information
 from bayesdec_cli.kinds.table.stopping import TALLIES, Stopping
-from bayesdec_cli.kinds.table.working import Arithmetic, Comparison, Term, Update, Working
+from bayesdec_cli.kinds.table.working import Arithmetic, OneUse, OptionValues, Term, Working
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import first_best
@@ -308,7 +308,7 @@ def working_blocks(
     yield Paragraph(f"{capital(best_of(start.options, start.value, problem))}, so {choice}.")
 
 
-def _bayes_rule(name: str, update: Update) -> Iterator[Block]:
+def _bayes_rule(name: str, update: OneUse) -> Iterator[Block]:
     yield Heading(f"Working: {name}. Likelihood, P(result | state)")
     yield _grid("result", update.likelihood)
     yield Heading("Joint, P(state) × P(result | state); each row adds up to the marginal")
@@ -317,7 +317,7 @@ def _bayes_rule(name: str, update: Update) -> Iterator[Block]:
     yield _grid("result", update.posterior)
 
 
-def _acting_after(name: str, update: Update, value: float, problem: Problem) -> Iterator[Block]:
+def _acting_after(name: str, update: OneUse, value: float, problem: Problem) -> Iterator[Block]:
     chosen = {
         seen: [*row][first_best(problem.sign * np.array([*row.values()]))]
         for seen, row in update.actions.items()
@@ -373,7 +373,7 @@ def _stages(working: Arithmetic, problem: Problem) -> Iterator[Block]:
             yield Table(["results", "run", "over its results, in order"], sums)
 
 
-def _known(one: Comparison) -> str:
+def _known(one: OptionValues) -> str:
     return evidence(one.given, one.ranges) or "none"
 
 

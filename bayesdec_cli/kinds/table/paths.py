@@ -46,11 +46,11 @@ class TablePaths(Process[DecisionTable]):
         table = self.problem
         if not table.continuous:
             return [None]
-        from bayesdec_cli.kinds.table.thresholds import Search
+        from bayesdec_cli.kinds.table.thresholds import ThresholdSearch
 
         allowed, unused = position(table, table.bind({}), self.given).allowed, cast(Any, None)
         own = (at for at, experiment in enumerate(table.experiments) if experiment.ranges)
-        searches = {at: Search(table, at, {}, allowed, unused) for at in own}
+        searches = {at: ThresholdSearch(table, at, {}, allowed, unused) for at in own}
         return [{at: distinct(one.first_readings(_FIRST_CUTS)) for at, one in searches.items()}]
 
     def finer(self, mesh: _Cuts, thresholds: Mapping[str, set[float]]) -> _Cuts:
@@ -82,7 +82,7 @@ class TablePaths(Process[DecisionTable]):
     ) -> Array | None:
         graph = graph_of(self._cut(mesh), fixed or {}, self.given, chooser or Chooser())
         stages = chooser and rollback(graph, graph.attitude, chooser, whole=True).stages
-        moving = _Moving(graph, walk)
+        moving = _TableWalk(graph, walk)
         rows = moving.start()
         for t in range(len(graph.order)):
             if stages and (made := stages[t].choice) is not None:
@@ -114,7 +114,7 @@ def _of(rows: _Carried) -> list[str]:
     return list(rows[0]) if rows else []
 
 
-class _Moving:
+class _TableWalk:
     def __init__(self, graph: TableGraph, walk: Walk) -> None:
         self._graph, self._table, self._walk = graph, graph.table, walk
 
@@ -126,7 +126,7 @@ class _Moving:
         rows.add(TOTAL, table.sign * at_rows(graph.position.spent, state, rows.state[CASE]))
         self._note(rows, STATE, table.states.all, state, table.state_values)
         for uses, (at, result) in enumerate(graph.position.seen):
-            self._pay(rows, at, graph.bound.factor**uses)
+            self._pay(rows, at, graph.arrays.factor**uses)
             if (outcome := table.experiments[at].outcomes.find(result)) is not None:
                 self._see(rows, at, np.full(rows.size, outcome))
         return rows
@@ -156,10 +156,10 @@ class _Moving:
         for at, move in enumerate(level.moves, actions):
             if not (runs := option == at).any():
                 continue
-            chances = graph.bound.likelihoods[move.experiment]
+            chances = graph.arrays.likelihoods[move.experiment]
             going = walk.make_room(rows.take(runs), len(chances))
             going, x = going.branch(at_rows(chances, going.state[NATURE], going.state[CASE]))
-            case, amounts = going.state[CASE], graph.bound.amounts[move.experiment]
+            case, amounts = going.state[CASE], graph.arrays.amounts[move.experiment]
             going.add(TOTAL, table.sign * at_rows(scale * amounts, x, going.state[NATURE], case))
             self._pay(going, move.experiment, scale)
             self._see(going, move.experiment, x)
@@ -173,7 +173,7 @@ class _Moving:
         return own.name, own.ranges.ends_of(outcome) if own.ranges else own.outcomes[outcome]
 
     def _pay(self, rows: Rows, experiment: int, scale: Array) -> None:
-        rows.add(COST, at_rows(scale * self._graph.bound.costs[experiment], rows.state[CASE]))
+        rows.add(COST, at_rows(scale * self._graph.arrays.costs[experiment], rows.state[CASE]))
 
     def _see(self, rows: Rows, experiment: int, outcome: Array) -> None:
         """A repeated experiment's value is the sum of its results."""
@@ -191,5 +191,5 @@ class _Moving:
                 rows.state[key] = np.maximum(rows.state[key], index == outcomes.index(outcome))
         for name in _of(carried):
             if MARK + name in rows.state:
-                values = stack([evaluate(one[name], self._graph.bound.values) for one in carried])
+                values = stack([evaluate(one[name], self._graph.arrays.values) for one in carried])
                 rows.state[MARK + name] = at_rows(values, index, rows.state[CASE]) + 0 * rows.p

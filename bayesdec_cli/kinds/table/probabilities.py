@@ -35,7 +35,7 @@ _SMALLEST = 1e-290
 _DIGITS = 6
 
 
-class Chances(NamedTuple):
+class OutcomeChances(NamedTuple):
     """P(outcome | state) and its logarithm, each [outcome, state or 1, batch].
 
     Far in a distribution's tail a chance rounds to zero, but its outcome is possible.
@@ -45,7 +45,7 @@ class Chances(NamedTuple):
     logs: Array
 
     @classmethod
-    def of(cls, p: Array) -> "Chances":
+    def of(cls, p: Array) -> "OutcomeChances":
         with np.errstate(divide="ignore"):
             return cls(p, np.log(p))
 
@@ -58,14 +58,14 @@ def in_state(values: Values, names: Collection[str], state: int) -> Values:
     }
 
 
-class Members(NamedTuple):
+class StateDistributions(NamedTuple):
     """A distribution for each state and case, as one flat batch that stands for `shape`."""
 
     distribution: "Distribution"
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, formula: "Formula", values: Values, cases: int = 1) -> "Members":
+    def of(cls, formula: "Formula", values: Values, cases: int = 1) -> "StateDistributions":
         used = {name: values[name] for name in formula.names if name in values}
         shape = np.broadcast_shapes((1, cases), *map(np.shape, used.values()))
         try:
@@ -85,7 +85,7 @@ class Members(NamedTuple):
         return found.reshape(len(found), *self.shape)
 
 
-class Rows:
+class ListedLikelihood:
     """A row of probabilities for each state."""
 
     def __init__(self, rows: list[ProbabilityRow]) -> None:
@@ -94,15 +94,15 @@ class Rows:
         # Plain numbers need not be read again for each part of a sweep.
         self._constant = None if None in plain else np.array(plain).T[..., None]
 
-    def bind(self, values: Values) -> Chances:
+    def bind(self, values: Values) -> OutcomeChances:
         if self._constant is not None:
-            return Chances.of(self._constant)
+            return OutcomeChances.of(self._constant)
 
-        def bound(state: int, row: ProbabilityRow) -> Array:
+        def row_in(state: int, row: ProbabilityRow) -> Array:
             return row.bind(in_state(values, names_of(*row.cells), state))
 
-        rows = each(bound, range(len(self.rows)), self.rows)
-        return Chances.of(np.stack(np.broadcast_arrays(*rows), axis=1))
+        rows = each(row_in, range(len(self.rows)), self.rows)
+        return OutcomeChances.of(np.stack(np.broadcast_arrays(*rows), axis=1))
 
 
 class CountOutcomes(NamedTuple):
@@ -125,8 +125,8 @@ class CountOutcomes(NamedTuple):
         OUTCOMES.check(high - low + 1, self.formula.place)
         return CountOutcomes(self.formula, low, high, self.endless or other.endless)
 
-    def bind(self, values: Values) -> Chances:
-        members = Members.of(self.formula, values)
+    def bind(self, values: Values) -> OutcomeChances:
+        members = StateDistributions.of(self.formula, values)
         counts = members.flat(np.arange(self.low, self.high + 1.0)[:, None])
         logs = members.by_state(members.distribution.logpdf(counts))
         p = np.exp(logs)
@@ -138,14 +138,14 @@ class CountOutcomes(NamedTuple):
             raise ProblemError(message, self.formula.place, hint)
         if self.endless:
             p[-1] = members.by_state(members.distribution.sf(counts[-1:] - 1))[0]
-        found = Chances.of(p / p.sum(axis=0))
+        found = OutcomeChances.of(p / p.sum(axis=0))
         np.copyto(found.logs, logs, where=p < _SMALLEST)
         return found
 
 
 def outcomes_of(formula: "Formula", values: Values) -> CountOutcomes:
     """Those that the distribution can give in some state and case."""
-    distribution = Members.of(formula, values).distribution
+    distribution = StateDistributions.of(formula, values).distribution
     low, high = np.min(distribution.support[0]), np.max(distribution.support[1])
     endless = bool(np.isinf(high))
     if endless:
@@ -177,13 +177,13 @@ class Ranges(NamedTuple):
     def names(self) -> Names:
         return Names("outcome", range_names([*map(self.ends_of, range(len(self.cuts) + 1))]))
 
-    def bind(self, values: Values) -> Chances:
-        members = Members.of(self.formula, values, self.cuts.shape[1])
+    def bind(self, values: Values) -> OutcomeChances:
+        members = StateDistributions.of(self.formula, values, self.cuts.shape[1])
         edges = members.flat(np.pad(self.cuts, [(1, 1), (0, 0)], constant_values=(-np.inf, np.inf)))
         below, above = members.distribution.cdf(edges), members.distribution.sf(edges)
         # Each tail is measured from its own side, so that it keeps its digits.
         p = np.where(below[:-1] > 0.5, above[:-1] - above[1:], below[1:] - below[:-1])
-        return Chances.of(members.by_state(np.maximum(p, 0)))
+        return OutcomeChances.of(members.by_state(np.maximum(p, 0)))
 
 
 def range_names(ranges: list[list[float | None]]) -> list[str]:
@@ -215,18 +215,18 @@ class Readings(NamedTuple):
     def names(self) -> Names:
         return Names("outcome", map(str, range(len(self.x))))
 
-    def bind(self, values: Values) -> Chances:
-        members = Members.of(self.formula, values, self.x.shape[1])
+    def bind(self, values: Values) -> OutcomeChances:
+        members = StateDistributions.of(self.formula, values, self.x.shape[1])
         logs = members.by_state(members.distribution.logpdf(members.flat(self.x)))
         # A pole of the density is as good as certain evidence, and must not give inf - inf.
         logs = np.minimum(logs, -np.log(_SMALLEST))
-        return Chances(np.full(logs.shape, 1 / len(logs)), logs)
+        return OutcomeChances(np.full(logs.shape, 1 / len(logs)), logs)
 
 
-Likelihood: TypeAlias = Rows | CountOutcomes | Ranges | Readings
+Likelihood: TypeAlias = ListedLikelihood | CountOutcomes | Ranges | Readings
 
 
-class Weights(NamedTuple):
+class PriorFormula(NamedTuple):
     """A state's weight is the product of `factors`, and of `densities` at its named values.
 
     A `share` of the prior is replaced by the probabilities that the parameters `others` hold.
@@ -254,7 +254,7 @@ class Weights(NamedTuple):
                 logs = logs + np.log(weights)
         for name, formula in self.densities:
             x = values[name] + np.zeros((len(self.states), 1))
-            members = Members.of(formula, values, x.shape[1])
+            members = StateDistributions.of(formula, values, x.shape[1])
             own = members.distribution.logpdf(_beside(x, members))
             logs = logs + own.reshape(len(x), -1)
         hint = "keep the grid away from the ends of the distribution's range"
@@ -272,7 +272,7 @@ class Weights(NamedTuple):
             raise ProblemError(f"the prior {what} at '{state}'", self.place, hint, cases=failed)
 
 
-def _beside(x: Array, members: Members) -> Array:
+def _beside(x: Array, members: StateDistributions) -> Array:
     """`x` [state, case] in line with the members, whether or not those differ by state."""
     x = np.broadcast_to(x, (len(x), members.shape[1]))
     return x if members.shape[0] == 1 else x.ravel()

@@ -14,9 +14,9 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, distinct, equal_rows
 from bayesdec_cli.distributions.base import special
 from bayesdec_cli.kinds.table.evidence_lattice import Allowance, node_count
-from bayesdec_cli.kinds.table.induction import Drawn, Evidence, TableGraph, TablePolicy
+from bayesdec_cli.kinds.table.induction import Evidence, OutlinePlace, TableGraph, TablePolicy
 from bayesdec_cli.kinds.table.model import DecisionTable
-from bayesdec_cli.kinds.table.probabilities import Members
+from bayesdec_cli.kinds.table.probabilities import StateDistributions
 from bayesdec_cli.kinds.table.thresholds import cut_at, several_readings
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.continuous.accuracy import Quantised
@@ -63,7 +63,7 @@ def _cuts(table: DecisionTable, experiment: int, count: int) -> Array:
     """Rising, for so many ranges. A normal density's cube root is one that is sqrt(3) as wide."""
     ranges = table.experiments[experiment].ranges
     assert ranges is not None
-    members = Members.of(ranges.formula, table.in_states({}))
+    members = StateDistributions.of(ranges.formula, table.in_states({}))
     scores = np.sqrt(3) * special().ndtri((np.arange(count) + 0.5) / count)
     marks = np.sort(members.distribution.quantile(special().ndtr(scores)[:, None]), axis=None)
     cuts = np.quantile(marks, np.arange(1, count) / count)
@@ -113,7 +113,7 @@ class _Summarised(TablePolicy):
     def listed_after(self, known: Evidence, experiment: int) -> bool:
         return not (known.ranges and self.table.experiments[experiment].ranges)
 
-    def expand(self, node: Drawn) -> OutlineNode[Drawn]:
+    def expand(self, node: OutlinePlace) -> OutlineNode[OutlinePlace]:
         """A reading has too many ranges to draw."""
         closed = node.move and self.table.experiments[node.move.experiment].ranges
         return super().expand(node._replace(opened=False) if closed else node)

@@ -67,14 +67,14 @@ from bayesdec_cli.kinds.table.model import (
     DecisionTable,
     Experiment,
     Payment,
-    Rule,
+    WrittenRule,
 )
 from bayesdec_cli.kinds.table.probabilities import (
     CountOutcomes,
     Likelihood,
+    ListedLikelihood,
+    PriorFormula,
     Ranges,
-    Rows,
-    Weights,
     outcomes_of,
 )
 
@@ -364,7 +364,9 @@ def _payment(node: YamlNode, experiment: Experiment, scope: Scope) -> Number:
     return Expression(substitute(amount.term, {"x": OUTCOME, **labels}), amount.text, node)
 
 
-def _likelihood(name: str, fields: Fields, states: Names, scope: Scope) -> tuple[Names, Rows]:
+def _likelihood(
+    name: str, fields: Fields, states: Names, scope: Scope
+) -> tuple[Names, ListedLikelihood]:
     written = fields["likelihood"]
     rows = written.as_row(states, f"likelihood of '{name}'")
     labels = (cells.labelled(Names("outcome", [])) for cells in rows)
@@ -384,7 +386,7 @@ def _likelihood(name: str, fields: Fields, states: Names, scope: Scope) -> tuple
         what = f"likelihood of '{name}' given '{state}'"
         return scope.probabilities(what, outcomes.all, cells.as_row(outcomes, what), cells)
 
-    return outcomes, Rows(each(read_row, states, rows))
+    return outcomes, ListedLikelihood(each(read_row, states, rows))
 
 
 def _distribution(node: YamlNode, scope: Scope, in_states: Values) -> CountOutcomes | Ranges:
@@ -412,7 +414,7 @@ _STEPS = r"(.+?)\s*\.\.\s*(.+?)(?:\s+by\s+(.+))?"
 _DIGITS = 12
 
 
-class Axis(NamedTuple):
+class StatesOrActions(NamedTuple):
     """The states or the actions, with the `values` that each carries, if any."""
 
     names: Names
@@ -429,14 +431,16 @@ def carried_names(node: YamlNode) -> Names:
     return declare("value", keys, node) if keys else Names("value", [])
 
 
-def read_axis(what: str, node: YamlNode, scope: Scope) -> Axis:
+def read_axis(what: str, node: YamlNode, scope: Scope) -> StatesOrActions:
     if not isinstance(node, YamlMapping):
-        return Axis(declare(what, node.as_list(f"a list of {what}s"), node), [])
+        return StatesOrActions(declare(what, node.as_list(f"a list of {what}s"), node), [])
     carried = carried_names(node)
     if not _is_grid(node):
         names = declare(what, node.keys, node)
         rows = (row.as_row(carried, f"{what} '{key.text}'") for key, row in node.pairs() if carried)
-        return Axis(names, [dict(zip(carried, scope.numbers(row), strict=True)) for row in rows])
+        return StatesOrActions(
+            names, [dict(zip(carried, scope.numbers(row), strict=True)) for row in rows]
+        )
     for key in node.keys:
         require_name(key, f"the values of a grid of {what}s", ("rest", "and", "or", "not"))
     lists = [_grid_values(values) for values in node.values]
@@ -447,7 +451,7 @@ def read_axis(what: str, node: YamlNode, scope: Scope) -> Axis:
             tuple(f"{n}={text}" for text in texts) for n, texts in zip(carried, labels, strict=True)
         ]
     points = product(*map(scope.numbers, lists))
-    return Axis(
+    return StatesOrActions(
         Names(what, map(", ".join, product(*labels))),
         [dict(zip(carried, point, strict=True)) for point in points],
     )
@@ -487,7 +491,7 @@ def _tidied(node: YamlNode) -> YamlNode:
 
 def read_prior(
     node: YamlNode, table: DecisionTable, scope: Scope, by_state: Scope
-) -> ProbabilityRow | Weights:
+) -> ProbabilityRow | PriorFormula:
     """A row of probabilities, one formula, or a formula for each of the states' values."""
     states = table.states
     carried = Names("value", table.state_values[0] if table.state_values else ())
@@ -517,7 +521,7 @@ def read_prior(
             raise ProblemError("the prior is one number for all the states", written, hint)
         else:
             factors.append(belief)
-    return Weights(states, node, factors, densities)
+    return PriorFormula(states, node, factors, densities)
 
 
 def _subject(name: str | None, formula: "Formula", carried: Names) -> str:
@@ -564,7 +568,7 @@ class _RuleReader:
         self._experiments = Names("experiment", [one.name for one in table.experiments])
         self.cuts: dict[int, set[float]] = defaultdict(set)
 
-    def read(self, node: YamlNode, used: tuple[int, ...] = ()) -> Rule:
+    def read(self, node: YamlNode, used: tuple[int, ...] = ()) -> WrittenRule:
         if not isinstance(node, YamlList):
             if "weight" in (fields := RULE.read(node)):
                 hint = "a mixture is a list of rules, each with a weight"
@@ -576,16 +580,16 @@ class _RuleReader:
         labels = [f"rule {at}" for at in range(1, len(items) + 1)]
         lots = self._scope.probabilities("the mixture", labels, [f["weight"] for f in items], node)
         rules = each(lambda item, fields: self._pure(item, fields, used), node.items, items)
-        return Rule(then=dict(enumerate(rules)), place=node, lots=lots)
+        return WrittenRule(then=dict(enumerate(rules)), place=node, lots=lots)
 
-    def _pure(self, node: YamlNode, fields: Fields, used: tuple[int, ...]) -> Rule:
+    def _pure(self, node: YamlNode, fields: Fields, used: tuple[int, ...]) -> WrittenRule:
         table, keys = self._table, fields.keys() - {"weight", "risk", "number"}
         if keys == {"action"}:
             for at, experiment in enumerate(table.experiments):
                 if experiment.required and at not in used:
                     message = f"the rule acts without '{experiment.name}', which is required"
                     raise ProblemError(message, node)
-            return Rule(action=fields["action"].index_in(table.actions), place=node)
+            return WrittenRule(action=fields["action"].index_in(table.actions), place=node)
         if keys - {"ranges"} != {"experiment", "actions"}:
             raise ProblemError("a rule has 'action', or else 'experiment' and 'actions'", node)
         at = fields["experiment"].index_in(self._experiments)
@@ -596,18 +600,22 @@ class _RuleReader:
             raise ProblemError(f"the rule runs more experiments than {cap} allows", node)
         written = fields["actions"]
         if experiment.ranges:
-            return Rule(None, at, self._by_range(at, _ranges(experiment, fields), used), written)
+            return WrittenRule(
+                None, at, self._by_range(at, _ranges(experiment, fields), used), written
+            )
         if "ranges" in fields:
             raise ProblemError(f"'{experiment.name}' is not continuous", fields["ranges"])
         if isinstance(written, YamlMapping):
             branches = by_name(written, experiment.outcomes)
         else:
             branches = dict(enumerate(written.as_row(experiment.outcomes, "the rule")))
-        return Rule(None, at, {o: self.read(branches[o], used) for o in sorted(branches)}, written)
+        return WrittenRule(
+            None, at, {o: self.read(branches[o], used) for o in sorted(branches)}, written
+        )
 
     def _by_range(
         self, at: int, ranges: list[tuple[float, float, YamlNode]], used: tuple[int, ...]
-    ) -> dict[int, Rule]:
+    ) -> dict[int, WrittenRule]:
         """A range that is left out is an error only if it can happen, which `bind` tells."""
         self.cuts[at] |= {end for low, high, _ in ranges for end in (low, high)} - {-inf, inf}
         rules = [(low, high, self.read(then, used)) for low, high, then in ranges]

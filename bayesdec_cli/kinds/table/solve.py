@@ -25,7 +25,7 @@ from bayesdec_cli.policy.solution import Solution, assemble
 
 
 @dataclass
-class Worth:
+class ExperimentWorth:
     """`evsi` is for one more use, against acting now; `mean_uses` is under the best policy.
 
     `amount` is the mean of the use's own payoff or loss, in the file's sign, and `delay` what is
@@ -42,7 +42,7 @@ class Worth:
 
 
 @dataclass
-class Scored:
+class ScoredRule:
     """A rule of the user's own; `shortfall` is how much worse it is than the best policy."""
 
     name: str
@@ -56,9 +56,9 @@ class Information(Part):
     """`actions` is the probability that the policy ends in each action."""
 
     evpi: float | None
-    experiments: dict[str, Worth]
+    experiments: dict[str, ExperimentWorth]
     actions: dict[str, float]
-    rules: list[Scored] | None = field(metadata=OPTIONAL)
+    rules: list[ScoredRule] | None = field(metadata=OPTIONAL)
     adaptive: bool = field(metadata=HIDDEN)
 
 
@@ -94,7 +94,7 @@ def solve(table: DecisionTable, request: Request) -> Solution:
         from bayesdec_cli.kinds.table.working import Working, arithmetic
 
         parts.append(Working(arithmetic(policy, request.rows)))
-    costs = {e.name: graph.bound.costs[at].item() for at, e in enumerate(table.experiments)}
+    costs = {e.name: graph.arrays.costs[at].item() for at, e in enumerate(table.experiments)}
     return assemble(
         table, request, graph.attitude, **report._asdict(), option_costs=costs, parts=parts
     )
@@ -118,14 +118,14 @@ def _best_policy(table: DecisionTable, request: Request) -> tuple[TablePolicy, P
 def _information(policy: TablePolicy, written: DecisionTable, best: float) -> Information:
     """`best` is the policy's loss. The user's rules are those of the table as `written`."""
     graph = policy.graph
-    table, bound, attitude, size = graph.table, graph.bound, graph.attitude, graph.start.size
+    table, arrays, attitude, size = graph.table, graph.arrays, graph.attitude, graph.start.size
     prior, spent = graph.posterior, graph.position.spent[:, None]
 
     def acting_now(t: int) -> Array:
         return acting(attitude, prior[:, None], graph.loss(t), spent).min(axis=0)[0]
 
     def clairvoyant(attitude: Attitude) -> Array:
-        least = bound.loss.min(axis=0, keepdims=True)
+        least = arrays.loss.min(axis=0, keepdims=True)
         return acting(attitude, prior[:, None], least, spent)[0, 0]
 
     def evsi(likelihood: Array) -> float:
@@ -147,17 +147,19 @@ def _information(policy: TablePolicy, written: DecisionTable, best: float) -> In
     available = {move.experiment for move in graph.levels[0].moves}
     experiments = {}
     for at, experiment in enumerate(table.experiments):
-        likelihood = bound.likelihoods[at]
+        likelihood = arrays.likelihoods[at]
         if experiment.ranges:
             likelihood = _once(written, graph, at)
-        worth, cost = evsi(likelihood), (graph.scale(0) * bound.costs[at]).item()
-        lost = (graph.scale(0) * (bound.mean_amount(at) * prior).sum()).item()
+        worth, cost = evsi(likelihood), (graph.scale(0) * arrays.costs[at]).item()
+        lost = (graph.scale(0) * (arrays.mean_amount(at) * prior).sum()).item()
         net, uses = (
             worth - (lost if experiment.payment else cost) - (delay or 0),
             shares[len(table.actions) + at],
         )
         amount = table.sign * (lost - cost) + 0.0 if experiment.payment else None
-        experiments[experiment.name] = Worth(worth, cost, amount, delay, net, at in available, uses)
+        experiments[experiment.name] = ExperimentWorth(
+            worth, cost, amount, delay, net, at in available, uses
+        )
     return Information(
         _evpi_of_paying(graph, best)
         if table.pays
@@ -182,7 +184,7 @@ def _once(written: DecisionTable, graph: TableGraph, at: int) -> Array:
         discount=None,
         rules={},
     )
-    return graph_of(alone, {}, (), Chooser()).bound.likelihoods[0]
+    return graph_of(alone, {}, (), Chooser()).arrays.likelihoods[0]
 
 
 def _evpi_of_paying(graph: TableGraph, best: float) -> float | None:
@@ -190,22 +192,22 @@ def _evpi_of_paying(graph: TableGraph, best: float) -> float | None:
     if graph.table.utility is not None:
         return None
     repeats, total, _ = graph.position.allowed
-    losses = graph.scale(0) * graph.table.informed_losses(graph.bound, repeats, total)
+    losses = graph.scale(0) * graph.table.informed_losses(graph.arrays, repeats, total)
     informed = graph.posterior[:, 0] @ (losses + graph.position.spent[:, 0])
     tied = tied_best(np.array([[best], [informed]]), graph.start.size)[0, 0]
     return 0.0 if tied else best - float(informed)
 
 
-def _scored(table: DecisionTable, graph: TableGraph, best: float) -> list[Scored]:
-    bound = graph.bound if table is graph.table else table.bind({})
+def _scored(table: DecisionTable, graph: TableGraph, best: float) -> list[ScoredRule]:
+    arrays = graph.arrays if table is graph.table else table.bind({})
     attitude, found = graph.attitude, []
     for name, rule in table.rules.items():
-        endings = list(table.endings(rule, bound))
+        endings = list(table.endings(rule, arrays))
         chances = np.concatenate([end.likelihood * graph.posterior for end in endings])
-        totals = np.concatenate([end.total(bound) for end in endings])
+        totals = np.concatenate([end.total(arrays) for end in endings])
         loss = attitude.certain(attitude.mean(chances, attitude.score(totals, chances > 0))).item()
-        means = np.sum([end.likelihood * end.total(bound) for end in endings], axis=0)
+        means = np.sum([end.likelihood * end.total(arrays) for end in endings], axis=0)
         risk = dict(zip(table.states, (table.sign * means[:, 0] + 0.0).tolist(), strict=True))
         tied = tied_best(np.array([[loss], [best]]), graph.start.size)[0, 0]
-        found.append(Scored(name, table.sign * loss + 0.0, 0.0 if tied else loss - best, risk))
+        found.append(ScoredRule(name, table.sign * loss + 0.0, 0.0 if tied else loss - best, risk))
     return found

@@ -16,7 +16,7 @@ from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.table.evidence_lattice import position
 from bayesdec_cli.kinds.table.induction import normalised
 from bayesdec_cli.kinds.table.model import DecisionTable
-from bayesdec_cli.kinds.table.probabilities import Weights
+from bayesdec_cli.kinds.table.probabilities import PriorFormula
 from bayesdec_cli.model.parameters import Parameter, Parameters
 from bayesdec_cli.model.ranges import COST, PRIOR, Span
 from bayesdec_cli.policy.model import Given
@@ -52,24 +52,24 @@ class TableStates:
         return normalised(position(self.table, self.table.bind(values), self.given).log_joint)[0]
 
     def spans(self) -> dict[str, Span]:
-        table, bound = self.table, self.table.bind({})
+        table, arrays = self.table, self.table.bind({})
         spans = []
-        if bound.prior is not None and len(self.names) > 1:
+        if arrays.prior is not None and len(self.names) > 1:
             spans = [Span(PRIOR + state, 0.0, 1.0) for state in self.names]
         # No experiment is worth more than the regret that it could spare, whatever is believed.
-        regret = (bound.loss - bound.loss.min(axis=0))[..., 0]
+        regret = (arrays.loss - arrays.loss.min(axis=0))[..., 0]
         worth = float(regret.max(axis=1).min())
         worth += sum(np.abs(e.losses(table.in_states({}))).max().item() for e in table.experiments)
-        costs = bound.costs[:, 0].tolist() if table.experiments else []
+        costs = arrays.costs[:, 0].tolist() if table.experiments else []
         for experiment, cost in zip(table.experiments, costs, strict=True):
             spans.append(Span(COST + experiment.name, min(0.0, cost), max(worth, 2 * cost) or 1.0))
         return {span.name: span for span in spans}
 
     def with_inputs(self, names: Sequence[str]) -> DecisionTable:
-        table, bound = self.table, self.table.bind({})
-        base = {COST + e.name: bound.costs[at].item() for at, e in enumerate(table.experiments)}
-        if bound.prior is not None:
-            base |= {PRIOR + s: p.item() for s, p in zip(self.names, bound.prior, strict=True)}
+        table, arrays = self.table, self.table.bind({})
+        base = {COST + e.name: arrays.costs[at].item() for at, e in enumerate(table.experiments)}
+        if arrays.prior is not None:
+            base |= {PRIOR + s: p.item() for s, p in zip(self.names, arrays.prior, strict=True)}
         added = {name: value for name, value in base.items() if name in names}
         if all(PRIOR + state in added for state in self.names):
             raise ProblemError("the prior adds up to 1, so one state must be left to follow")
@@ -110,7 +110,7 @@ class TableStates:
             share = min(share, _NEARLY_ALL)
         even = 1 / len(labels)
         parameters = self._plus(dict.fromkeys(labels, even))
-        if isinstance(table.prior, Weights):
+        if isinstance(table.prior, PriorFormula):
             weights = table.prior._replace(share=share, others=labels)
             return replace(table, prior=weights, parameters=parameters)
         row = table.prior or ProbabilityRow("prior", self.names, [even] * len(labels), table.place)

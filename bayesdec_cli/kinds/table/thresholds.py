@@ -32,7 +32,7 @@ from bayesdec_cli.kinds.table.evidence_lattice import (
 )
 from bayesdec_cli.kinds.table.induction import TableGraph
 from bayesdec_cli.kinds.table.model import DecisionTable, renumbered
-from bayesdec_cli.kinds.table.probabilities import Members, Ranges, Readings
+from bayesdec_cli.kinds.table.probabilities import Ranges, Readings, StateDistributions
 from bayesdec_cli.policy.choice import Chooser, Decision, Numbers
 from bayesdec_cli.policy.model import Given
 from bayesdec_cli.policy.staged import rollback
@@ -73,7 +73,7 @@ def cut_for_policy(
         if table.experiments[at].ranges:
             key = Numbers(table.experiments[at].name)
             if (found := chooser.follows.get(key)) is None:
-                search = Search(table, at, fixed, allowed, choose, chooser.pooled)
+                search = ThresholdSearch(table, at, fixed, allowed, choose, chooser.pooled)
                 found = search.padded() if padded else search.cuts()
             cuts[at] = chooser.made[key] = found
     return cut_at(table, cuts)
@@ -112,7 +112,7 @@ def several_readings(table: DecisionTable, allowed: Allowance, trouble: str) -> 
     )
 
 
-class Search:
+class ThresholdSearch:
     """For the thresholds of one experiment. If `pooled`, they are the same for all the cases."""
 
     def __init__(
@@ -137,7 +137,7 @@ class Search:
         ranges = table.experiments[experiment].ranges
         assert ranges is not None
         self._formula, self._pooled = ranges.formula, pooled
-        self._members = Members.of(ranges.formula, table.in_states(fixed))
+        self._members = StateDistributions.of(ranges.formula, table.in_states(fixed))
         self._few = batch_size(fixed) > 1
         # How many decisions know one reading.
         self._decisions = 0
@@ -233,7 +233,7 @@ def coarsened(graph: TableGraph, chooser: Chooser) -> tuple[TableGraph, Chooser]
     for at, experiment in enumerate(table.experiments):
         if experiment.ranges:
             outcomes = _outcome_at(table, graph.levels, at)
-            real = np.flatnonzero(graph.bound.likelihoods[at].any(axis=(1, 2)))
+            real = np.flatnonzero(graph.arrays.likelihoods[at].any(axis=(1, 2)))
             made = _by_outcome(outcomes, choices, len(experiment.outcomes))[real]
             firsts = real[np.append(True, (made[1:] != made[:-1]).any(axis=(1, 2)))]
             cuts[at] = experiment.ranges.cuts[firsts[1:] - 1]

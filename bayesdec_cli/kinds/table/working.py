@@ -22,7 +22,7 @@ _MOST_NODES = 100_000
 
 
 @dataclass
-class Update:
+class OneUse:
     """One use of an experiment. All is by outcome first, and `actions` includes its cost."""
 
     likelihood: dict[str, dict[str, float]]
@@ -42,7 +42,7 @@ class Term:
 
 
 @dataclass
-class Comparison:
+class OptionValues:
     """The options after so many `uses`. `outcomes` has the terms of each experiment's value."""
 
     uses: int
@@ -66,8 +66,8 @@ class Arithmetic:
     prior: dict[str, float]
     amounts: dict[str, dict[str, float]]
     actions: dict[str, float]
-    experiments: dict[str, Update]
-    stages: list[Comparison]
+    experiments: dict[str, OneUse]
+    stages: list[OptionValues]
     complete: bool
     sequential: bool = field(metadata=HIDDEN)
     on_branches: bool = field(metadata=HIDDEN)
@@ -79,20 +79,20 @@ class Working(Part):
 
 
 def arithmetic(policy: TablePolicy, rows: int | None) -> Arithmetic:
-    graph, table, bound = policy.graph, policy.table, policy.graph.bound
+    graph, table, arrays = policy.graph, policy.table, policy.graph.arrays
     prior, so_far = graph.posterior[:, 0], graph.position.spent[:, None]
     updates = {}
     for move in graph.levels[0].moves:
         experiment = table.experiments[move.experiment]
-        likelihood = bound.likelihoods[move.experiment][..., 0]
+        likelihood = arrays.likelihoods[move.experiment][..., 0]
         joint = likelihood * prior
         marginal = joint.sum(axis=1)
         (seen,) = marginal.nonzero()
         possible = Names("outcome", [experiment.outcomes[at] for at in seen])
         posterior = joint[seen] / marginal[seen, None]
-        amounts = bound.amounts[move.experiment]
+        amounts = arrays.amounts[move.experiment]
         spent = so_far + graph.scale(0) * amounts[seen % len(amounts)].swapaxes(0, 1)
-        updates[experiment.name] = Update(
+        updates[experiment.name] = OneUse(
             _grid(experiment.outcomes, table.states, likelihood),
             _grid(experiment.outcomes, table.states, joint),
             _named(experiment.outcomes, marginal),
@@ -102,7 +102,7 @@ def arithmetic(policy: TablePolicy, rows: int | None) -> Arithmetic:
     stages, complete = _stages(policy, np.inf if rows is None else _NODES_A_ROW * rows)
     return Arithmetic(
         _named(table.states, prior),
-        _grid(table.actions, table.states, table.sign * bound.loss[..., 0] + 0.0),
+        _grid(table.actions, table.states, table.sign * arrays.loss[..., 0] + 0.0),
         _named(table.actions, _acting(graph, 0, prior[None], so_far)[0]),
         updates,
         stages,
@@ -118,11 +118,11 @@ def _acting(graph: TableGraph, t: int, beliefs: Array, spent: Array) -> Array:
     return graph.table.sign * graph.attitude.certain(scores)[..., 0].T + 0.0
 
 
-def _stages(policy: TablePolicy, room: float) -> tuple[list[Comparison], bool]:
+def _stages(policy: TablePolicy, room: float) -> tuple[list[OptionValues], bool]:
     """Every set of results, if there is `room`; otherwise those that follow the best choices."""
     room = min(room, _MOST_NODES)
     complete = sum(policy.graph.levels.sizes) <= room
-    found: list[list[Comparison]] = []
+    found: list[list[OptionValues]] = []
     known = {0: policy.seen}
     while known and room > 0:
         known = dict(list(known.items())[: int(room)])
@@ -134,7 +134,7 @@ def _stages(policy: TablePolicy, room: float) -> tuple[list[Comparison], bool]:
 
 def _stage(
     policy: TablePolicy, t: int, known: dict[int, Evidence], every: bool
-) -> tuple[list[Comparison], dict[int, Evidence]]:
+) -> tuple[list[OptionValues], dict[int, Evidence]]:
     """The comparisons at some nodes, and the nodes after `every` option or after the best."""
     graph, table, attitude = policy.graph, policy.table, policy.graph.attitude
     level, nodes, stages = graph.levels[t], np.array(list(known)), policy.rollback.stages
@@ -149,7 +149,7 @@ def _stage(
             if node not in move.nodes:
                 continue
             at, experiment = move.experiment, table.experiments[move.experiment]
-            (possible,) = (p := graph.bound.likelihoods[at][..., 0] @ belief).nonzero()
+            (possible,) = (p := graph.arrays.likelihoods[at][..., 0] @ belief).nonzero()
             children = move.of(np.array([node])).children[possible, 0]
             scores = stages[t + 1].value[SCORE][children, 0]
             pairs = list(zip(possible.tolist(), children.tolist(), strict=True))
@@ -166,7 +166,9 @@ def _stage(
                 if child not in later:
                     later[child] = policy.after(seen, at, x)
         uses, posterior = len(graph.given) + t, _named(table.states, belief)
-        found.append(Comparison(uses, *seen, posterior, options, outcomes, choice, options[choice]))
+        found.append(
+            OptionValues(uses, *seen, posterior, options, outcomes, choice, options[choice])
+        )
     return found, later
 
 

@@ -24,7 +24,7 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.attitude import NEUTRAL, attitude_of
 from bayesdec_cli.policy.choice import TIE
 from bayesdec_cli.policy.constrained.beam import Beam
-from bayesdec_cli.policy.constrained.plans import MEMORY, Plan, PlanWalk, Setting
+from bayesdec_cli.policy.constrained.plans import MEMORY, Controller, PlanWalk, Setting
 from bayesdec_cli.policy.constrained.sequence_form import SequenceForm
 from bayesdec_cli.policy.measures import masses
 from bayesdec_cli.policy.model import cases as some_cases
@@ -100,7 +100,7 @@ class ForwardPass(PlanWalk):
         statistics: Mapping[str, Statistic],
         summed: frozenset[str],
         setting: Setting,
-        plan: Plan | None = None,
+        plan: Controller | None = None,
         reporting: bool = False,
     ) -> None:
         super().__init__(problem, setting.variables, summed | {TOTAL}, setting, plan)
@@ -124,7 +124,7 @@ class ForwardPass(PlanWalk):
         self._edges = [(start[:0], start[:0], np.zeros(0), self._same[0][:0])]
         self._levels, self._count = [(1, 0)], 1
         self._options: tuple[str, ...] = ("",)
-        self._opening = self._tied = self._observed = self._ranged = self._joined = False
+        self._opening = self._forgets = self._observed = self._ranged = self._joined = False
         self._marks: list[tuple[int, Labels, Array, Array]] = []
 
     def start(self, cases: int) -> Rows:
@@ -215,7 +215,7 @@ class ForwardPass(PlanWalk):
         self._levels.append((points + len(leads), edges + len(heads)))
         same = label if question.same is None else question.same
         self._same.append(same[heads[leads]].astype(np.uint64))
-        self._tied |= not question.sufficient
+        self._forgets |= not question.sufficient
         if question.opening:
             self._opening, self._options = True, tuple(question.names(0)[1])
         if self._reporting:
@@ -304,7 +304,7 @@ class ForwardPass(PlanWalk):
             same=np.concatenate(self._same),
             levels=np.array(self._levels),
             opening=self._opening,
-            tied=self._tied,
+            forgets=self._forgets,
             complete=not self._joined,
             most_flow=1.0 if self.priors is None else len(self.priors),
         )

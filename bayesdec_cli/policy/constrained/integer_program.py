@@ -21,22 +21,29 @@ from bayesdec_cli.numerics.linear_programs import Program, Sparse
 from bayesdec_cli.policy.constrained.sequence_form import SequenceForm
 
 
-def best_of_core(
-    form: SequenceForm, rows: Array, margins: Array, core: Array, start: Array | None, nodes: int
+def best_among(
+    form: SequenceForm,
+    rows: Array,
+    margins: Array,
+    candidates: Array,
+    start: Array | None,
+    nodes: int,
 ) -> tuple[Array | None, bool]:
-    """The best choice [point] that takes only sequences in `core`, and whether that is proven.
+    """The best choice [point] that takes only `candidates` [sequence], and whether that is proven.
 
-    `core` [sequence] marks the sequences that are allowed. `rows` [sequence, 1 + constraint] has
-    the cost and each constraint's excess over its limit, scaled to about one. Each excess must stay
-    its margin below 0. Branch and bound begins from the policy `start`, if `core` allows it, and
-    stops after so many `nodes`. The choice is None if no feasible policy was found.
+    `rows` [sequence, 1 + constraint] has the cost and each constraint's excess over its limit,
+    scaled to about one. Each excess must stay its margin below 0. Branch and bound begins from the
+    policy `start`, if that takes only candidates, and stops after so many `nodes`. The choice is
+    None if no feasible policy was found.
     """
-    kept, most = np.flatnonzero(core), form.reach(np.add)
-    column, owner, count = np.cumsum(core) - 1, form.owner[kept], len(kept)
+    kept, most = np.flatnonzero(candidates), form.reach(np.add)
+    column, owner, count = np.cumsum(candidates) - 1, form.owner[kept], len(kept)
     shared = form.shared
     # The sequences that need a binary variable, and the set of points that each belongs to.
-    switched = np.flatnonzero((shared | form.tied)[owner] & (owner > 0))
-    sets = np.unique((form.same[owner] if form.tied else owner)[switched], return_inverse=True)[1]
+    switched = np.flatnonzero((shared | form.forgets)[owner] & (owner > 0))
+    sets = np.unique((form.same[owner] if form.forgets else owner)[switched], return_inverse=True)[
+        1
+    ]
     width = int(form.option.max()) + 1
     pairs, switch = np.unique(sets * width + form.option[kept[switched]], return_inverse=True)
     size = count + len(pairs)
@@ -47,7 +54,7 @@ def best_of_core(
         program.add_rows(np.pad(scaled[:, 1:].T, [(0, 0), (0, len(pairs))]), high=-margins)
 
     # The flow out of each point equals the flow into it, and is 1 at the start.
-    used = core[form.source]
+    used = candidates[form.source]
     source, target = form.source[used], form.target[used]
     shares = form.scale[used] * most[form.owner[source]] / most[target]
     cells, at = np.unique(target * size + column[source], return_inverse=True)
@@ -64,7 +71,7 @@ def best_of_core(
         program.add_rows(Sparse(*entries, (len(each), size)), high=0.0)
         one_option = pairs // width, count + np.arange(len(pairs)), np.ones(len(pairs))
         program.add_rows(Sparse(*one_option, (int(sets.max()) + 1, size)), high=1.0)
-    if start is not None and core[(flow := form.flow(start)) > 0].all():
+    if start is not None and candidates[(flow := form.flow(start)) > 0].all():
         x = np.append(flow[kept] / most[owner], np.zeros(len(pairs)))
         x[count + switch[x[switched] > 0]] = 1.0
         program.start_from(np.where(integer, x.round(), x))
@@ -74,7 +81,7 @@ def best_of_core(
         return None, False
     if found is None:
         return None, True
-    weights = np.zeros(len(core))
+    weights = np.zeros(len(candidates))
     weights[kept] = found.x[:count] + 1
     weights[kept[switched]] += found.x[count + switch]
     return np.lexsort((-weights, form.owner))[form.first[:-1]], found.proven

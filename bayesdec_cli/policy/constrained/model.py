@@ -33,10 +33,10 @@ from bayesdec_cli.policy.choice import (
 from bayesdec_cli.policy.constrained import report
 from bayesdec_cli.policy.constrained.beam import WIDTH
 from bayesdec_cli.policy.constrained.forward_pass import SCORE, Unfolded
-from bayesdec_cli.policy.constrained.plans import Plan
-from bayesdec_cli.policy.constrained.report import Answer
+from bayesdec_cli.policy.constrained.plans import Controller
+from bayesdec_cli.policy.constrained.report import OptionPlans
 from bayesdec_cli.policy.constrained.rule_table import RuleTable
-from bayesdec_cli.policy.constrained.search import Optimum, Search
+from bayesdec_cli.policy.constrained.search import BestPolicies, PolicySearch
 from bayesdec_cli.policy.model import Evaluation, FiniteStates, Given, Model, Request, cases, joined
 from bayesdec_cli.policy.sections import Feasibility
 from bayesdec_cli.policy.solution import Solution
@@ -57,12 +57,12 @@ _AFRESH = (
 )
 
 
-class Found(NamedTuple):
+class Solved(NamedTuple):
     """The `answer` here, and the `optimum` of the `search` that it comes from."""
 
-    answer: Answer
-    optimum: Optimum
-    search: Search
+    answer: OptionPlans
+    optimum: BestPolicies
+    search: PolicySearch
 
 
 class Constrained(Model[Problem]):
@@ -70,8 +70,8 @@ class Constrained(Model[Problem]):
         super().__init__(problem, given)
         assert problem.constraints is not None
         self.free: Model[Problem] = problem.constraints.model(problem, given)
-        self.search = Search(problem.constraints.process(self.free.problem, given))
-        self._plans: list[Plan] = []
+        self.search = PolicySearch(problem.constraints.process(self.free.problem, given))
+        self._plans: list[Controller] = []
         self._numbers: dict[bytes, int] = {}
 
     def of(self, problem: Problem, given: Given | None = None) -> Self:
@@ -80,26 +80,30 @@ class Constrained(Model[Problem]):
         return other
 
     @cached_property
-    def _from_start(self) -> Search | None:
+    def _from_start(self) -> PolicySearch | None:
         """That of the whole problem, where what is given may lie on its best policy."""
         return self.of(self.problem, ()).search if self.given and self.search.bounds else None
 
-    def found(self, fixed: Values, weights: Array | None = None) -> Found:
+    def found(self, fixed: Values, weights: Array | None = None) -> Solved:
         """The best plans for one case, or on average over several."""
-        if (whole := self._from_start) and (optimum := whole.optimum(fixed, weights)).best:
-            plan, options = Answer.of(optimum).plan, self.search.base[0].options
-            walk = whole.following(plan, {}, reporting=True)
+        if (from_start := self._from_start) and (
+            optimum := from_start.optimum(fixed, weights)
+        ).best:
+            plan, options = OptionPlans.of(optimum).plan, self.search.base[0].options
+            walk = from_start.following(plan, {}, reporting=True)
             if self.search.base[0].form.opening and (point := RuleTable(walk).find(self.given)):
                 opening, after = walk.decided[point]
                 plan, name = plan._replace(opening=opening, after=after), options[opening]
                 unfolded = self.search.following(plan, fixed).finish()
                 score = _means(unfolded)[SCORE] @ (np.ones(1) if weights is None else weights)
                 losses = {name: unfolded.scoring.pooled(float(score))}
-                return Found(Answer(options, {name: plan}, losses, [name]), optimum, whole)
+                return Solved(
+                    OptionPlans(options, {name: plan}, losses, [name]), optimum, from_start
+                )
         optimum = self.search.optimum(fixed, weights)
         if not optimum.best:
             raise report.infeasible(self.search, optimum, fixed)
-        return Found(Answer.of(optimum), optimum, self.search)
+        return Solved(OptionPlans.of(optimum), optimum, self.search)
 
     def solve(self, request: Request) -> Result:
         if request.explain:
@@ -127,7 +131,7 @@ class Constrained(Model[Problem]):
     def _nothing_left(self, request: Request) -> Solution:
         return cast(Solution, self.free.solve(request))
 
-    def _with_measures(self, solution: Solution, plan: Plan | None = None) -> Solution:
+    def _with_measures(self, solution: Solution, plan: Controller | None = None) -> Solution:
         if not self.problem.measures:
             return solution
         if plan is None:
@@ -137,7 +141,7 @@ class Constrained(Model[Problem]):
         parts.insert(1, report.measured(self.search, plan))
         return replace(solution, parts=tuple(parts))
 
-    def remarks(self, found: Found) -> list[str]:
+    def remarks(self, found: Solved) -> list[str]:
         caveats = (one.caveat for one in self.search.statistics.values())
         remarks = [*filter(None, dict.fromkeys(caveats))]
         if self._from_start:
@@ -152,7 +156,7 @@ class Constrained(Model[Problem]):
         return remarks
 
     def feasibility(
-        self, found: Found, request: Request, fixed: Values, weights: Array | None
+        self, found: Solved, request: Request, fixed: Values, weights: Array | None
     ) -> Feasibility:
         """With the error that points leave, from the change on coarser ones."""
         part, search = report.feasibility(found.search, found.optimum, request), found.search
@@ -168,22 +172,22 @@ class Constrained(Model[Problem]):
 
     def _following(self, request: Request) -> Solution:
         assert request.follow is not None
-        folded = self.evaluate({}, Chooser(request.follow)) if not request.brief else None
+        evaluated = self.evaluate({}, Chooser(request.follow)) if not request.brief else None
         numbers, first = request.follow[PLANS][:, 0].tolist(), request.follow[FIRST].item()
         names = self.search.base[0].options
         plans = {name: self._plans[at] for name, at in zip(names, numbers, strict=True) if at >= 0}
-        losses = dict(zip(names, folded.losses[:, 0].tolist(), strict=True)) if folded else {}
-        answer = Answer(names, plans, losses, [names[first]])
+        losses = dict(zip(names, evaluated.losses[:, 0].tolist(), strict=True)) if evaluated else {}
+        answer = OptionPlans(names, plans, losses, [names[first]])
         return report.described(self.search, request._replace(follow=None), answer, request.brief)
 
-    def policy_of(self, answer: Answer) -> Policy:
+    def policy_of(self, answer: OptionPlans) -> Policy:
         numbers = [
             self._number(answer.plans[n]) if n in answer.plans else -1 for n in answer.options
         ]
         first = np.array([answer.options.index(answer.best[0])])
         return Policy({FIRST: first, PLANS: np.array(numbers)[:, None]})
 
-    def _number(self, plan: Plan) -> int:
+    def _number(self, plan: Controller) -> int:
         number = self._numbers.setdefault(plan.identity, len(self._plans))
         if number == len(self._plans):
             self._plans.append(plan)
@@ -317,7 +321,7 @@ class Constrained(Model[Problem]):
         return self.free.minimax_explained(result)
 
 
-def _pure_and_mixed(found: Optimum) -> list[float]:
+def _pure_and_mixed(found: BestPolicies) -> list[float]:
     pure, mixture = float(found.costs.min()), found.program.mixture
     scores = pure, pure if mixture is None else mixture.totals[0]
     return [*map(found.unfolded.scoring.pooled, scores)]
@@ -338,7 +342,9 @@ def _means(unfolded: Unfolded) -> dict[str, Array]:
 _MOST_SEQUENCES = 1000
 
 
-def evpi_of(search: Search, asked: tuple[str, ...], loss: float) -> dict[str, float | None] | None:
+def evpi_of(
+    search: PolicySearch, asked: tuple[str, ...], loss: float
+) -> dict[str, float | None] | None:
     """By name, or by names with commas between. The best policy without them has this `loss`."""
     unfolded, process = search.base[0], search.process
     if not unfolded.scoring.attitude.additive:
@@ -352,8 +358,8 @@ def evpi_of(search: Search, asked: tuple[str, ...], loss: float) -> dict[str, fl
     for text in groups:
         name, informed = process.knowing(text)
         with suppress(*[LimitError] * (not asked)):
-            found = Search(informed).optimum({})
+            found = PolicySearch(informed).optimum({})
             # A search that stops short may find less than the policy that ignores the news.
-            least = min(loss, *Answer.of(found).losses.values(), np.inf)
+            least = min(loss, *OptionPlans.of(found).losses.values(), np.inf)
             prices[name] = 0.0 if tied_best(np.array([[loss], [least]]))[0, 0] else loss - least
     return prices or None

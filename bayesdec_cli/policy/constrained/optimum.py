@@ -47,7 +47,7 @@ _SMALL_FORM, _MANY_NODES, _FEW_NODES = 2_000, 5_000, 100
 _MOST_SHARED, _MOST_BRANCHINGS, _BRANCHING_CELLS, _MOST_SWITCHES = 250, 12, 40_000, 30
 
 
-class Mixture(NamedTuple):
+class MixedPolicy(NamedTuple):
     """`weights` of `choices`, with the `totals` of its rows, and each constraint's multiplier.
 
     It is best in the Lagrangian with these `prices` [row]. `tried` are all the policies met.
@@ -61,7 +61,7 @@ class Mixture(NamedTuple):
     tried: Sequence[Array]
 
 
-class Pure(NamedTuple):
+class PurePolicy(NamedTuple):
     """A `choice` [point] and its `cost`; no pure policy that meets all costs under `least`."""
 
     choice: Array
@@ -107,7 +107,7 @@ class ConstrainedProgram:
     def best(self, weights: Array) -> Array | None:
         """The pure policy with the least weighted sum of the rows, if any is open."""
         ahead, choice = self.form.fold(self._costs(weights))
-        if ahead[0] == np.inf or not self.form.tied:
+        if ahead[0] == np.inf or not self.form.forgets:
             return choice if ahead[0] < np.inf else None
         if self._listed is None:
             alone = replace(self, rows=(self.rows @ weights)[:, None], strict=self.strict[:0])
@@ -154,13 +154,13 @@ class ConstrainedProgram:
         return solve_game(respond, Game[Array](np.ones(len(scale))), gap=0.0 if exactly else 1.0)
 
     @cached_property
-    def mixture(self) -> Mixture | None:
+    def mixture(self) -> MixedPolicy | None:
         """None where no mixture meets the constraints."""
         if (free := self.unconstrained) is None:
             return None
         if self.allows(free):
             prices = np.eye(1, self.rows.shape[1])[0]
-            return Mixture(np.ones(1), [free], self.totals(free), prices[1:], prices, [free])
+            return MixedPolicy(np.ones(1), [free], self.totals(free), prices[1:], prices, [free])
         start, scale = self.nearest(), self._scale
         if start.risk.max() > _RESOLVED:
             return None
@@ -176,10 +176,12 @@ class ConstrainedProgram:
             game.set_target(target + _NUDGE * scale * (np.arange(len(scale)) == at + 1))
             solve_game(self._respond, game)
             multipliers[at] = game.solve().prior[at + 1]
-        return Mixture(found.weights, found.rules, found.risk, multipliers, found.prior, game.rules)
+        return MixedPolicy(
+            found.weights, found.rules, found.risk, multipliers, found.prior, game.rules
+        )
 
     @cached_property
-    def pure(self) -> Pure | None:
+    def pure(self) -> PurePolicy | None:
         """None where no pure policy meets the constraints."""
         if (free := self.unconstrained) is None:
             return None
@@ -194,11 +196,11 @@ class ConstrainedProgram:
             return self._best_path()
         return None if self.mixture is None else self._by_cores(self.mixture)
 
-    def _proven(self, choice: Array) -> Pure:
+    def _proven(self, choice: Array) -> PurePolicy:
         cost = float(self.totals(choice)[0])
-        return Pure(choice, cost, cost)
+        return PurePolicy(choice, cost, cost)
 
-    def _best_path(self) -> Pure | None:
+    def _best_path(self) -> PurePolicy | None:
         """Where each policy is a path, the sums along all of them take one pass."""
         form = self.form
         before = np.zeros(len(form.same), dtype=np.intp)
@@ -219,13 +221,13 @@ class ConstrainedProgram:
             last = before[form.owner[last]]
         return self._proven(choice)
 
-    def _by_cores(self, mixture: Mixture) -> Pure | None:
+    def _by_cores(self, mixture: MixedPolicy) -> PurePolicy | None:
         costs = self._costs(mixture.prices)
         regrets, floor = self.form.regrets(costs), float(self.form.fold(costs)[0][0])
         close = _RESOLVED * self._scale[0]
         form = self.form
         # Where many histories meet, the program's relaxation is too weak for branch and bound.
-        weak = not form.tied and np.count_nonzero(form.shared[form.owner]) > _MOST_SHARED
+        weak = not form.forgets and np.count_nonzero(form.shared[form.owner]) > _MOST_SHARED
         choices = (
             [*self._shifted(mixture), *mixture.tried] if self.smooth or weak else mixture.tried
         )
@@ -253,7 +255,7 @@ class ConstrainedProgram:
             raise ConvergenceError(message, hint="loosen a bound a little")
         return best._replace(least=best.cost if best.cost <= least + close else least)
 
-    def _shifted(self, mixture: Mixture) -> list[Array]:
+    def _shifted(self, mixture: MixedPolicy) -> list[Array]:
         """The Lagrangian's policy at the nearest prices, towards tighter bounds, that meets all."""
         for share in _TIGHTER:
             rows = self.rows.copy()
@@ -272,7 +274,7 @@ class ConstrainedProgram:
                 return [found]
         return []
 
-    def _by_branching(self, best: Pure) -> Pure:
+    def _by_branching(self, best: PurePolicy) -> PurePolicy:
         """Best-first branch and bound: where the mixture draws lots, it is made to choose."""
         form, close, count = self.form, _RESOLVED * self._scale[0], itertools.count()
         best, waiting = self._proven(self._improved(best.choice)), [(-np.inf, 0, self)]
@@ -313,15 +315,15 @@ class ConstrainedProgram:
         choices = self.nearest(exactly=True).rules if self._listed is None else [*self._listed[0]]
         return min(choices, key=lambda choice: (self.totals(choice) / self._scale)[1:].max())
 
-    def _integer(self, core: Array, start: Array | None) -> tuple[Array | None, bool]:
-        """The best pure policy of the sequences in `core`, and whether that is proven."""
-        from bayesdec_cli.policy.constrained.integer_program import best_of_core
+    def _integer(self, candidates: Array, start: Array | None) -> tuple[Array | None, bool]:
+        """The best pure policy of the sequences in `candidates`, and whether that is proven."""
+        from bayesdec_cli.policy.constrained.integer_program import best_among
 
-        nodes = _MANY_NODES if len(core) <= _SMALL_FORM else _FEW_NODES
+        nodes = _MANY_NODES if len(candidates) <= _SMALL_FORM else _FEW_NODES
         scale = self._scale if len(self.strict) else np.abs(self.rows).max(keepdims=True)[0] or 1.0
         rows, margins = self.rows / scale, _RESOLVED_IN_INTEGERS * self.strict
         for extra in (0.0, _RESOLVED_IN_INTEGERS, 100 * _RESOLVED_IN_INTEGERS):
-            choice, proven = best_of_core(self.form, rows, margins + extra, core, start, nodes)
+            choice, proven = best_among(self.form, rows, margins + extra, candidates, start, nodes)
             if choice is None or self.allows(choice):
                 # A proof under tighter bounds says nothing of a policy that lies on the true ones.
                 return choice, proven and not extra

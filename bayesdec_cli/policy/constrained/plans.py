@@ -1,9 +1,9 @@
-"""A pure policy that may depend on the whole history, as a finite automaton.
+"""A pure policy that may depend on the whole history, as a finite-state controller.
 
 A kind's own `Policy` sees only what matters without constraints. A bound can make any part of the
-past matter, so a `Plan` keeps a memory: from the memory and what is seen next, it gives an option
-and the next memory. Memories are hashes of the histories, so a plan means the same at any values of
-the parameters.
+past matter, so such a policy, here called a plan, keeps a memory: from the memory and what is seen
+next, its `Controller` gives an option and the next memory. Memories are hashes of the histories, so
+a plan means the same at any values of the parameters.
 """
 
 import pickle
@@ -33,7 +33,7 @@ class Setting(NamedTuple):
     variables: Variables
 
 
-class Plan(NamedTuple):
+class Controller(NamedTuple):
     """`keys` rise, and each has one of `options` and of `memories`.
 
     The first decision takes `opening`, and leaves the memory `after`, where it sees nothing.
@@ -70,7 +70,7 @@ class Plan(NamedTuple):
         return option, self.memories[at]
 
 
-def plan_of(form: SequenceForm, choice: Array, live: Array, setting: Setting) -> Plan:
+def plan_of(form: SequenceForm, choice: Array, live: Array, setting: Setting) -> Controller:
     """Of the policy with a `choice` [point], in a case that can reach the `live` points."""
     taken = form.flow(choice) > 0
     memory = np.zeros(len(form.same), dtype=np.uint64)
@@ -82,7 +82,7 @@ def plan_of(form: SequenceForm, choice: Array, live: Array, setting: Setting) ->
         memory[points] = mixed(memory[points], options[points])
     order = np.flatnonzero(used)[keys[used].argsort()]
     targets = form.target[order]
-    plan = Plan(keys[order], options[targets], memory[targets], setting)
+    plan = Controller(keys[order], options[targets], memory[targets], setting)
     return plan._replace(opening=int(options[1]), after=int(memory[1])) if form.opening else plan
 
 
@@ -95,7 +95,7 @@ class PlanWalk(Walk):
         variables: Variables,
         summed: frozenset[str],
         setting: Setting,
-        plan: Plan | None,
+        plan: Controller | None,
         room: int = ROOM,
     ) -> None:
         kept = setting.variables if setting.merges else Variables()

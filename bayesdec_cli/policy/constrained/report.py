@@ -18,9 +18,9 @@ from bayesdec_cli.policy.attitude import attitude_of
 from bayesdec_cli.policy.breakdown import breakdown_of
 from bayesdec_cli.policy.constrained.beam import WIDTH
 from bayesdec_cli.policy.constrained.forward_pass import SCORE
-from bayesdec_cli.policy.constrained.plans import Plan, PlanWalk
+from bayesdec_cli.policy.constrained.plans import Controller, PlanWalk
 from bayesdec_cli.policy.constrained.rule_table import RuleTable
-from bayesdec_cli.policy.constrained.search import Optimum, Search
+from bayesdec_cli.policy.constrained.search import BestPolicies, PolicySearch
 from bayesdec_cli.policy.measures import WeightedCases, measures_of
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.paths import ROOM, Walk
@@ -36,23 +36,23 @@ _MOST_ITEMISED = 50
 _HALVINGS = 30
 
 
-class Answer(NamedTuple):
+class OptionPlans(NamedTuple):
     """The `plans` and sure `losses` of the feasible first options, by name, and the `best` ones."""
 
     options: Sequence[str]
-    plans: dict[str, Plan]
+    plans: dict[str, Controller]
     losses: dict[str, float]
     best: list[str]
 
     @classmethod
-    def of(cls, found: Optimum) -> "Answer":
+    def of(cls, found: BestPolicies) -> "OptionPlans":
         form, names = found.unfolded.form, found.unfolded.options
         rows = [(names[at], loss, plan) for at, loss, plan in found.by_option()]
         best = [names[form.option[form.openings[at]]] for at in found.best]
         return cls(names, {n: plan for n, _, plan in rows}, {n: x for n, x, _ in rows}, best)
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> Controller:
         return self.plans[self.best[0]]
 
     @property
@@ -61,8 +61,8 @@ class Answer(NamedTuple):
 
 
 def followed(
-    search: Search,
-    plan: Plan,
+    search: PolicySearch,
+    plan: Controller,
     variables: Variables,
     summed: frozenset[str] = frozenset(),
     room: int = ROOM,
@@ -73,7 +73,9 @@ def followed(
     return walk
 
 
-def described(search: Search, request: Request, answer: Answer, brief: bool = False) -> Solution:
+def described(
+    search: PolicySearch, request: Request, answer: OptionPlans, brief: bool = False
+) -> Solution:
     """The base case under the best of `answer`. If `brief`, only its rows are wanted."""
     problem, process, plan = search.problem, search.process, answer.plan
     rules = RuleTable(search.following(plan, {}, reporting=True))
@@ -103,14 +105,14 @@ def described(search: Search, request: Request, answer: Answer, brief: bool = Fa
     )
 
 
-def _profile(search: Search, plan: Plan) -> Profile:
+def _profile(search: PolicySearch, plan: Controller) -> Profile:
     walk = followed(search, plan, Variables(frozenset([TOTAL])))
     totals = np.concatenate([rows.state[TOTAL] for rows in walk.ends])
     p = np.concatenate([walk.mass(rows) for rows in walk.ends])
     return profile_of(search.problem.sign * totals, p, walk.exact and plan.setting.mesh is None)
 
 
-def _itemised(search: Search, request: Request, answer: Answer) -> Iterator[Part]:
+def _itemised(search: PolicySearch, request: Request, answer: OptionPlans) -> Iterator[Part]:
     """The frontier and the breakdown of the feasible first options, each with its own plan."""
     problem, channels, names = search.problem, search.process.channels, list(answer.plans)
     priced = problem.willingness_to_pay is not None
@@ -136,7 +138,11 @@ def _itemised(search: Search, request: Request, answer: Answer) -> Iterator[Part
         yield breakdown_of(names, means)
 
 
-def measured(search: Search, plan: Plan, points: WeightedCases = WeightedCases()) -> Measures:  # noqa: B008
+def measured(
+    search: PolicySearch,
+    plan: Controller,
+    points: WeightedCases = WeightedCases(),  # noqa: B008
+) -> Measures:
     """A plan that sees points fits only their mesh, so on a coarser one the search is repeated."""
     meshes = [plan.setting.mesh, *search.base[1][1:]]
     plans = {id(meshes[0]): plan, id(None): plan}
@@ -148,7 +154,7 @@ def measured(search: Search, plan: Plan, points: WeightedCases = WeightedCases()
             plans[id(mesh)] = plan._replace(setting=plan.setting._replace(mesh=mesh))
             if search.base[0].ranged:
                 other = search.optimum(points.inputs or {}, points.weights, mesh)
-                plans[id(mesh)] = Answer.of(other).plan if other.best else plans[id(mesh)]
+                plans[id(mesh)] = OptionPlans.of(other).plan if other.best else plans[id(mesh)]
         return followed(search, plans[id(mesh)], variables, summed, room, fixed)
 
     # A table's cuts are no approximation: its policy is exact for the ranges between them.
@@ -157,7 +163,7 @@ def measured(search: Search, plan: Plan, points: WeightedCases = WeightedCases()
     )
 
 
-def feasibility(search: Search, found: Optimum, request: Request) -> Feasibility:
+def feasibility(search: PolicySearch, found: BestPolicies, request: Request) -> Feasibility:
     form, scoring, sign = found.unfolded.form, found.unfolded.scoring, search.problem.sign
     pure, mixture = found.pures[found.best[0]], found.program.mixture
     assert pure is not None
@@ -204,7 +210,7 @@ def feasibility(search: Search, found: Optimum, request: Request) -> Feasibility
     )
 
 
-def _spelt(search: Search, plan: Plan, request: Request) -> dict[str, Any]:
+def _spelt(search: PolicySearch, plan: Controller, request: Request) -> dict[str, Any]:
     """A table's plan as a rule, as `minimax` writes one; any other by its rows."""
     rules = RuleTable(search.following(plan, {}, reporting=True))
     if search.problem.kind == "table":
@@ -218,7 +224,7 @@ def _spelt(search: Search, plan: Plan, request: Request) -> dict[str, Any]:
     return {"policy": rows[: request.rows], "policy_complete": len(rows) <= rows_wanted(request)}
 
 
-def infeasible(search: Search, found: Optimum, fixed: Values) -> ProblemError:
+def infeasible(search: PolicySearch, found: BestPolicies, fixed: Values) -> ProblemError:
     """Why no pure policy meets the constraints, and how near one can come."""
     program, form, sign = found.program, found.unfolded.form, search.problem.sign
     if program.unconstrained is None:
@@ -262,7 +268,7 @@ def infeasible(search: Search, found: Optimum, fixed: Values) -> ProblemError:
     return ProblemError(f"no policy {message}", search.bounds[0].left.place, hint)
 
 
-def _no_path(search: Search, fixed: Values, mesh: Any) -> ProblemError:
+def _no_path(search: PolicySearch, fixed: Values, mesh: Any) -> ProblemError:
     """Blames the first constraint on paths that cannot be added to those before it."""
     problem = search.problem
     conditions: Sequence[PathCondition] = problem.constraints.on_paths
@@ -271,7 +277,9 @@ def _no_path(search: Search, fixed: Values, mesh: Any) -> ProblemError:
 
     def kept(some: Sequence[PathCondition]) -> bool:
         narrower = replace(problem, constraints=Constraints([], some), utility=None)
-        unfolded = Search(type(search.process)(narrower, search.process.given)).unfold(fixed, mesh)
+        unfolded = PolicySearch(type(search.process)(narrower, search.process.given)).unfold(
+            fixed, mesh
+        )
         barred = np.where(unfolded.barred.any(axis=1), np.inf, 0 * unfolded.gains[SCORE][:, 0])
         return bool(unfolded.form.fold(barred)[0][0] < np.inf)
 

@@ -29,7 +29,7 @@ _MOST_NESTED = 100
 Ends: TypeAlias = list[float | None]
 
 
-class Visit(NamedTuple):
+class ReachedPoint(NamedTuple):
     """A history that reaches a `point`: what was seen and `chosen`, its chance, and its total."""
 
     point: int
@@ -68,7 +68,7 @@ class RuleTable:
         name, options = self._walk.names[point]
         return name, options[self._form.option[point]]
 
-    def _next(self, visit: Visit) -> Iterator[Visit]:
+    def _next(self, visit: ReachedPoint) -> Iterator[ReachedPoint]:
         form, (name, option), history, chosen = self._form, (None, ""), visit.history, visit.chosen
         if visit.point:
             name, option = self._choice(visit.point)
@@ -80,11 +80,11 @@ class RuleTable:
                 visit.probability * float(form.scale[edge]),
                 visit.paid + self._paid[edge],
             )
-            yield Visit(int(form.target[edge]), longer, chosen, chance, paid)
+            yield ReachedPoint(int(form.target[edge]), longer, chosen, chance, paid)
 
-    def visits(self) -> Iterator[Visit]:
+    def visits(self) -> Iterator[ReachedPoint]:
         """The earlier decisions first."""
-        queue = deque([self._next(Visit(0, (), frozenset(), 1.0, 0.0))])
+        queue = deque([self._next(ReachedPoint(0, (), frozenset(), 1.0, 0.0))])
         while queue:
             for visit in queue.popleft():
                 yield visit
@@ -100,7 +100,7 @@ class RuleTable:
         if len(first) <= _MOST_JOINED:
             opening = first[0].node if first and self._form.opening else None
             first = (
-                _shortened(first, {opening, *dict(given)}, not self._form.tied)
+                _shortened(first, {opening, *dict(given)}, not self._form.forgets)
                 if briefly
                 else first
             )
@@ -115,7 +115,7 @@ class RuleTable:
             )
             first = list(islice(rows, _MOST_JOINED))
 
-    def _step(self, visit: Visit, given: Given) -> Step:
+    def _step(self, visit: ReachedPoint, given: Given) -> Step:
         """The row of one history. Its value is an expected score, which `steps` converts."""
         problem, uses = self._walk.problem, Counter[str]()
         seen: dict[str, str | dict[str, int]] = {}
@@ -158,7 +158,7 @@ class RuleTable:
 
     def find(self, given: Given) -> int | None:
         """The point whose history is what is `given`. The plan's own choices may be left out."""
-        waiting = [(Visit(0, (), frozenset(), 1.0, 0.0), [(folded(n), o) for n, o in given])]
+        waiting = [(ReachedPoint(0, (), frozenset(), 1.0, 0.0), [(folded(n), o) for n, o in given])]
         while waiting:
             visit, before = waiting.pop()
             for later in self._next(visit):

@@ -19,8 +19,8 @@ from bayesdec_cli.policy.constrained.forward_pass import (
     Unfolded,
     variables_of,
 )
-from bayesdec_cli.policy.constrained.optimum import ConstrainedProgram, Pure, best_listed
-from bayesdec_cli.policy.constrained.plans import Plan, Setting, plan_of
+from bayesdec_cli.policy.constrained.optimum import ConstrainedProgram, PurePolicy, best_listed
+from bayesdec_cli.policy.constrained.plans import Controller, Setting, plan_of
 from bayesdec_cli.policy.constrained.rule_table import thresholds_of
 from bayesdec_cli.policy.paths import Process
 
@@ -33,7 +33,7 @@ _REFINEMENTS = 5
 _MOST_COMBINATIONS = 30_000
 
 
-class Optimum(NamedTuple):
+class BestPolicies(NamedTuple):
     """Of one case, or of the mean over several.
 
     `sides` [sequence, bound, 2] has the left and the right side of each bound. `pures` has the best
@@ -43,7 +43,7 @@ class Optimum(NamedTuple):
     unfolded: Unfolded
     program: ConstrainedProgram
     sides: Array
-    pures: list[Pure | None]
+    pures: list[PurePolicy | None]
     live: Array
 
     @property
@@ -56,10 +56,10 @@ class Optimum(NamedTuple):
         tied = tied_best(self.costs[:, None])[:, 0] & (self.costs < np.inf)
         return np.flatnonzero(tied).tolist()
 
-    def plan(self, choice: Array) -> Plan:
+    def plan(self, choice: Array) -> Controller:
         return plan_of(self.unfolded.form, choice, self.live, self.unfolded.setting)
 
-    def by_option(self) -> Iterator[tuple[int, float, Plan]]:
+    def by_option(self) -> Iterator[tuple[int, float, Controller]]:
         """Each first option that is feasible, with its sure loss and its plan."""
         form, scoring = self.unfolded.form, self.unfolded.scoring
         for sequence, pure in zip(form.openings, self.pures, strict=True):
@@ -82,7 +82,7 @@ def affine(formula: Expression, gains: Mapping[str, Array], values: Values, like
     return found
 
 
-class Search:
+class PolicySearch:
     def __init__(self, process: Process[Any]) -> None:
         self.process, self.problem = process, process.problem
         self.bounds: list[Bound] = list(self.problem.constraints.bounds)
@@ -96,7 +96,7 @@ class Search:
         self,
         fixed: Values,
         setting: Setting,
-        plan: Plan | None,
+        plan: Controller | None,
         reporting: bool = False,
         beam: Beam | None = None,
     ) -> ForwardPass:
@@ -110,7 +110,7 @@ class Search:
         walk.log_evidence = self.process.run(walk, fixed, setting.mesh, None)
         return walk
 
-    def following(self, plan: Plan, fixed: Values, reporting: bool = False) -> ForwardPass:
+    def following(self, plan: Controller, fixed: Values, reporting: bool = False) -> ForwardPass:
         return self._walked(fixed, plan.setting, plan, reporting)
 
     def unfold(self, fixed: Values, mesh: Any) -> Unfolded:
@@ -167,16 +167,18 @@ class Search:
         signs = np.array([bound.side for bound in self.bounds]).reshape(-1, 1)
         return np.concatenate([scores[:, None], signs * (sides[:, :, 0] - sides[:, :, 1])], axis=1)
 
-    def _solved(self, unfolded: Unfolded, sides: Array, weights: Array, of: slice) -> Optimum:
+    def _solved(self, unfolded: Unfolded, sides: Array, weights: Array, of: slice) -> BestPolicies:
         """For the mean of some cases, by their `weights`."""
         sides, counted = sides[..., of] @ weights[:, None], weights > 0
         rows = self._rows(unfolded.gains[SCORE][:, of] @ weights[:, None], sides)[..., 0]
         barred, live = (x[:, of][:, counted].max(axis=1) for x in (unfolded.barred, unfolded.live))
         program = ConstrainedProgram(unfolded.form, rows, barred, self._strict, unfolded.ranged)
         pures = [program.starting(sequence).pure for sequence in unfolded.form.openings]
-        return Optimum(unfolded, program, sides[..., 0], pures, live)
+        return BestPolicies(unfolded, program, sides[..., 0], pures, live)
 
-    def optimum(self, fixed: Values, weights: Array | None = None, mesh: Any = None) -> Optimum:
+    def optimum(
+        self, fixed: Values, weights: Array | None = None, mesh: Any = None
+    ) -> BestPolicies:
         """One policy for the cases of `fixed`, which meets the bounds on average."""
         weights = np.ones(1) if weights is None else weights
         base, meshes = self.base
@@ -189,7 +191,7 @@ class Search:
                 break
         return found
 
-    def _thresholds(self, found: Optimum) -> dict[str, set[float]]:
+    def _thresholds(self, found: BestPolicies) -> dict[str, set[float]]:
         choices = [pure.choice for pure in found.pures if pure]
         if mixture := found.program.mixture:
             choices += mixture.choices
@@ -207,9 +209,9 @@ class Search:
         """Whether many cases are solved at once, and not each by a search of its own."""
         form = self.base[0].form
         few = form.listed is not None and not self.base[0].setting.merges
-        return not self.process.refines and (few or not (self.bounds or form.tied))
+        return not self.process.refines and (few or not (self.bounds or form.forgets))
 
-    def each(self, fixed: Values) -> "Batch":
+    def each(self, fixed: Values) -> "BatchPlans":
         """Each case's own best plans."""
         if batch_size(fixed) == 1 and not self.by_batches:
             found = self.optimum(fixed)
@@ -217,44 +219,44 @@ class Search:
             return _batch(found.unfolded, choices)
         unfolded = self.unfold(fixed, self.base[1][0]) if fixed else self.base[0]
         form, sides, count = unfolded.form, self.sides(unfolded, fixed), batch_size(fixed)
-        if not (self.bounds or form.tied):
+        if not (self.bounds or form.forgets):
             ahead, choice = form.fold(np.where(unfolded.barred, np.inf, unfolded.gains[SCORE]))
             options = np.repeat(choice.T[None], len(form.openings), axis=0)
             if form.opening:
                 options[..., 1] = np.array(form.openings)[:, None]
-            return Batch.of(
+            return BatchPlans.of(
                 unfolded, options, (ahead[form.openings] < np.inf) & (ahead[0] < np.inf)
             )
         if form.listed is not None:
             rows = self._rows(unfolded.gains[SCORE], sides)
             best = best_listed(form, rows, unfolded.barred, self._strict)
-            return Batch.of(unfolded, form.listed[0][best], best >= 0)
+            return BatchPlans.of(unfolded, form.listed[0][best], best >= 0)
         cases = (self._solved(unfolded, sides, np.ones(1), slice(c, c + 1)) for c in range(count))
         return _batch(unfolded, [[pure and pure.choice for pure in one.pures] for one in cases])
 
 
-def _batch(unfolded: Unfolded, choices: list[list[Any]]) -> "Batch":
+def _batch(unfolded: Unfolded, choices: list[list[Any]]) -> "BatchPlans":
     feasible = np.array([[one is not None for one in case] for case in choices]).T
     any_choice = unfolded.form.first[:-1]
     filled = [[any_choice if one is None else one for one in case] for case in choices]
-    return Batch.of(unfolded, np.array(filled).swapaxes(0, 1), feasible)
+    return BatchPlans.of(unfolded, np.array(filled).swapaxes(0, 1), feasible)
 
 
-class Batch(NamedTuple):
+class BatchPlans(NamedTuple):
     """Each first option's `plans` in each case, by their `numbers` [option, case], or -1.
 
     `means` [option, case] are the score and the sums; where an option is infeasible, infinite.
     """
 
     unfolded: Unfolded
-    plans: list[Plan]
+    plans: list[Controller]
     numbers: Array
     means: dict[str, Array]
 
     @classmethod
-    def of(cls, unfolded: Unfolded, choices: Array, feasible: Array) -> "Batch":
+    def of(cls, unfolded: Unfolded, choices: Array, feasible: Array) -> "BatchPlans":
         """From `choices` [opening, case, point], and whether each is `feasible`."""
-        form, plans = unfolded.form, list[Plan]()
+        form, plans = unfolded.form, list[Controller]()
         numbers = np.full((len(unfolded.options), feasible.shape[1]), -1)
         means = {
             k: np.full(numbers.shape, np.inf) for k in {SCORE, TOTAL, EFFECT} & {*unfolded.gains}

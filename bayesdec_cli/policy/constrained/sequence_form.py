@@ -34,7 +34,7 @@ class SequenceForm:
     source, target, scale, label : [edge]
         Its sequence, its point, the chance of going along it, and a hash of what is seen there.
     same : [point]
-        What the kind knows a point by. If `tied`, points with the same number must choose alike.
+        What the kind knows a point by. Where the decider `forgets`, equal ones must choose alike.
     levels : [level + 1, 2]
         The first point and the first edge of each level. Edges lead to their own level.
     opening
@@ -54,7 +54,7 @@ class SequenceForm:
     same: Array
     levels: Array
     opening: bool
-    tied: bool
+    forgets: bool
     complete: bool
     most_flow: float
 
@@ -134,9 +134,9 @@ class SequenceForm:
         for point in range(1, len(self.same)):
             into = self.target == point
             arriving = flows[:, self.source[into]] @ self.scale[into]
-            # The option, from 1, that a point tied to this one has taken.
+            # The option, from 1, that an equal point has taken.
             settled = np.zeros(len(flows), dtype=int)
-            for other in np.flatnonzero(self.tied & (self.same[:point] == self.same[point])):
+            for other in np.flatnonzero(self.forgets & (self.same[:point] == self.same[point])):
                 taken = flows[np.arange(len(flows)), choices[:, other]] > 0
                 settled[taken] = 1 + choices[taken, other] - self.first[other]
             free = (arriving > 0) & (settled == 0)
@@ -154,7 +154,7 @@ class SequenceForm:
     def unbranched(self) -> bool:
         """Whether each pure policy is one path, as where nothing is ever seen."""
         alone = len({*self.source.tolist()}) == len(self.source)
-        return alone and not self.tied and bool(np.allclose(self.scale, 1, rtol=TIE, atol=0))
+        return alone and not self.forgets and bool(np.allclose(self.scale, 1, rtol=TIE, atol=0))
 
     @cached_property
     def shared(self) -> Array:

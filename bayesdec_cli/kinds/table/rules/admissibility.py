@@ -27,9 +27,9 @@ from bayesdec_cli.analyses.admissibility.polyhedra import (
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.kinds.table.evidence_lattice import narrowed
+from bayesdec_cli.kinds.table.evidence_lattice import limit_for_width
 from bayesdec_cli.kinds.table.model import RULE_DEPTH
-from bayesdec_cli.kinds.table.rules.space import Fork, Rules, RuleSpace, Run
+from bayesdec_cli.kinds.table.rules.space import ExperimentRules, Fork, Rules, RuleSpace
 
 ADMISSIBLE = Limit("admissible rules", 500_000)
 SEARCH = Limit("comparisons to find which rules are admissible", 5_000_000_000)
@@ -95,7 +95,7 @@ def admissible_rules(space: RuleSpace, effort: float = 1.0) -> AdmissibleRules:
     """
     RULE_DEPTH.check(len(space.levels) - 1, space.table.place, _HINT)
     _check_tails(space)
-    return _IncrementalPruning(space, effort).frontier()
+    return _IncrementalPruning(space, effort).search()
 
 
 def _check_tails(space: RuleSpace) -> None:
@@ -139,7 +139,7 @@ class _IncrementalPruning:
         self._afford(sum(self._forks) * _OVERHEAD)
         self._most = [0] * len(space.levels)
 
-    def frontier(self) -> AdmissibleRules:
+    def search(self) -> AdmissibleRules:
         rules, (risks, regions) = self._at(0, 0)
         two = self._space.states == 2
         ranges = regions.extents()[:, 0] if two and isinstance(regions, VertexRegions) else None
@@ -149,7 +149,7 @@ class _IncrementalPruning:
         SEARCH.check(_rounded(comparisons / self._effort), self._space.table.place, _HINT)
 
     def _check(self, count: float, outcomes: int = 0) -> None:
-        limit = narrowed(ADMISSIBLE, 200, outcomes + self._space.states)
+        limit = limit_for_width(ADMISSIBLE, 200, outcomes + self._space.states)
         limit.check(count / self._effort, self._space.table.place, _HINT)
 
     def _estimate_size(
@@ -226,7 +226,7 @@ class _IncrementalPruning:
             most = max(most, count)
         return grown
 
-    def _sum(self, depth: int, fork: Fork) -> tuple[Run, _Kept]:
+    def _sum(self, depth: int, fork: Fork) -> tuple[ExperimentRules, _Kept]:
         """The rules that are admissible among those that start with the fork's experiment."""
         space = self._space
         # After the last experiment, the sum itself prunes the actions.
@@ -267,7 +267,7 @@ class _IncrementalPruning:
         for at, (earlier, option) in zip(order[::-1], trail[::-1], strict=True):
             picks[at], rule = option[rule], earlier[rule]
         rule = np.lexsort(picks[::-1])
-        run = Run(fork.experiment, fork.outcomes, children, picks.T[rule])
+        run = ExperimentRules(fork.experiment, fork.outcomes, children, picks.T[rule])
         return run, _Kept(risks, regions).take(rule)
 
 

@@ -38,7 +38,7 @@ _BOUND = COLOURS[4]
 _STAR = {"marker": "*", "markersize": 13, "color": RED}
 
 
-class Drawn(NamedTuple):
+class PlottedRules(NamedTuple):
     """Rules' `risks` [rule, state], their `numbers`, and which of them are `admissible`."""
 
     risks: Array
@@ -46,7 +46,7 @@ class Drawn(NamedTuple):
     admissible: Array
 
 
-class Marked(NamedTuple):
+class MinimaxMark(NamedTuple):
     """A minimax mixture, which gets a star: its risks, and those of its `rules` [rule, state]."""
 
     name: str
@@ -66,26 +66,26 @@ class RiskSetCharts:
     def __init__(
         self,
         space: RuleSpace,
-        rules: Drawn | None,
+        rules: PlottedRules | None,
         named: Sequence[tuple[str, Array]] = (),
-        minimax: Marked | None = None,
+        minimax: MinimaxMark | None = None,
     ) -> None:
         self.curved = any(experiment.ranges for experiment in space.table.experiments)
         self.space = RuleSpace(cut_for(space.table, [], fine=True)) if self.curved else space
         self.rules, self.named = rules or self._admissible(), named
         if minimax is None:
             play = minimax_mixture(self.space)
-            minimax = Marked("minimax", play.risk, play.prior)
+            minimax = MinimaxMark("minimax", play.risk, play.prior)
         self.minimax = minimax
         self.states, self.what = space.table.states.all, measure(space.table)
 
-    def _admissible(self) -> Drawn:
+    def _admissible(self) -> PlottedRules:
         if self.space.states == 2 and not self.curved:
             with suppress(ProblemError):
                 found = admissible_rules(self.space, _EFFORT)
                 if (numbers := self.space.numbers(found.rules)) is not None:
-                    return Drawn(found.risks, numbers, numbers > 0)
-        return Drawn(np.zeros((0, self.space.states)), np.zeros(0, int), np.zeros(0, bool))
+                    return PlottedRules(found.risks, numbers, numbers > 0)
+        return PlottedRules(np.zeros((0, self.space.states)), np.zeros(0, int), np.zeros(0, bool))
 
     def all(self) -> Iterator[Chart]:
         what = capital(self.what)
@@ -281,7 +281,7 @@ def risk_bounds(space: RuleSpace) -> list[Bound]:
 
 def _excess(space: RuleSpace, bound: Bound, risks: Array) -> Array:
     """By how much `risks` [state, ...], in the file's sign, break a bound."""
-    values = dict(space.bound.values)
+    values = dict(space.arrays.values)
     for key, statistic in bound.statistics.items():
         state, prior = statistic.state, cast(Array, space.prior)
         values[key] = np.tensordot(prior, risks, 1) if state is None else risks[state]

@@ -14,9 +14,9 @@ from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.kinds.table.evidence_lattice import Histories, Lattice
 from bayesdec_cli.kinds.table.model import DecisionTable
-from bayesdec_cli.kinds.table.probabilities import Members
+from bayesdec_cli.kinds.table.probabilities import StateDistributions
 from bayesdec_cli.kinds.table.rules.space import RuleSpace
-from bayesdec_cli.kinds.table.thresholds import Search, cut_at
+from bayesdec_cli.kinds.table.thresholds import ThresholdSearch, cut_at
 from bayesdec_cli.policy.choice import TIE
 
 # The share of their size to which the risks of a Bayes rule are right.
@@ -54,7 +54,7 @@ def cut_for(table: DecisionTable, weights: Sequence[Array], fine: bool = False) 
     cuts = {}
     for at, experiment in enumerate(table.experiments):
         if experiment.ranges:
-            search = Search(table, at, {}, None, choose)
+            search = ThresholdSearch(table, at, {}, None, choose)
             found = [search.cuts()] if weights else []
             found += [search.first_readings(_FINE)] if fine else []
             cuts[at] = distinct(np.vstack([experiment.ranges.cuts, *found]))[:, None]
@@ -67,7 +67,7 @@ def split(table: DecisionTable, shares: Array) -> DecisionTable:
     for at, experiment in enumerate(table.experiments):
         if ranges := experiment.ranges:
             p = chances[at][..., 0]
-            members = Members.of(ranges.formula, table.in_states({}))
+            members = StateDistributions.of(ranges.formula, table.in_states({}))
             levels = (p.cumsum(axis=0) - p + shares[:, None, None] * p).clip(0, 1)
             x = members.distribution.quantile(levels[..., : members.shape[0]])
             likeliest = x[:, np.arange(len(p)), p.argmax(axis=1) % members.shape[0]]

@@ -23,7 +23,7 @@ from bayesdec_cli.kinds.table.rules.space import (
     RuleSpace,
     RuleWriter,
     WeightedRule,
-    keyed,
+    standing_alone,
 )
 from bayesdec_cli.kinds.table.solve import graph_of
 from bayesdec_cli.kinds.table.stopping import Stopping, stopping
@@ -80,7 +80,7 @@ class Minimax(Result):
     ties: list[dict[str, Any]] | None = field(default=None, metadata=OPTIONAL)
     space: RuleSpace = field(metadata=HIDDEN, repr=False)
     lots: list[MixedRule] = field(metadata=HIDDEN, repr=False)
-    tied: list[WeightedRule] = field(default_factory=list, metadata=HIDDEN, repr=False)
+    tied_rules: list[WeightedRule] = field(default_factory=list, metadata=HIDDEN, repr=False)
     risks: Array = field(metadata=HIDDEN, repr=False)
 
 
@@ -108,7 +108,10 @@ def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> M
         holds_best |= abs(value_of(found.risk) - mixed) <= _REACHED * abs(mixed)
         extra = {"admissible": found.admissible, "proven": found.proven and holds_best}
         if found.ties is not None and not table.continuous:
-            extra |= {"tied": ties, "ties": [*map(keyed, map(RuleWriter(table).one, ties))]}
+            extra |= {
+                "tied": ties,
+                "ties": [*map(standing_alone, map(RuleWriter(table).one, ties))],
+            }
     else:
         prior = listing(f"{s} {p:.7g}" for s, p in space.by_state(play.prior).items() if p)
         hint = (
@@ -145,7 +148,7 @@ def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> M
 
 
 def _spelt(writer: RuleWriter, lot: MixedRule) -> dict[str, Any]:
-    found = {} if lot.rule is None else keyed(writer.one(lot.rule))
+    found = {} if lot.rule is None else standing_alone(writer.one(lot.rule))
     if lot.number:
         found = found | {"number": lot.number}
     if lot.stopping:

@@ -12,14 +12,19 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import count_text, listing
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.page import StoppingPage, working_blocks
-from bayesdec_cli.kinds.table.rules.charts import Drawn, Marked, RiskSetCharts, risk_bounds
+from bayesdec_cli.kinds.table.rules.charts import (
+    MinimaxMark,
+    PlottedRules,
+    RiskSetCharts,
+    risk_bounds,
+)
 from bayesdec_cli.kinds.table.rules.minimax_result import (
     Equations,
     Minimax,
     MinimaxWorking,
     MixedRule,
 )
-from bayesdec_cli.kinds.table.rules.risk_set import Listed, RiskSet, RuleList
+from bayesdec_cli.kinds.table.rules.risk_set import ListedRules, RiskSet, RuleList
 from bayesdec_cli.kinds.table.rules.space import RuleSpace, RuleWriter, WeightedRule
 from bayesdec_cli.policy.choice import TIE
 from bayesdec_cli.show.chart import Chart
@@ -57,7 +62,7 @@ class _Nested(str):
     """The phrase of a rule that runs an experiment, which needs brackets inside another."""
 
 
-class Phraser(RuleWriter):
+class RulePhraser(RuleWriter):
     """`survey: drill if present; sell if absent`. Beyond `longest` letters, a phrase is cut."""
 
     def __init__(self, table: DecisionTable, longest: int | None = _LONGEST) -> None:
@@ -112,8 +117,8 @@ class RuleListPage(Page[RuleList, RuleList]):
     shows = RuleList
 
     @cached_property
-    def _phraser(self) -> Phraser:
-        return Phraser(self.part.rules.space.table)
+    def _phraser(self) -> RulePhraser:
+        return RulePhraser(self.part.rules.space.table)
 
     def verdict(self) -> str:
         part, listed, space = self.part, self.part.rules, self.part.rules.space
@@ -195,14 +200,14 @@ class RuleListPage(Page[RuleList, RuleList]):
                 f"whatever it shows. To count it once, give {name} 'required: true'."
             )
 
-    def _table(self, lists: Sequence[Listed], numbered: bool) -> Table:
+    def _table(self, lists: Sequence[ListedRules], numbered: bool) -> Table:
         """Each rule in words, with its risks and, in a risk set, what dominates it."""
         space, phraser, judged = lists[0].space, self._phraser, isinstance(self.part, RiskSet)
         rows: list[list[Cell]] = []
         for listed in lists:
             # With a continuous observation, the user's rules have cuts of their own.
             if listed.space.table is not phraser.table:
-                phraser = Phraser(listed.space.table)
+                phraser = RulePhraser(listed.space.table)
             numbers = space.amounts(listed.risks)
             if space.prior is not None:
                 numbers = np.column_stack([numbers, space.mean_amounts(listed.risks, space.prior)])
@@ -267,7 +272,7 @@ class RuleListPage(Page[RuleList, RuleList]):
     def charts(self) -> Iterator[Chart]:
         listed, own = self.part.rules, self.part.own if isinstance(self.part, RiskSet) else ()
         named = [(rule.names[0], rule.risks[0]) for rule in own]
-        drawn = Drawn(listed.risks, listed.labels, listed.prior_rows >= 0)
+        drawn = PlottedRules(listed.risks, listed.labels, listed.prior_rows >= 0)
         return RiskSetCharts(listed.space, drawn, named).all()
 
 
@@ -281,16 +286,16 @@ def unconstrained(space: RuleSpace) -> Iterator[str]:
 class _Columns:
     """The list as columns: first choice, what follows each outcome, risks, and a prior for it."""
 
-    def __init__(self, listed: Listed) -> None:
+    def __init__(self, listed: ListedRules) -> None:
         self._listed, table = listed, listed.space.table
         experiments = table.experiments
         self._firsts = ["", *table.actions, *[experiment.name for experiment in experiments]]
-        phraser, runs = Phraser(table, None), listed.rules.runs
+        phraser, runs = RulePhraser(table, None), listed.rules.runs
         # Each list of rules that follows some outcome is phrased once.
         self._phrases, offsets = [""], {}
         for child in dict.fromkeys(child for run in runs for child in run.children):
             offsets[child] = len(self._phrases)
-            self._phrases += phraser.whole(child).tolist()
+            self._phrases += phraser.every(child).tolist()
         self._offsets = [np.array([offsets[child] for child in run.children]) for run in runs]
         # A sample of rules may have several runs of one experiment, which share their columns.
         columns: dict[tuple[int, int], int] = {}
@@ -340,7 +345,7 @@ def _used(codes: Array, names: list[str]) -> Labels:
     return Labels(codes, [names[at] for at in used])
 
 
-def _long(listed: Listed, judged: bool) -> Lines:
+def _long(listed: ListedRules, judged: bool) -> Lines:
     space, columns = listed.space, _Columns(listed)
     states, means = space.table.states.all, space.prior is not None
     several = len({experiment for experiment, _ in columns.outcomes}) > 1
@@ -369,10 +374,10 @@ def _long(listed: Listed, judged: bool) -> Lines:
     return Lines(long_table(header, map(chunk, listed.spans()), largest))
 
 
-def _dominated(listed: Listed) -> Iterator[list[Column]]:
+def _dominated(listed: ListedRules) -> Iterator[list[Column]]:
     """A row for each rule of each dominating mixture."""
     by, mixtures = listed.dominators
-    phraser = Phraser(listed.space.table, None)
+    phraser = RulePhraser(listed.space.table, None)
     shares = [share for mixture in mixtures for share in mixture]
     sizes = np.array([len(mixture) for mixture in mixtures], dtype=int)
     weights = np.array([share.weight for share in shares])
@@ -394,18 +399,18 @@ _STATE_COLUMNS = 6
 _LONGEST_VERDICT = 200
 
 
-class MinimaxPage(Page[Minimax, Minimax]):
+class MixturePage(Page[Minimax, Minimax]):
     shows = Minimax
 
     @cached_property
-    def _phraser(self) -> Phraser:
-        return Phraser(self.part.space.table)
+    def _phraser(self) -> RulePhraser:
+        return RulePhraser(self.part.space.table)
 
     @property
     def _what(self) -> str:
         return "regret" if self.part.criterion == "regret" else measure(self.problem)
 
-    def _phrase(self, lot: MixedRule, phraser: Phraser | None = None) -> str:
+    def _phrase(self, lot: MixedRule, phraser: RulePhraser | None = None) -> str:
         if lot.rule and (phraser or not lot.stopping):
             return str((phraser or self._phraser).one(lot.rule))
         assert lot.stopping is not None
@@ -459,8 +464,8 @@ class MinimaxPage(Page[Minimax, Minimax]):
             yield (
                 f"The search stopped short of a proof; no single rule is better by more than {gap}."
             )
-        if part.tied:
-            ties = listing([f"'{self._phraser.one(share)}'" for share in part.tied], most=4)
+        if part.tied_rules:
+            ties = listing([f"'{self._phraser.one(share)}'" for share in part.tied_rules], most=4)
             yield f"As good at worst: {ties}."
         if mixed is not None and (worst := amount(mixed, problem)) != amount(part.value, problem):
             yield f"Drawing lots among rules would make the worst {self._what} {worst}."
@@ -478,7 +483,7 @@ class MinimaxPage(Page[Minimax, Minimax]):
         return Table(["state", measure(self.problem), "regret", "least favourable prior"], rows)
 
     def sheets(self) -> dict[str, Sheet]:
-        part, whole = self.part, Phraser(self.part.space.table, None)
+        part, whole = self.part, RulePhraser(self.part.space.table, None)
         rules = (
             [lot.weight, self._phrase(lot, whole), *entry["risk"].values(), label]
             for label, lot, entry in zip(_labels(self.part), part.lots, part.mixture, strict=True)
@@ -509,7 +514,7 @@ class MinimaxPage(Page[Minimax, Minimax]):
         weights = np.array([lot.weight for lot in part.lots])
         name = "pure " * part.pure + "minimax" + " regret" * regret
         prior = None if regret else np.array([*part.least_favorable_prior.values()])
-        star = Marked(
+        star = MinimaxMark(
             name, weights @ part.risks, prior, regret, part.risks, np.array(_labels(self.part))
         )
         return RiskSetCharts(part.space, None, minimax=star).all()
@@ -619,4 +624,4 @@ def _linear(coefficients: list[float], names: list[str]) -> str:
     return " + ".join(f"{bracketed(c)} {name}" for c, name in zip(coefficients, names, strict=True))
 
 
-PAGES = (RuleListPage, MinimaxPage, MinimaxWorkingPage)
+PAGES = (RuleListPage, MixturePage, MinimaxWorkingPage)

@@ -21,7 +21,7 @@ import numpy as np
 from bayesdec_cli.analyses.admissibility.dominance import judge, listed_rivals, no_worse_rival
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Limit, ProblemError, note
-from bayesdec_cli.kinds.table.evidence_lattice import narrowed
+from bayesdec_cli.kinds.table.evidence_lattice import limit_for_width
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.rules.admissibility import (
     SEARCH,
@@ -36,7 +36,7 @@ from bayesdec_cli.kinds.table.rules.space import (
     RuleWriter,
     WeightedRule,
     first_rules,
-    keyed,
+    standing_alone,
 )
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, LongList, Result
 
@@ -65,7 +65,7 @@ class Dominators(NamedTuple):
     mixtures: Sequence[Sequence[WeightedRule]]
 
 
-class Listed(LongList):
+class ListedRules(LongList):
     """The first rules of `rules`, one for each of `risks` [rule, state].
 
     `prior_rows` is each one's row of `priors`, or -1 where it is dominated. With two states,
@@ -139,7 +139,9 @@ class Listed(LongList):
         return [*map(self._spelt, self.dominators.mixtures)]
 
     def _spelt(self, mixture: Sequence[WeightedRule]) -> list[dict[str, Any]]:
-        return [{"weight": share.weight, **keyed(self._writer.one(share))} for share in mixture]
+        return [
+            {"weight": share.weight, **standing_alone(self._writer.one(share))} for share in mixture
+        ]
 
     def _entries(self, which: Array) -> list[dict[str, Any]]:
         space, risks = self.space, self.risks[which]
@@ -147,7 +149,7 @@ class Listed(LongList):
         means: list[Any] = [None] * len(which)
         if space.prior is not None:
             means = space.mean_amounts(risks, space.prior).tolist()
-        entries = [*map(keyed, self._writer(self.rules, which))]
+        entries = [*map(standing_alone, self._writer(self.rules, which))]
         if self.mixture:
             entries = [{"mixture": self._spelt(self.mixture)} for _ in which]
         prior_rows = self.prior_rows[which]
@@ -185,7 +187,7 @@ class RuleList(Result):
     objective: str
     count: int | None
     complete: bool
-    rules: Listed
+    rules: ListedRules
 
 
 @dataclass(kw_only=True, eq=False)
@@ -196,7 +198,7 @@ class RiskSet(RuleList):
 
     admissible_count: int | None
     named_rules: list[dict[str, Any]] | None = field(metadata=OPTIONAL)
-    own: Sequence[Listed] = field(metadata=HIDDEN, repr=False)
+    own: Sequence[ListedRules] = field(metadata=HIDDEN, repr=False)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -212,7 +214,7 @@ def admissible(table: DecisionTable, limit: int | None = None) -> Admissible:
     )
 
 
-def _pruned(table: DecisionTable, limit: int | None) -> tuple[int | None, Listed]:
+def _pruned(table: DecisionTable, limit: int | None) -> tuple[int | None, ListedRules]:
     """How many rules are admissible, and the first `limit`; or else None, and a sample."""
     space = RuleSpace(table)
     try:
@@ -225,10 +227,12 @@ def _pruned(table: DecisionTable, limit: int | None) -> tuple[int | None, Listed
         return None, _sample(space, limit)
     risks = found.risks[:limit]
     rows = np.arange(len(risks))
-    return len(found.risks), Listed(space, found.rules, risks, rows, found.priors, found.ranges)
+    return len(found.risks), ListedRules(
+        space, found.rules, risks, rows, found.priors, found.ranges
+    )
 
 
-def _sample(space: RuleSpace, count: int) -> Listed:
+def _sample(space: RuleSpace, count: int) -> ListedRules:
     """The different Bayes rules of seeded random priors."""
     found: dict[bytes, Array] = {}
     for prior in np.random.default_rng(0).dirichlet(np.ones(space.states), _TRIES * count):
@@ -237,7 +241,7 @@ def _sample(space: RuleSpace, count: int) -> Listed:
     return _bayes_rules(space, [*found.values()])
 
 
-def _along_curve(table: DecisionTable, limit: int | None) -> Listed:
+def _along_curve(table: DecisionTable, limit: int | None) -> ListedRules:
     """With a continuous observation: the different Bayes rules of `limit` priors."""
     count, states = _USUAL_PRIORS if limit is None else limit, len(table.states)
     SAMPLED.check(count, table.place, "lower --limit")
@@ -258,7 +262,7 @@ def _along_curve(table: DecisionTable, limit: int | None) -> Listed:
     return listed
 
 
-def _bayes_rules(space: RuleSpace, priors: list[Array]) -> Listed:
+def _bayes_rules(space: RuleSpace, priors: list[Array]) -> ListedRules:
     """Those of some positive `priors`, in the order of their first choices."""
     shares = space.bayes_rules(priors, np.ones(len(priors)), "lower --limit or max_experiments")
 
@@ -269,7 +273,7 @@ def _bayes_rules(space: RuleSpace, priors: list[Array]) -> Listed:
     order = sorted(range(len(priors)), key=first_choice)
     rules, rows = Rules.of([shares[at] for at in order]), np.arange(len(order))
     risks = space.least_risks(priors)[order]
-    return Listed(space, rules, risks, rows, np.reshape(priors, (-1, space.states))[order])
+    return ListedRules(space, rules, risks, rows, np.reshape(priors, (-1, space.states))[order])
 
 
 def risk_set(table: DecisionTable, limit: int | None = None) -> RiskSet:
@@ -287,10 +291,10 @@ def risk_set(table: DecisionTable, limit: int | None = None) -> RiskSet:
                 raise
             found = None
         rules, risks = first_rules(space, shown)
-        frontier = found and _Frontier(space, found, shown)
-        listed = frontier.first(rules, risks) if frontier else _judged_singly(space, rules, risks)
+        among = found and _AdmissibleJudge(space, found, shown)
+        listed = among.first(rules, risks) if among else _judged_singly(space, rules, risks)
         listed.numbers = np.arange(1, shown + 1)
-        own, admissible_count = _own_rules(space, frontier), len(found.risks) if found else None
+        own, admissible_count = _own_rules(space, among), len(found.risks) if found else None
         for rule in own:
             if not rule.mixture and (at := int(space.places(rule.rules)[0])) < shown:
                 listed.names.setdefault(at, rule.names[0])
@@ -315,11 +319,11 @@ def _how_many(space: RuleSpace, limit: int | None) -> int:
         raise ProblemError(message, place, _HINT)
     shown = min(size for size in (space.count, limit) if size is not None)
     cells = space.states + max(map(len, space.likelihoods), default=0)
-    narrowed(LISTED, _USUAL_CELLS, cells).check(shown, place, _HINT)
+    limit_for_width(LISTED, _USUAL_CELLS, cells).check(shown, place, _HINT)
     return shown
 
 
-class _Frontier:
+class _AdmissibleJudge:
     """Judges rules by the admissible ones, `found`. The risk set lists its first `shown`."""
 
     def __init__(self, space: RuleSpace, found: AdmissibleRules, shown: int) -> None:
@@ -328,18 +332,20 @@ class _Frontier:
         # Their numbers in that list; 0 for those beyond it.
         self._numbers = np.where(places < shown, places + 1, 0)
 
-    def first(self, rules: Rules, risks: Array) -> Listed:
+    def first(self, rules: Rules, risks: Array) -> ListedRules:
         """The list itself."""
-        prior_rows, among = np.full(len(risks), -1, dtype=np.int32), np.flatnonzero(self._numbers)
-        prior_rows[self._numbers[among] - 1] = among
+        prior_rows, listed = np.full(len(risks), -1, dtype=np.int32), np.flatnonzero(self._numbers)
+        prior_rows[self._numbers[listed] - 1] = listed
         return self._listed(rules, risks, prior_rows)
 
-    def one(self, rule: Rules, risk: Array) -> Listed:
+    def one(self, rule: Rules, risk: Array) -> ListedRules:
         return self._listed(rule, risk, np.array([self._found.rules.find(rule, 0)]))
 
-    def _listed(self, rules: Rules, risks: Array, prior_rows: Array) -> Listed:
+    def _listed(self, rules: Rules, risks: Array, prior_rows: Array) -> ListedRules:
         found, dominators = self._found, partial(self._dominators, risks, prior_rows)
-        return Listed(self._space, rules, risks, prior_rows, found.priors, found.ranges, dominators)
+        return ListedRules(
+            self._space, rules, risks, prior_rows, found.priors, found.ranges, dominators
+        )
 
     def _dominators(self, risks: Array, prior_rows: Array) -> Dominators:
         """One admissible rule where that is enough, and else a mixture of them."""
@@ -366,7 +372,7 @@ class _Frontier:
         return Dominators(by, mixtures)
 
 
-def _judged_singly(space: RuleSpace, rules: Rules, risks: Array) -> Listed:
+def _judged_singly(space: RuleSpace, rules: Rules, risks: Array) -> ListedRules:
     """Some rules, set against all the others without listing those."""
     (admissible, by, proofs), rivals = judge_against_all(space, risks)
     mixtures: list[Sequence[WeightedRule]] = [[] for _ in proofs]
@@ -376,16 +382,16 @@ def _judged_singly(space: RuleSpace, rules: Rules, risks: Array) -> Listed:
         mixtures[at] = space.numbered(shares)
     priors = np.reshape([play.prior for play in proofs], (-1, space.states))
     found = partial(Dominators, by, mixtures)
-    return Listed(space, rules, risks, np.where(admissible, by, -1), priors, None, found)
+    return ListedRules(space, rules, risks, np.where(admissible, by, -1), priors, None, found)
 
 
-def _own_rules(space: RuleSpace, frontier: _Frontier | None) -> list[Listed]:
+def _own_rules(space: RuleSpace, among: _AdmissibleJudge | None) -> list[ListedRules]:
     """Each rule of the user's own, as a list of one."""
     found = []
     for name, rule in space.table.rules.items():
         shares, risk = space.own(rule)
         first, pure = (Rules.of(shares[:1]), risk[None]), len(shares) == 1
-        listed = frontier.one(*first) if frontier and pure else _judged_singly(space, *first)
+        listed = among.one(*first) if among and pure else _judged_singly(space, *first)
         listed.names[0], listed.mixture = name, [] if pure else space.numbered(shares)
         found.append(listed)
     return found

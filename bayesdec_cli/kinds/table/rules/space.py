@@ -27,14 +27,20 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, distinct, equal_rows
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.kinds.table.evidence_lattice import allowance, cell_logs, lattice, spending
-from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable, Experiment, Rule, pure_rules
+from bayesdec_cli.kinds.table.model import (
+    RULE_DEPTH,
+    DecisionTable,
+    Experiment,
+    WrittenRule,
+    pure_rules,
+)
 from bayesdec_cli.kinds.table.probabilities import range_names
 from bayesdec_cli.policy.attitude import attitude_of
 from bayesdec_cli.policy.choice import TIE
 from bayesdec_cli.policy.utility_scale import UtilityScale
 
 
-class Run(NamedTuple):
+class ExperimentRules(NamedTuple):
     """Rules that start with `experiment`; `picks` [rule, outcome] index the `children`."""
 
     experiment: int
@@ -48,12 +54,14 @@ class Rules:
     """Numbered from 0: those that take one of `actions` at once, then those of each run."""
 
     actions: Array
-    runs: Sequence[Run] = ()
+    runs: Sequence[ExperimentRules] = ()
 
     @classmethod
     def single(cls, experiment: int, branches: dict[int, tuple["Rules", int]]) -> "Rules":
         children, picks = zip(*branches.values(), strict=True)
-        return cls(np.arange(0), [Run(experiment, list(branches), children, np.array([picks]))])
+        return cls(
+            np.arange(0), [ExperimentRules(experiment, list(branches), children, np.array([picks]))]
+        )
 
     @classmethod
     def of(cls, shares: Sequence["WeightedRule"]) -> "Rules":
@@ -64,7 +72,7 @@ class Rules:
     def __len__(self) -> int:
         return len(self.actions) + sum(len(run.picks) for run in self.runs)
 
-    def by_run(self, which: Array) -> Iterator[tuple[Run, Array, Array]]:
+    def by_run(self, which: Array) -> Iterator[tuple[ExperimentRules, Array, Array]]:
         """Each run, a mask of its rules among `which`, and their picks."""
         first = len(self.actions)
         for run in self.runs:
@@ -100,7 +108,7 @@ class RuleWriter:
     def __init__(self, table: DecisionTable) -> None:
         self.table = table
         self._actions = np.array(table.actions.all, dtype=object)
-        self._whole: dict[Rules, Array] = {}
+        self._every: dict[Rules, Array] = {}
         self._single: dict[tuple[Rules, int], Any] = {}
 
     def __call__(self, rules: Rules, which: Array) -> Array:
@@ -112,7 +120,7 @@ class RuleWriter:
             if len(picks):
                 experiment = self.table.experiments[run.experiment]
                 outcomes = [experiment.outcomes[outcome] for outcome in run.outcomes]
-                after = [*map(self.whole, run.children)]
+                after = [*map(self.every, run.children)]
                 firsts = np.cumsum([0, *map(len, after[:-1])])
                 following = np.concatenate(after)[firsts + picks]
                 rows = following.tolist()
@@ -133,10 +141,10 @@ class RuleWriter:
         )
         return spelt | {"ranges": {experiment.name: ends}} if isinstance(spelt, dict) else spelt
 
-    def whole(self, rules: Rules) -> Array:
-        if rules not in self._whole:
-            self._whole[rules] = self(rules, np.arange(len(rules)))
-        return self._whole[rules]
+    def every(self, rules: Rules) -> Array:
+        if rules not in self._every:
+            self._every[rules] = self(rules, np.arange(len(rules)))
+        return self._every[rules]
 
     def one(self, share: WeightedRule) -> Any:
         key = share.rules, share.at
@@ -151,7 +159,7 @@ class RuleWriter:
         ]
 
 
-def keyed(spelt: str | dict[str, Any]) -> dict[str, Any]:
+def standing_alone(spelt: str | dict[str, Any]) -> dict[str, Any]:
     """A rule that stands alone: only after an outcome is a bare name enough."""
     return {"action": spelt} if isinstance(spelt, str) else spelt
 
@@ -188,18 +196,18 @@ class RuleSpace:
 
     def __init__(self, table: DecisionTable) -> None:
         self.table = table
-        self.bound = bound = table.bind({})
+        self.arrays = arrays = table.bind({})
         # A utility has to be found for each action in each state, at each node.
-        width, allowed = bound.loss.size * bool(table.utility), allowance(table)
+        width, allowed = arrays.loss.size * bool(table.utility), allowance(table)
         self.ordered = table.discount is not None and table.utility is not None
         self.lattice = lattice(table, allowed, NODES, width, self.ordered)
         self.levels = list(self.lattice)
-        self.prior = None if bound.prior is None else bound.prior[:, 0]
-        self.likelihoods = [likelihood[..., 0] for likelihood in bound.likelihoods]
+        self.prior = None if arrays.prior is None else arrays.prior[:, 0]
+        self.likelihoods = [likelihood[..., 0] for likelihood in arrays.likelihoods]
         self.states = len(table.states)
         self.acts = Rules(np.arange(len(table.actions)))
         self._responses: dict[bytes, Array] = {}
-        by_level = self.lattice.sums(cell_logs(bound), np.zeros((self.states, 1)))
+        by_level = self.lattice.sums(cell_logs(arrays), np.zeros((self.states, 1)))
         self.logs = [by_level(depth)[..., 0].T for depth in range(len(self.levels))]
         tops = [level.max(axis=1, keepdims=True) for level in self.logs]
         self.possible = [top[:, 0] > -np.inf for top in tops]
@@ -207,11 +215,11 @@ class RuleSpace:
             np.exp(level - np.nan_to_num(top, neginf=0))
             for level, top in zip(self.logs, tops, strict=True)
         ]
-        self.least_loss = bound.loss[..., 0].min(axis=0)
+        self.least_loss = arrays.loss[..., 0].min(axis=0)
         if table.pays:
-            self.least_loss = table.informed_losses(bound, allowed.repeats, allowed.total)
-        self._scales = bound.factor ** np.arange(len(self.levels))
-        means = [bound.mean_amount(at)[:, 0] for at in range(len(table.experiments))]
+            self.least_loss = table.informed_losses(arrays, allowed.repeats, allowed.total)
+        self._scales = arrays.factor ** np.arange(len(self.levels))
+        means = [arrays.mean_amount(at)[:, 0] for at in range(len(table.experiments))]
         charged = np.reshape(means, (-1, self.states)) * (table.utility is None)
         self.charges = self._scales[:, None, None] * charged
         scores = self._scores()
@@ -225,12 +233,12 @@ class RuleSpace:
 
     def _scores(self) -> list[Array]:
         """Those of acting, by level or for all levels; infinite where no rule gets there."""
-        table, loss = self.table, self.bound.loss[None, ..., 0]
-        attitude = attitude_of(table, self.bound.values)
+        table, loss = self.table, self.arrays.loss[None, ..., 0]
+        attitude = attitude_of(table, self.arrays.values)
         if table.utility is None:
             self.scoring = UtilityScale(attitude, loss.reshape(-1, 1))
             return [loss] if table.discount is None else [scale * loss for scale in self._scales]
-        spent = spending(self.lattice, self.bound, np.zeros((1, 1)))
+        spent = spending(self.lattice, self.arrays, np.zeros((1, 1)))
         totals = [
             scale * loss + spent(depth)[..., 0].T[:, None]
             for depth, scale in enumerate(self._scales)
@@ -405,38 +413,38 @@ class RuleSpace:
             children, picks = [self.acts] * len(fork.nodes), choices[depth + 1][fork.nodes]
             for at in np.flatnonzero(picks >= len(self.acts)).tolist():
                 children[at], picks[at] = self._following(choices, depth + 1, fork.nodes[at], made)
-            run = Run(fork.experiment, fork.outcomes, children, picks[None])
+            run = ExperimentRules(fork.experiment, fork.outcomes, children, picks[None])
             made[depth, node] = Rules(np.arange(0), [run])
         return made[depth, node], 0
 
     def is_free(self, experiment: int) -> bool:
         """Whether running it, and then acting regardless, is the same as acting at once."""
-        return not self.bound.amounts[experiment].any() and self.bound.factor.item() == 1
+        return not self.arrays.amounts[experiment].any() and self.arrays.factor.item() == 1
 
     def fork(self, depth: int, node: int, experiment: int) -> Fork:
         return next(fork for fork in self.forks(depth, node) if fork.experiment == experiment)
 
-    def own(self, rule: Rule) -> tuple[list[WeightedRule], Array]:
+    def own(self, rule: WrittenRule) -> tuple[list[WeightedRule], Array]:
         """A rule of the user's as a mixture of pure ones without impossible branches; its risk."""
 
-        def pruned(rule: Rule, states: Array) -> tuple[Rules, int]:
+        def pruned(rule: WrittenRule, states: Array) -> tuple[Rules, int]:
             if rule.experiment is None:
                 assert rule.action is not None
                 return self.acts, rule.action
-            left = states & (self.bound.logs[rule.experiment][..., 0] > -np.inf)
+            left = states & (self.arrays.logs[rule.experiment][..., 0] > -np.inf)
             branches = {o: pruned(rule.then[o], row) for o, row in enumerate(left) if row.any()}
             return Rules.single(rule.experiment, branches), 0
 
         risk = np.zeros(self.states)
-        for end in self.table.endings(rule, self.bound):
-            chance, totals = end.likelihood[:, 0], end.total(self.bound)[:, 0]
+        for end in self.table.endings(rule, self.arrays):
+            chance, totals = end.likelihood[:, 0], end.total(self.arrays)[:, 0]
             if self.table.utility is None:
                 # Summed as other risks are, so that a small cost is not lost beside a large loss.
                 risk += chance * (self.ends[end.uses][0, end.action] + end.spent[:, 0])
             else:
                 scores = self.scoring.score(np.where(chance > 0, totals, self.scoring.least))
                 risk += chance * np.maximum(scores - self.floor, 0)
-        every, pure = np.ones(self.states, dtype=bool), pure_rules(rule, self.bound.values)
+        every, pure = np.ones(self.states, dtype=bool), pure_rules(rule, self.arrays.values)
         return [WeightedRule(weight, *pruned(one, every)) for weight, one in pure], risk
 
     @cached_property
@@ -529,7 +537,7 @@ def first_rules(space: RuleSpace, count: int) -> tuple[Rules, Array]:
     @cache
     def first(depth: int, node: int, count: int) -> tuple[Rules, Array]:
         risks = [space.acting(depth, node)[:count]]
-        runs: list[Run] = []
+        runs: list[ExperimentRules] = []
         for experiment, outcomes, nodes in space.forks(depth, node):
             if not (room := count - sum(map(len, risks))):
                 break
@@ -544,7 +552,7 @@ def first_rules(space: RuleSpace, count: int) -> tuple[Rules, Array]:
                 risk = risk.reshape(-1, space.states)
             risks.append(risk[:room])
             picks = _digits(len(risks[-1]), [len(rules) for rules in children[::-1]])
-            runs.append(Run(experiment, outcomes, children[::-1], picks))
+            runs.append(ExperimentRules(experiment, outcomes, children[::-1], picks))
         return Rules(np.arange(len(risks[0])), runs), np.concatenate(risks)
 
     try:
