@@ -40,6 +40,8 @@ class Chances:
         plain.sort(key=lambda at: cohort.moves[at].rate is not None)
         self.rows = {at: row for row, at in enumerate(plain)}
         self._p = np.empty((len(plain), schedule.block, *schedule.moving))
+        # A number that does not change with the cycle is the same object in each block.
+        self._written: dict[int, Value] = {}
         self.clocked: dict[int, Array] = {}
         self.invalid: dict[int, tuple[list[Failure], list[Failure]]] = {}
         self._firsts = np.cumsum([0, *[len(state.moves) for state in cohort.states]]).tolist()
@@ -51,10 +53,10 @@ class Chances:
         for at in self._timed if schedule.done else range(len(schedule.cohort.states)):
             state = schedule.cohort.states[at]
             for move, chance in enumerate(self._of_state(at, state), self._firsts[at]):
-                if move in self.rows:
-                    self.p[self.rows[move]] = chance
-                else:
+                if move not in self.rows:
                     self.clocked[move] = schedule.full(chance)
+                elif chance is not self._written.get(move):
+                    self.p[self.rows[move]] = self._written[move] = chance
 
     def _of_state(self, at: int, state: State) -> list[Value]:
         rows = [self._row(row) for row in state.rows]

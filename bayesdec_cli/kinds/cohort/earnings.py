@@ -11,7 +11,7 @@ amounts of cycle k + 1 at w[k] d[k], and so does the move that led to it.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,7 +23,10 @@ from bayesdec_cli.kinds.cohort.movement import MarkovChain, Movement
 from bayesdec_cli.kinds.cohort.schedule import Failure, Schedule
 from bayesdec_cli.model.parts import TALLY, is_part, kind_of
 
-_BEFORE, _AFTER, _EACH = slice(None, -1), slice(1, None), slice(None)
+_BEFORE, _AFTER = slice(None, -1), slice(1, None)
+
+# Who pays [row, cycle, ...], and at what weights [cycle, ...], discounted and not.
+_Payment: TypeAlias = tuple[Array, Array, Array]
 
 
 class Weights(NamedTuple):
@@ -32,6 +35,14 @@ class Weights(NamedTuple):
     before: Array | None
     after: Array | None
     moves: Array
+
+    @property
+    def points(self) -> Array:
+        """[cycle + 1, ...]: of the cohort between cycles, for the one before and the one after."""
+        found = np.zeros((len(self.moves) + 1, *self.moves.shape[1:]))
+        for end, weight in (_BEFORE, self.before), (_AFTER, self.after):
+            found[end] += 0.0 if weight is None else weight
+        return found
 
 
 class Counting:
@@ -142,30 +153,26 @@ class AmountTable:
             return movement.members[:, self.items].swapaxes(0, 1)
         return movement.members[:, self.items[0] : self.items[-1] + 1].swapaxes(0, 1)
 
-    def _payments(
-        self, movement: Movement, counting: Counting
-    ) -> Iterator[tuple[Array, list[tuple[slice, Array, Array]]]]:
-        """Who pays [row, cycle, ...]; and in which of those cycles, at what two weights."""
+    def _payments(self, movement: Movement, counting: Counting, lumped: bool) -> Iterator[_Payment]:
+        """If `lumped`, it does not matter in which of two cycles the point between them counts."""
         schedule, plain, discounted = self._schedule, counting.plain, counting.discounted(self.kind)
         if self.payers == "in":
-            ends = zip((_BEFORE, _AFTER), plain, discounted, strict=False)
-            yield (
-                self._members(movement),
-                [
-                    (end, weight * schedule.years, present * schedule.years)
-                    for end, weight, present in ends
-                    if weight is not None and present is not None
-                ],
-            )
+            members, years = self._members(movement), schedule.years
+            if lumped:
+                yield members, discounted.points * years, plain.points * years
+                return
+            for end, present, weight in zip((_BEFORE, _AFTER), discounted, plain, strict=False):
+                if weight is not None and present is not None:
+                    yield members[:, end], present * years, weight * years
         elif self.payers == "ending":
             if counting.ending.any():
                 present = counting.ending * counting.factor(self.kind)[0]
-                yield self._members(movement), [(_BEFORE, counting.ending, present)]
+                yield self._members(movement)[:, _BEFORE], present, counting.ending
         else:
-            yield self._flows(movement), [(_EACH, plain.moves, discounted.moves)]
+            yield self._flows(movement), discounted.moves, plain.moves
             if self.payers == "entering" and not schedule.done:
                 first = (schedule.cycles == 1) * 1.0
-                yield self._members(movement), [(_BEFORE, first, first)]
+                yield self._members(movement)[:, _BEFORE], first, first
 
     def _flows(self, movement: Movement) -> Array:
         if self.payers == "entering" and not self.by_stay:
@@ -177,29 +184,32 @@ class AmountTable:
             return movement.moving_by_stay(self.items[0])
         return movement.moving(self.items)
 
-    def earned(self, movement: Movement, counting: Counting, itemised: bool) -> tuple[Array, Array]:
-        """In this block, discounted and not, as [row, cycle, ...].
+    def earned(
+        self, movement: Movement, counting: Counting, itemised: bool, by_cycle: bool
+    ) -> list[Array]:
+        """In this block, as [row, cycle, ...]: discounted, and then if `itemised`, undiscounted.
 
-        Unless `itemised`, there is one row for all, and the undiscounted amounts are left at 0.
+        Rows are added up unless `itemised`, and cycles unless `by_cycle`.
         """
-        values = self._update()
-        failures: list[Failure] = []
+        schedule, values = self._schedule, self._update()
+        lumped = not (self.timed or by_cycle or self._invalid)
         sum_rows = "it...,it...->it..." if itemised and not self.by_stay else "it...,it...->t..."
-        present = plain = self._schedule.full(0 * self._schedule.part)
-        for payers, weights in self._payments(movement, counting):
-            # An amount that is the same in every cycle serves both ends of one.
-            level = None if self.timed else np.einsum(sum_rows, payers, values)
-            for cycles, weight, discounted in weights:
-                if level is None:
-                    paid = np.einsum(sum_rows, payers[:, cycles], values)
-                else:
-                    paid = self._schedule.full(level)[:, cycles]
-                present = present + discounted * paid
-                plain = plain + weight * paid if itemised else plain
-                if self._invalid:
-                    failures += self._failures((payers[:, cycles] > movement.empty) & (weight != 0))
-        self._schedule.raise_first(failures)
-        return present, plain
+        totals = [schedule.full(0 * schedule.part if by_cycle else 0.0)] * (1 + itemised)
+        failures: list[Failure] = []
+        for payers, *weights in self._payments(movement, counting, lumped):
+            # Adding the cycles first is cheaper, unless weights vary over more cases than amounts.
+            if lumped and weights[0][0].size <= values[0].size:
+                times = (np.einsum("t...,it...->i...", w, payers) for w in weights[: len(totals)])
+                found = [np.einsum(sum_rows, time[:, None], values) for time in times]
+            else:
+                paid = schedule.full(np.einsum(sum_rows, payers, values))
+                found = [weight * paid for weight in weights[: len(totals)]]
+                found = found if by_cycle else [x.sum(axis=1, keepdims=True) for x in found]
+            totals = [*map(np.add, totals, found)]
+            if self._invalid:
+                failures += self._failures((payers > movement.empty) & (weights[1] != 0))
+        schedule.raise_first(failures)
+        return totals
 
     def _failures(self, paying: Array) -> Iterator[Failure]:
         for row, invalid in self._invalid.items():

@@ -132,7 +132,8 @@ class _Run:
     def _earn(self) -> None:
         by_kind: dict[str, Array] = {}
         for table in self.tables:
-            present, plain = table.earned(self.movement, self.counting, self.itemised)
+            found = table.earned(self.movement, self.counting, self.itemised, bool(self.history))
+            present, plain = found[0], found[-1]
             self.present[table] = self.present[table] + present.sum(axis=1)
             if self.itemised:
                 self.plain[table] = self.plain[table] + plain.sum(axis=1)

@@ -172,8 +172,7 @@ class MarkovChain(Movement):
         else:
             flat = members.reshape(*members.shape[:2], -1)
             p = self.chances.p.reshape(*self.chances.p.shape[:2], -1).swapaxes(0, 1)
-            for now, after, chances in zip(flat, flat[1:], p, strict=False):
-                after[...] = self._every.carry(now, chances)
+            self._every.propagate(flat, p)
         schedule.raise_first(self._failures())
 
     def _join(self) -> None:

@@ -34,8 +34,9 @@ CYCLES = Limit("cycles of a cohort", 100_000)
 STEPS = Limit("cycles times transitions of a cohort", 30_000_000)
 STAYS = Limit("cycles times lengths of stay times moves of a cohort", 500_000_000)
 
-# Cycles are evaluated together while their transitions hold about this many numbers.
-_BLOCK = 250_000
+# Cycles are evaluated together while their transitions hold about this many numbers: fewer would
+# repeat the fixed cost of each formula, and more would leave the processor's cache.
+_BLOCK = 2**19
 # An endless cohort is tested for having settled after at most so many cycles.
 _ENDLESS_BLOCK = 50
 # The arrays as long as the stays that are in hand at once, with an eye to the processor's cache.

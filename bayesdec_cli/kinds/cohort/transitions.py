@@ -42,16 +42,40 @@ class Moves:
     def carry(self, shares: Array, weights: Array) -> Array:
         """`shares` [state, ...] times the matrix whose entries are `weights` [move, ...]."""
         if shares[0].size > _WIDE or not len(weights):
-            after = np.zeros(shares.shape)
-            for source, target, weight in zip(self.sources, self.targets, weights, strict=True):
-                after[target] += shares[source] * weight
-            return after
+            return self._move_by_move(shares, weights, np.empty(shares.shape))
         flows = shares.take(self.sources, 0) * weights
         return (self._arrivals @ flows.reshape(-1, shares[0].size)).reshape(shares.shape)
+
+    def propagate(self, shares: Array, weights: Array) -> None:
+        """Fill in `shares` [cycle + 1, state, case] by `weights` [cycle, move, case]."""
+        wide = shares.shape[-1] > _WIDE
+        for now, after, own in zip(shares, shares[1:], weights, strict=False):
+            if wide:
+                self._move_by_move(now, own, after)
+            else:
+                after[...] = self._arrivals.dot(now.take(self.sources, 0) * own)
+
+    def _move_by_move(self, shares: Array, weights: Array, after: Array) -> Array:
+        for total, arriving in zip(after, self._into, strict=True):
+            if not arriving:
+                total[...] = 0.0
+            for move, source in arriving[:1]:
+                np.multiply(shares[source], weights[move], out=total)
+            for move, source in arriving[1:]:
+                total += shares[source] * weights[move]
+        return after
 
     def exits(self, weights: Array) -> Array:
         """The sum of `weights` [move, ...] out of each state."""
         return self._loops.carry(np.ones((self.states, *weights.shape[1:])), weights)
+
+    @cached_property
+    def _into(self) -> list[list[tuple[int, int]]]:
+        """For each state, the moves into it, with their sources."""
+        found: list[list[tuple[int, int]]] = [[] for _ in range(self.states)]
+        for move, source in enumerate(self.sources.tolist()):
+            found[self.targets[move]].append((move, source))
+        return found
 
     @cached_property
     def _loops(self) -> "Moves":
