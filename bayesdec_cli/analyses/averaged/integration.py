@@ -99,8 +99,14 @@ def exact_means(model: Model[Problem], sampler: JointSampler) -> dict[str, float
     return {name: mean for name, (mean, _) in marginals.items()}
 
 
-def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integral:
-    """The means from points. Raises `ProblemError` where there are none to be had."""
+def integrate(
+    evaluator: Evaluator, sampler: JointSampler, seed: int, itemised: Evaluator | None = None
+) -> Integral:
+    """The means from points. Raises `ProblemError` where there are none to be had.
+
+    The first round is often the last. So where it takes one fold-back, `itemised` does that, and
+    the outcomes have the parts for a breakdown too.
+    """
     model, dimensions = evaluator.model, len(sampler.axes)
     base = {name: evaluator.base_values[name] for name in sampler.formulas}
     if model.simulates(base):
@@ -119,11 +125,15 @@ def integrate(evaluator: Evaluator, sampler: JointSampler, seed: int) -> Integra
     events = RareEvents(evaluator.bends, sampler)
     rare = events.design_points() if fixed_outcomes and not sampler.ready else []
     proposal = Proposal.around(dimensions, widened, rare)
-    for count in _in_whole_samples(_counts(evaluator, base, dear, widened), sampler.rows):
+    counts = [*_in_whole_samples(_counts(evaluator, base, dear, widened), sampler.rows)]
+    first = evaluator
+    if itemised and not (evaluator.later or evaluator.grids):
+        first = itemised if counts[0] <= itemised.capacity(base) else evaluator
+    for count in counts:
         for move in range(_MOST_MOVES + 1):
             scores, logs = proposal.points(count, [seed, count, move])
             values = sampler.at_scores(scores)
-            fixed, logs, left_out = _solved(evaluator, values, logs)
+            fixed, logs, left_out = _solved(evaluator if count > counts[0] else first, values, logs)
             effective = effective_size(weights := normalised(logs))
             if not 0 < effective < TELLING * count:
                 break

@@ -114,7 +114,8 @@ def _from_points(
     model: Model[Problem], request: Request, base: Result, sampler: JointSampler
 ) -> Averaged:
     problem, evaluator = model.problem, Evaluator(model)
-    found = integrate(evaluator, sampler, request.seed)
+    itemised = Evaluator(model.itemised()) if answer_of(base).itemised else None
+    found = integrate(evaluator, sampler, request.seed, itemised)
     samples, best, advice = found.samples, found.best, found.recommendation(evaluator)
     outcomes, names = samples.outcomes, samples.outcomes.options
     values = [problem.sign * option.value + 0.0 for option in found.options]
@@ -145,8 +146,8 @@ def _from_points(
         how.policy_averaged = rows is not None
         if problem.willingness_to_pay is not None:
             answer.strategies = averaged_frontier(evaluator, samples, request.rows)
-        if answer_of(base).itemised:
-            answer.itemised = averaged_breakdown(model, found)
+        if itemised:
+            answer.itemised = averaged_breakdown(itemised, found)
     elif model.plans_sample:
         # Every case follows one plan. A sequential plan has no size, and a stated one keeps it.
         sizes = (outcomes.quantities or {}).get("sample_size")
