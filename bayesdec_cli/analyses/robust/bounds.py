@@ -123,7 +123,9 @@ class Bounds:
         for answer, path in enumerate(evaluator.base.quantities or (), 1 + self.options):
             # A best sample size is a whole number, with plateaus and no slope to follow.
             if path.endswith("sample_size"):
-                search.evolve(self.answers + answer, _POPULATION, _GENERATIONS, self._seed)
+                search.evolve(
+                    np.array([self.answers + answer]), _POPULATION, _GENERATIONS, self._seed
+                )
         if self.maximum is None and evaluator.decisions:
             with suppress(ConvergenceError):
                 method = SequentialLP(evaluator, self.region, self.budget // 2)

@@ -45,6 +45,8 @@ _INWARDS = 1e-4
 _OWED_SWEEPS = 4
 # The points of one generation.
 _POPULATION = 48
+# The range of a generation's differential weight, and the probability of crossover.
+_STRIDES, _CROSSOVER = (0.5, 1.0), 0.9
 # Evolution may step this far outside, and is put back: extremes often lie on a face.
 _OVERHANG = 0.25
 # Evolution is not started with fewer generations than it needs to get anywhere.
@@ -68,7 +70,8 @@ class Search:
 
     def visit(self, points: Array) -> Array:
         found = self._measured(points)
-        least, at = found.min(axis=1), found.argmin(axis=1)
+        at = found.argmin(axis=1)
+        least = found[np.arange(len(at)), at]
         better = least < self.least
         self.least[better], self.where[better] = least[better], points.T[at[better]]
         return found
@@ -98,8 +101,7 @@ class Search:
         generations = min(budget // (_POPULATION * len(rugged) + 1), _MOST_GENERATIONS)
         if rugged and not dear and generations >= _FEWEST_GENERATIONS:
             before = self.least[functions]
-            for function in track(rugged, "Searching the ranges"):
-                self.evolve(function, _POPULATION, generations, seed)
+            self.evolve(np.array(rugged), _POPULATION, generations, seed)
             moved = functions[self.least[functions] < before]
             self._coordinate_search(moved, self.where[moved], effort, budget)
 
@@ -135,10 +137,12 @@ class Search:
 
     def _tried(self, functions: Array, points: Array) -> Array:
         """Each point's value of its own function. Equal points are measured once."""
-        if not len(functions):
-            return np.zeros(0)
-        distinct, which = equal_rows(points.T)
-        return self.visit(points[:, distinct])[functions, which]
+        found = np.empty(len(functions))
+        step = max(1, ROOM // max(self._region.size, len(self.least)))
+        for part in (slice(first, first + step) for first in range(0, len(found), step)):
+            distinct, which = equal_rows(points[:, part].T)
+            found[part] = self.visit(points[:, part][:, distinct])[functions[part], which]
+        return found
 
     def _sweep(
         self, functions: Array, origins: Array, values: Array, grids: list[Array], effort: Effort
@@ -150,7 +154,7 @@ class Search:
 
         def along(line: Array, x: Array) -> Array:
             found = np.empty(len(x))
-            step = max(1, ROOM // max(region.size, len(self.least)))
+            step = max(1, ROOM // region.size)
             for part in (slice(first, first + step) for first in range(0, len(x), step)):
                 rows = owner[line[part]]
                 points = region.moved(origins[rows].T, side[line[part]], x[part])
@@ -191,32 +195,60 @@ class Search:
         points[several[better]], values[several[better]] = joint[several[better]], found[better]
         return points, values, used
 
-    def evolve(self, function: int, size: int, generations: int, seed: int) -> None:
-        """Differential evolution of `size` points: the best so far, and the best of the first."""
-        from scipy.optimize import differential_evolution
+    def evolve(self, functions: Array, size: int, generations: int, seed: int) -> None:
+        """Differential evolution (DE/best/1/bin), with a population of `size` for each function.
 
-        population = self.best_starts(function, size - 1).T
-        if self.least[function] > self.enough[function]:
-            differential_evolution(
-                lambda points: self.visit(self._region.inside(points))[function],
-                [(-_OVERHANG, 1 + _OVERHANG)] * self._region.size,
-                init=np.vstack([population, self.where[function]]),
-                maxiter=generations,
-                recombination=0.9,
-                tol=0,
-                atol=_SPARING.slight * self._size[function],
-                seed=seed,
-                polish=False,
-                vectorized=True,
-                updating="deferred",
-            )
+        All are in one batch. Each starts from its best point so far and its best first points.
+        """
+        if not len(functions := self._open(functions)):
+            return
+        rng, region = np.random.default_rng(seed), self._region
+        points = np.array([[self.where[f], *self.best_starts(f, size - 1).T] for f in functions])
+
+        def values_at(points: Array) -> Array:
+            inside = region.inside(np.concatenate(points).T)
+            return self._tried(functions.repeat(points.shape[1]), inside).reshape(len(points), -1)
+
+        values = values_at(points)
+        for _ in track(range(generations), "Searching the ranges"):
+            trials = _offspring(points, values, rng)
+            found = values_at(trials)
+            better = found <= values
+            points[better], values[better] = trials[better], found[better]
+            with np.errstate(invalid="ignore"):
+                converged = values.std(axis=1) <= _SPARING.slight * self._size[functions]
+            going = ~converged & (self.least > self.enough)[functions]
+            if not going.any():
+                return
+            functions, points, values = functions[going], points[going], values[going]
 
     def _measured(self, points: Array) -> Array:
         found = self._measure(points)
         missing = np.isnan(found)
         for function in np.flatnonzero(missing.any(axis=1)).tolist():
             self.undefined.setdefault(function, points[:, missing[function].argmax()])
-        return np.where(missing, np.inf, found)
+        found[missing] = np.inf
+        return found
+
+
+def _offspring(points: Array, values: Array, rng: np.random.Generator) -> Array:
+    """A trial for each of `points` [population, member, coordinate].
+
+    It is the population's best point plus a share of the difference of two others. Each coordinate
+    is taken from that by chance, and one for sure; the rest are the member's own.
+    """
+    count, size, coordinates = points.shape
+    rows, first = np.arange(count)[:, None], rng.integers(size, size=(count, size))
+    second = (first + rng.integers(1, size, size=(count, size))) % size
+    difference = rng.uniform(*_STRIDES, (count, 1, 1)) * (
+        points[rows, first] - points[rows, second]
+    )
+    mutants = points[rows, values.argmin(axis=1)[:, None]] + difference
+    crossed = rng.random(points.shape) < _CROSSOVER
+    crossed |= np.arange(coordinates) == rng.integers(coordinates, size=(count, size, 1))
+    trials = np.where(crossed, mutants, points)
+    strayed = (trials < -_OVERHANG) | (trials > 1 + _OVERHANG)
+    return np.where(strayed, rng.uniform(-_OVERHANG, 1 + _OVERHANG, points.shape), trials)
 
 
 def _brackets(group: Array, x: Array, y: Array, best: Array, slight: Array) -> Array:
