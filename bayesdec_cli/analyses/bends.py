@@ -6,7 +6,7 @@ roots of the switches are the places to look.
 """
 
 from collections.abc import Callable, Collection, Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -104,7 +104,13 @@ class Bends:
         return crossings(height, grid)
 
     def _height(self, switch: Term, values: Values) -> Array:
-        return np.asarray(value_of(switch, self._parameters.resolve(values)))
+        return np.asarray(value_of(switch, self._parameters.resolve({**self._free, **values})))
+
+    @cached_property
+    def _free(self) -> Values:
+        """The base values that follow from no other parameter."""
+        declared = self._parameters.declared
+        return {n: x for n, x in self._parameters.resolve().items() if not declared[n].needs}
 
 
 def _factors(term: Term) -> Iterator[Term]:

@@ -31,7 +31,6 @@ from bayesdec_cli.analyses.robust.region import ROOM, Region
 from bayesdec_cli.analyses.robust.search import Search
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ConvergenceError
-from bayesdec_cli.core.progress import track
 
 # Each level of halving costs three fold-backs, however few its cells.
 _MOST_LEVELS = 16
@@ -201,14 +200,16 @@ class Bounds:
         if folded.error is not None:
             self.error = max(self.error or 0.0, float(folded.error.max()))
         losses = folded.losses
-        answers = np.vstack([folded.loss, losses, *(folded.quantities or {}).values()])
         if self._size is None:
             self._size = float(np.abs(np.nan_to_num(folded.loss)).max()) or 1.0
-        lags = np.zeros_like(losses)
+        found = np.zeros((2 * self.answers + self.options, points.shape[1]))
+        answers, negatives, lags = np.split(found, [self.answers, 2 * self.answers])
+        np.stack([folded.loss, *losses, *(folded.quantities or {}).values()], out=answers)
+        np.negative(answers, out=negatives)
         if len(losses) > 1:
             first, second = np.partition(losses, 1, axis=0)[:2]
-            lags = (losses - np.where(losses == first, second, first)) / self._size
-        return np.vstack([answers, -answers, lags])
+            np.divide(losses - np.where(losses == first, second, first), self._size, out=lags)
+        return found
 
     def _open_ends(self) -> None:
         """An answer that does not exist somewhere has no bound on the side to which it runs off.
@@ -299,11 +300,11 @@ class Bounds:
         """Solve for maxima that may lie where policies meet: from `points`, or the best so far."""
         if not goals:
             return []
-        aims = [*goals.values()]
-        starts = method.iterates(self.search.where[[*goals]].T if points is None else points)
-        improvable = track(method.improvable(aims, starts), "Solving linear programs")
-        if found := [method.maximise(aims[at], starts[at]) for at in improvable]:
-            self.search.visit(np.transpose([maximum.point for maximum in found]))
+        starts = self.search.where[[*goals]].T if points is None else points
+        found = method.maximise([*goals.values()], starts)
+        tops = np.transpose([maximum.point for maximum in found])
+        if (moved := (tops != starts).any(axis=0)).any():
+            self.search.visit(tops[:, moved])
         return found
 
     def _kelley(self) -> Kelley:

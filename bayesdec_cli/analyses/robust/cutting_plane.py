@@ -9,6 +9,7 @@ Elsewhere the cuts are tangents within a trust region, which is sequential linea
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,15 @@ import numpy as np
 from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.analyses.robust.region import ROOM, Region
 from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.core.progress import track
 from bayesdec_cli.policy.model import even_parts
 
 # The linear program's tolerance: a smaller share of the losses is no rise, and no misfit.
 _FLAT = 1e-10
 # The step of a finite difference, near the square root of the rounding of a float.
 _NUDGE = 1e-7
+# Sequential linear programming has arrived, or is creeping, after so many steps.
+_MOST_STEPS = 40
 # A new policy is tried against the planes of so many of the latest, before its own are found.
 _RECENT = 8
 # After one for each first option, the losses of a policy have a row for its own choice.
@@ -61,10 +65,27 @@ class Maximum(NamedTuple):
     weights: Array
 
 
+class _Ascent:
+    """The way to one goal's maximum: the best iterate `here`, and the policies `met` so far.
+
+    The last master program had a cut for each of `policies`, and `promised` a rise at `trial`.
+    """
+
+    def __init__(self, goal: Goal, here: Iterate, radius: float) -> None:
+        self.goal, self.here, self.radius, self.steps = goal, here, radius, 0
+        self.met = {here.policy.tobytes(): here.policy}
+        self.policies, self.weights = [here.policy], np.ones(1)
+        self.trial, self.promised = here.point, 0.0
+
+    @property
+    def height(self) -> float:
+        return float(self.goal.of(self.here.losses[None]).item())
+
+
 class SequentialLP:
     """Maximises by tangents within a trust region, until `budget` cases are used."""
 
-    radius, slight, most_steps = 0.1, _NUDGE, 40
+    radius, slight, most_steps = 0.1, _NUDGE, _MOST_STEPS
 
     def __init__(self, evaluator: Evaluator, region: Region, budget: int) -> None:
         self._evaluator, self._region, self._budget = evaluator, region, budget
@@ -74,42 +95,48 @@ class SequentialLP:
         losses = np.vstack([folded.losses, folded.loss])
         return [*map(Iterate, points.T, policies.T, folded.choice.tolist(), losses.T)]
 
-    def improvable(self, goals: Sequence[Goal], starts: Sequence[Iterate]) -> list[int]:
-        """Most runs would end where they start, and one batch of tangents shows which do not."""
-        starts = starts[: max(1, self._budget // (self._region.size + 1))]
-        planes = self._tangents([s.point for s in starts], [s.policy for s in starts])
-        return [
-            at
-            for at, (goal, start, own) in enumerate(zip(goals, starts, planes, strict=False))
-            if self._region.highest(_scaled(goal.of(own[None]), start.point)[0]) > self.slight
+    def maximise(self, goals: Sequence[Goal], points: Array) -> list[Maximum]:
+        """Each goal from its column of `points`. The first has first call on the budget."""
+        runs = [
+            _Ascent(*pair, self.radius) for pair in zip(goals, self.iterates(points), strict=True)
         ]
+        waiting = runs
+        for _ in track(range(self.most_steps * len(runs)), "Solving linear programs"):
+            # The runs that the budget could see to their end take each step in one batch.
+            together = max(1, self._budget // (_MOST_STEPS * (self._region.size + 1)))
+            batch, waiting = waiting[:together], waiting[together:]
+            pairs = zip(batch, self._cuts(batch), strict=True)
+            if batch := [run for run, cuts in pairs if self._proposes(run, cuts)]:
+                trials = self.iterates(np.transpose([run.trial for run in batch]))
+                batch = [*compress(batch, map(self._goes_on, batch, trials))]
+            if not (waiting := batch + waiting) or self._budget < 0:
+                break
+        return [Maximum(run.here.point, run.height, run.policies, run.weights) for run in runs]
 
-    def maximise(self, goal: Goal, here: Iterate) -> Maximum:
-        met, radius = {here.policy.tobytes(): here.policy}, self.radius
-        height = goal.of(here.losses[None]).item()
-        for _ in range(self.most_steps):
-            policies, cuts = self._cuts(goal, here, [*met.values()])
-            cuts, scale = _scaled(cuts, here.point)
-            rises = self._region.highest(cuts)
-            weights = 1.0 * (np.arange(len(rises)) == rises.argmin())
-            if not (rises.min() > self.slight and np.isfinite(cuts).all() and self._budget >= 0):
-                break
-            trial, weights = solve_master(
-                self._region, cuts, here.point - radius, here.point + radius
-            )
-            promised = scale * heights(cuts, trial).min()
-            hopeless = goal.less is not None and self._hopeless(-height, promised)
-            if hopeless or promised <= scale * _FLAT / 100:
-                break
-            [there] = self.iterates(trial[:, None])
-            gain = goal.of(there.losses[None]).item() - height
-            if gain > 0 or there.policy.tobytes() in met:
-                radius = self._trusted(radius, gain / promised)
-            met[there.policy.tobytes()] = there.policy
-            here, height = (there, height + gain) if gain > 0 else (here, height)
-            if not radius or (goal.less is not None and not height < 0):
-                break
-        return Maximum(here.point, goal.of(here.losses[None]).item(), policies, weights)
+    def _proposes(self, run: _Ascent, cuts: Array) -> bool:
+        """Whether the top of the cuts is worth a trial."""
+        point = run.here.point
+        cuts, scale = _scaled(cuts, point)
+        rises = self._region.highest(cuts)
+        run.weights = 1.0 * (np.arange(len(rises)) == rises.argmin())
+        if not (rises.min() > self.slight and np.isfinite(cuts).all()):
+            return False
+        run.trial, run.weights = solve_master(
+            self._region, cuts, point - run.radius, point + run.radius
+        )
+        run.promised = scale * heights(cuts, run.trial).min()
+        hopeless = run.goal.less is not None and self._hopeless(-run.height, run.promised)
+        return not hopeless and run.promised > scale * _FLAT / 100
+
+    def _goes_on(self, run: _Ascent, trial: Iterate) -> bool:
+        """Move to the `trial` if it is higher. An option's lead need only reach 0."""
+        gain = run.goal.of(trial.losses[None]).item() - run.height
+        if gain > 0 or trial.policy.tobytes() in run.met:
+            run.radius = self._trusted(run.radius, gain / run.promised)
+        run.met[trial.policy.tobytes()] = trial.policy
+        run.here, run.steps = trial if gain > 0 else run.here, run.steps + 1
+        behind = run.goal.less is None or run.height < 0
+        return behind and run.radius > 0 and run.steps < self.most_steps
 
     def _trusted(self, radius: float, kept_promise: float) -> float:
         return radius * (2 if kept_promise > 1 / 2 else 1 / 3)
@@ -118,13 +145,17 @@ class SequentialLP:
         """Whether to give up on an option that is behind."""
         return promised < lag / 50
 
-    def _cuts(self, goal: Goal, here: Iterate, met: list[Array]) -> tuple[list[Array], Array]:
-        """Policies, the one in hand first, and the goal's plane for each."""
-        policies = [here.policy, *met[-self._region.size - 2 :]]
+    def _cuts(self, runs: list[_Ascent]) -> list[Array]:
+        """Set each run's `policies`, the one in hand first, and give its goal's plane for each."""
+        for run in runs:
+            recent = [*run.met.values()][-self._region.size - 2 :]
+            run.policies = [run.here.policy, *(p for p in recent if (p != run.here.policy).any())]
         # A fold-back has a cost of its own, however few cases it holds.
-        capacity = self._evaluator.capacity(self._region.values(here.point[:, None]))
+        capacity = self._evaluator.capacity(self._region.values(runs[0].here.point[:, None]))
         self._budget -= min(capacity // 30, 500)
-        return policies, goal.of(self._tangents([here.point] * len(policies), policies))
+        at = [run.here.point for run in runs for _ in run.policies]
+        planes = iter(self._tangents(at, [policy for run in runs for policy in run.policies]))
+        return [run.goal.of(np.array([next(planes) for _ in run.policies])) for run in runs]
 
     def _tangents(self, at: list[Array], policies: list[Array]) -> Array:
         """The planes [policy, row, term] that touch the losses of each policy `at` its point."""
@@ -174,9 +205,6 @@ class Kelley(SequentialLP):
                 self._known[key] = iterate, self._planes(iterate)
         return found
 
-    def improvable(self, goals: Sequence[Goal], starts: Sequence[Iterate]) -> list[int]:
-        return [*range(len(goals))]
-
     def _trusted(self, radius: float, kept_promise: float) -> float:
         """Only rounding makes a known plane mislead."""
         return radius if kept_promise > 0 else 0.0
@@ -185,11 +213,14 @@ class Kelley(SequentialLP):
         """One that cannot catch up may yet have a better sequel at its top."""
         return not self._sequels and promised < lag * (1 - _NUDGE)
 
-    def _cuts(self, goal: Goal, here: Iterate, met: list[Array]) -> tuple[list[Array], Array]:
-        known = [self._known[here.policy.tobytes()], *self._known.values()]
-        cuts = [planes[one.choice if goal.row == OWN else goal.row] for one, planes in known]
-        less = 0 if goal.less is None else known[0][1][goal.less]
-        return [one.policy for one, _ in known], np.array(cuts) - less
+    def _cuts(self, runs: list[_Ascent]) -> list[Array]:
+        found = []
+        for run in runs:
+            known = [self._known[run.here.policy.tobytes()], *self._known.values()]
+            run.policies, (row, less) = [one.policy for one, _ in known], run.goal
+            cuts = np.array([planes[one.choice if row == OWN else row] for one, planes in known])
+            found.append(cuts if less is None else cuts - known[0][1][less])
+        return found
 
     def _planes(self, iterate: Iterate) -> Array:
         """[option, term]. Policies that differ only in their first choice share them."""
