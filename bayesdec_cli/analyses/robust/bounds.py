@@ -55,7 +55,7 @@ _TIED = 1e-10
 # The work allowed to each stage: so many of the largest batches that fit in memory, or of cases.
 _BATCHES, _LEAST_WORK = 8, 1500
 # For evolution where each case needs a sampling plan of its own.
-_POPULATION, _GENERATIONS = 24, 15
+_POPULATION, _GENERATIONS = 24, 16
 # Halvings of the way to where an answer ceases to exist, and the growth in its slope over them
 # that marks a pole: that of 1 / x would be about a thousand.
 _HALVINGS, _STEEPER = 6, 8

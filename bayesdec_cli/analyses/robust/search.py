@@ -203,16 +203,13 @@ class Search:
         if not len(functions := self._open(functions)):
             return
         rng, region = np.random.default_rng(seed), self._region
-        points = np.array([[self.where[f], *self.best_starts(f, size - 1).T] for f in functions])
-
-        def values_at(points: Array) -> Array:
-            inside = region.inside(np.concatenate(points).T)
-            return self._tried(functions.repeat(points.shape[1]), inside).reshape(len(points), -1)
-
-        values = values_at(points)
+        best = np.argsort(self._at_starts[functions], axis=1, kind="stable")[:, : size - 1]
+        points = np.concatenate([self.where[functions, None], self._starts.T[best]], axis=1)
+        values = np.column_stack([self.least[functions], self._at_starts[functions[:, None], best]])
         for _ in track(range(generations), "Searching the ranges"):
             trials = _offspring(points, values, rng)
-            found = values_at(trials)
+            inside = region.inside(np.concatenate(trials).T)
+            found = self._tried(functions.repeat(values.shape[1]), inside).reshape(values.shape)
             better = found <= values
             points[better], values[better] = trials[better], found[better]
             with np.errstate(invalid="ignore"):
