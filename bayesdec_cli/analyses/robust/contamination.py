@@ -10,9 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bayesdec_cli.analyses.robust.cutting_plane import solve_master
 from bayesdec_cli.analyses.robust.gamma_minimax import minimax_estimate
-from bayesdec_cli.analyses.robust.region import Region
 from bayesdec_cli.analyses.robust.result import GammaMinimax, Proven, Robust
 from bayesdec_cli.analyses.sensitivity.result import nested
 from bayesdec_cli.core.algebra import call
@@ -25,6 +23,7 @@ from bayesdec_cli.inference.hypotheses import OPTIONS
 from bayesdec_cli.inference.problem import NEXT, Statistical
 from bayesdec_cli.inference.solve import StatisticalModel, acting_now, refuse_given
 from bayesdec_cli.model.problem import Problem
+from bayesdec_cli.numerics.games import Game
 from bayesdec_cli.policy.model import Model
 
 # The values t that are tried: quantiles evenly spaced in log odds, and so deep in both tails.
@@ -147,6 +146,17 @@ def _extreme_points(expected: Callable[[Array], Array], t: Array) -> tuple[Array
     return means, np.ptp(means, axis=1) > 20 * np.ptp(means[:, near], axis=1)
 
 
+def _least_favourable(losses: Array) -> Array:
+    """The mixture of posteriors [t] that makes the least of `losses` [option, t] greatest.
+
+    The game is solved from nature's side, since options are few and posteriors many.
+    """
+    count, game = losses.shape[1], Game[int](np.ones(len(losses)))
+    game.add(-losses.T, range(count))
+    found = game.solve()
+    return np.bincount(found.rules, found.weights, count)
+
+
 def _result(
     problem: Statistical,
     share: float,
@@ -167,15 +177,14 @@ def _result(
             value=risk, decision=None, estimate=estimate, worst_at={path: centres[at]}, bound=risk
         )
     if options:
-        region = Region(problem.parameters, [], [path] * len(centres))
-        planes = np.column_stack([np.zeros(len(losses)), losses / (np.abs(losses).max() or 1)])
-        worst = solve_master(region, planes)[0]
+        scaled = losses / (np.abs(losses).max() or 1)
+        worst = _least_favourable(scaled)
         value = [sign * float(loss) + 0.0 for loss in (losses.min(), min(losses @ worst))][::sign]
         worst_at = {path: float(centres @ worst)}
         for option, name in enumerate(options):
-            leads = np.delete(planes, option, axis=0) - planes[option]
-            point = solve_master(region, leads)[0] if len(leads) else worst
-            if (leads[:, 1:] @ point >= -_TIED).all():
+            leads = np.delete(scaled, option, axis=0) - scaled[option]
+            point = _least_favourable(leads) if len(leads) else worst
+            if (leads @ point >= -_TIED).all():
                 best_at[name] = {path: float(centres @ point)}
         chosen = int(losses.max(axis=1).argmin())
         guaranteed = sign * float(losses[chosen].max()) + 0.0

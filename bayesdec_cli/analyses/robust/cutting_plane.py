@@ -263,9 +263,9 @@ def solve_master(
 ) -> tuple[Array, Array]:
     """Where, from `low` to `high`, the least of the planes `cuts` is highest; and their weights.
 
-    This is the program of `games.Game` from nature's side, with a row for each cut and not for each
-    coordinate. It is a kernel of its own because cuts are few and coordinates may be thousands:
-    with 2 cuts and 2,283 states, the shared program takes 18 times as long.
+    `games.Game` can solve this from nature's side, with each range as a block of two columns. A
+    range is here a variable with bounds, which needs no row: the shared game takes 2.6 times as
+    long with 40 ranges, and 17 times with 1,000.
 
     Parameters
     ----------
