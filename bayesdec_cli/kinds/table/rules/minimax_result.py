@@ -109,7 +109,7 @@ def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> M
         extra = {"admissible": found.admissible, "proven": found.proven and holds_best}
         if found.ties is not None and not table.continuous:
             extra |= {
-                "tied": ties,
+                "tied_rules": ties,
                 "ties": [*map(standing_alone, map(RuleWriter(table).one, ties))],
             }
     else:
