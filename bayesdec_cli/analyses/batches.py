@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from bayesdec_cli.analyses.bends import Bends
+from bayesdec_cli.analyses.nonlinearity import NonlinearFormulas
 from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.progress import track
@@ -88,8 +88,8 @@ class Evaluator:
         self._one_by_one: dict[frozenset[str], bool] = {}
 
     @cached_property
-    def bends(self) -> Bends:
-        return Bends(self.problem)
+    def nonlinear(self) -> NonlinearFormulas:
+        return NonlinearFormulas(self.problem)
 
     def capacity(self, values: Values) -> int:
         """How many cases fit in one fold-back when the names of `values` vary."""
@@ -146,7 +146,7 @@ class Evaluator:
 
     def option_counts(self, values: Values) -> Array:
         """How many options each decision has, as [entry], from one case of `values`."""
-        return self.optimise(values, lambda _: _Counting())[1][: self.decisions, 0].astype(int)
+        return self.optimise(values, lambda _: _OptionCounter())[1][: self.decisions, 0].astype(int)
 
     def columns(self, policy: Policy, count: int) -> Array:
         """The policies of `count` cases, as [entry, case]."""
@@ -211,7 +211,7 @@ class Evaluator:
         return error
 
 
-class _Counting(Chooser):
+class _OptionCounter(Chooser):
     """Notes how many options each decision has, in place of the one that it takes."""
 
     def decide(self, decision: Decision) -> Array:

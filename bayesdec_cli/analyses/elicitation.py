@@ -21,7 +21,7 @@ TOLERANCE = 0.01
 _ROUNDING = 1e-9
 
 
-class Question(NamedTuple):
+class Lottery(NamedTuple):
     """A lottery between two amounts.
 
     With a `sure` amount, the answer is the probability of `worse` that makes the two as good.
@@ -66,18 +66,18 @@ class Elicited(NamedTuple):
         return ("neutral", "averse", "seeking", "mixed")[concave + 2 * convex]
 
 
-Ask = Callable[[Question], float]
+Ask = Callable[[Lottery], float]
 
 
 def by_certain_equivalents(worst: float, best: float, rounds: int, ask: Ask) -> Elicited:
     """Each round halves every step of utility: 1/2, then 1/4 and 3/4, and so on."""
     amounts = [worst, best]
     for _ in range(rounds):
-        middles = [ask(Question(*ends)) for ends in pairwise(amounts)]
+        middles = [ask(Lottery(*ends)) for ends in pairwise(amounts)]
         amounts = [*[a for pair in zip(amounts, middles, strict=False) for a in pair], best]
     steps = len(amounts) - 1
     points = {amount: at / steps for at, amount in enumerate(amounts)}
-    answer = ask(Question(amounts[steps // 4], amounts[3 * steps // 4]))
+    answer = ask(Lottery(amounts[steps // 4], amounts[3 * steps // 4]))
     low, high = next(ends for ends in pairwise(sorted(points)) if answer <= ends[1])
     utility = points[low] + (points[high] - points[low]) * (answer - low) / (high - low)
     return Elicited(points, amounts[steps // 2], utility - 0.5)
@@ -92,10 +92,10 @@ def by_probabilities(worst: float, best: float, amounts: Sequence[float], ask: A
         )
     points = {worst: 0.0}
     for worse, sure in pairwise([worst, *ordered]):
-        chance = ask(Question(worse, best, sure))
+        chance = ask(Lottery(worse, best, sure))
         points[sure] = chance * points[worse] + (1 - chance)
     if not all(low < high < 1 for low, high in pairwise(points.values())):
         raise ProblemError("these probabilities are too near 0 or 1 to tell the amounts apart")
     first, last = points[ordered[0]], points[ordered[-1]]
-    chance = ask(Question(worst, ordered[-1], ordered[0]))
+    chance = ask(Lottery(worst, ordered[-1], ordered[0]))
     return Elicited(points | {best: 1.0}, 1 - first / last, (1 - chance) * last - first)

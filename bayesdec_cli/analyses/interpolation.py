@@ -88,7 +88,7 @@ def _axes(evaluator: Evaluator, values: Values) -> list[str]:
         return []
     if any(not np.ptp(values[n]) or np.all(np.mod(values[n], 1) == 0) for n in names):
         return []
-    parts = evaluator.bends.nonlinear_parts(names)
+    parts = evaluator.nonlinear.nonlinear_parts(names)
     if any(True for part in parts for _ in switches(part, names_in(part), poles=False)):
         return []
     return names if evaluator.one_by_one({n: evaluator.base_values[n] for n in values}) else []

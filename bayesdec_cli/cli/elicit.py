@@ -12,7 +12,7 @@ import click
 from bayesdec_cli.analyses.elicitation import (
     Ask,
     Elicited,
-    Question,
+    Lottery,
     by_certain_equivalents,
     by_probabilities,
 )
@@ -107,11 +107,11 @@ def _settle(method: Callable[[Ask], Elicited]) -> Elicited:
 
     After a revision, only the questions whose lotteries have changed are put again.
     """
-    answers: dict[tuple[int, Question], float] = {}
-    asked: list[tuple[int, Question]] = []
+    answers: dict[tuple[int, Lottery], float] = {}
+    asked: list[tuple[int, Lottery]] = []
     last_key = None
 
-    def ask(question: Question) -> float:
+    def ask(question: Lottery) -> float:
         asked.append(key := (len(asked) + 1, question))
         if key not in answers:
             try:
@@ -141,7 +141,7 @@ def _settle(method: Callable[[Ask], Elicited]) -> Elicited:
         del answers[asked[revised - 1]]
 
 
-def _wording(question: Question) -> str:
+def _wording(question: Lottery) -> str:
     worse, better = _text(question.worse), _text(question.better)
     if question.sure is None:
         return f"Which sure amount is as good as even odds of {worse} or {better}?"

@@ -120,7 +120,7 @@ def test_a_cohort_is_the_mean_of_its_individuals(model):
 def test_squaring_gives_what_uniformisation_does(monkeypatch):
     problem = cohort(0.2, 0.1, 0.3, 1.2, 0.7, 1.0, 5, "half", shared=True)
     plain = api.solve(api.load(problem)).value
-    monkeypatch.setattr("bayesdec_cli.kinds.cohort.transitions._STIFF", 0.0)
+    monkeypatch.setattr("bayesdec_cli.kinds.cohort.matrices._STIFF", 0.0)
     assert api.solve(api.load(problem)).value == pytest.approx(plain, rel=1e-12)
 
 

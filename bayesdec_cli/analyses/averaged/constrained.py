@@ -25,18 +25,18 @@ from bayesdec_cli.policy.solution import Solution
 _MOST_ROWS, _MOST_CELLS = 2**21, 2**22
 
 
-class Pooled(NamedTuple):
+class PooledOptimum(NamedTuple):
     found: Solved
     points: WeightedCases
 
 
-def pooled(model: Constrained, sampler: JointSampler, seed: int) -> Pooled:
+def pooled(model: Constrained, sampler: JointSampler, seed: int) -> PooledOptimum:
     samples = integrate(Evaluator(model.free), sampler, seed).samples
     base = model.search.base[0]
     most = min(_MOST_ROWS // base.peak, _MOST_CELLS // len(base.form.owner))
     points = WeightedCases.of(samples.inputs, samples.weights, samples.batches).thinned(most)
     assert points.inputs is not None
-    return Pooled(model.found(points.inputs, points.weights), points)
+    return PooledOptimum(model.found(points.inputs, points.weights), points)
 
 
 def solve_constrained(model: Constrained, request: Request, sampler: JointSampler) -> Averaged:

@@ -1,4 +1,4 @@
-"""The rows of a policy and its cost-effectiveness frontier, averaged over the parameters.
+"""What is said of a policy, averaged over the parameters: its rows, frontier and breakdown.
 
 What a row has seen is evidence like any other. Given it, each case has a likelihood, which updates
 the weights for the row's value, and whose mean is in proportion to the row's chance. The frontier
@@ -22,7 +22,8 @@ from bayesdec_cli.analyses.samples import Samples
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.names import folded
-from bayesdec_cli.policy.choice import pick
+from bayesdec_cli.policy.breakdown import Breakdown, breakdown_of
+from bayesdec_cli.policy.choice import Chooser, pick
 from bayesdec_cli.policy.frontier import (
     Choice,
     Frontier,
@@ -31,7 +32,7 @@ from bayesdec_cli.policy.frontier import (
     range_names,
     trace_frontier,
 )
-from bayesdec_cli.policy.model import Evaluation, Given
+from bayesdec_cli.policy.model import Evaluation, Given, cases, taken
 from bayesdec_cli.policy.solution import Step
 
 # Each row costs as much as the answer did, so only a short policy is averaged.
@@ -182,3 +183,36 @@ def _choices(evaluator: Evaluator, policy: Array) -> Iterator[Choice]:
     for step in (step for step in steps if step.probability):
         seen = [str(outcome) for name, outcome in step.given.items() if name not in settled]
         yield (*seen, *range_names(step.ranges)), step.choose
+
+
+def averaged_breakdown(evaluator: Evaluator, found: Integral) -> Breakdown:
+    """Each option's parts, from the `evaluator` of the itemised model. Errors are by batch means.
+
+    The parts are many, so unless the points are few, they are not kept for each: one more
+    fold-back adds them up as it goes.
+    """
+    samples = found.samples
+    at_hand = samples.outcomes.outcomes.keys() >= evaluator.base.outcomes.keys()
+    assert samples.weights is not None
+    batch_of = np.arange(len(samples)) * samples.batches // len(samples)
+    shares = np.bincount(batch_of, samples.weights)
+    sums: dict[str, Array] = {}
+    for part in evaluator.chunks(samples.inputs):
+        if at_hand:
+            folded = taken(samples.outcomes, part)
+        else:
+            folded = evaluator.fold_at_once(cases(samples.inputs, part), Chooser(found.policy))
+        weights = np.equal.outer(batch_of[part], range(len(shares))) * samples.weights[part, None]
+        for channel, x in folded.outcomes.items():
+            # Measured from the base case, a sure amount stays exact.
+            change = x - np.nan_to_num(evaluator.base.outcomes[channel])
+            sums[channel] = sums.get(channel, 0.0) + change @ weights
+    means, errors = {}, {}
+    for channel, by_batch in sums.items():
+        change = by_batch.sum(axis=1, keepdims=True)
+        means[channel] = np.nan_to_num(evaluator.base.outcomes[channel]) + change
+        # A ready sample is one batch, and its mean is exact.
+        if len(shares) > 1:
+            spread = (by_batch - change * shares).std(axis=1, ddof=1)
+            errors[channel] = spread * len(shares) ** 0.5
+    return breakdown_of(samples.outcomes.options, means, errors)

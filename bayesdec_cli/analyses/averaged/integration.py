@@ -42,10 +42,10 @@ CLEAR = 3.0
 # No mean is less accurate than that of so many plain draws.
 PLAIN_DRAWS = 1000
 
-# The first round's points where they are dear, and where they are cheap; and the most.
+# The first round's points where they are costly, and where they are cheap; and the most.
 _FEWEST, _USUAL, _MOST = 2**8, 2**12, 2**18
 # The most points where each needs a posterior or an integral of its own.
-_MOST_DEAR = 2**10
+_MOST_COSTLY = 2**10
 # The points of one round fill no more than this many fold-backs.
 _MOST_CHUNKS = 8
 # How often in a round the points may move towards the posterior.
@@ -114,18 +114,18 @@ def integrate(
         raise ConvergenceError("each value would need a posterior by Monte Carlo", hint=hint)
     if sampler.ready and not dimensions:
         return _over_rows(evaluator, sampler)
-    dear = evaluator.one_by_one(base) or _integrates_each_case(model.problem)
+    costly = evaluator.one_by_one(base) or _integrates_each_case(model.problem)
     # Far out in a tail, a posterior is slow to find, an endless cohort is slow to die out, and a
     # policy has no points or outcomes.
     fixed_outcomes = model.outcome_inputs.isdisjoint(base)
-    slow = dear or model.endless
+    slow = costly or model.endless
     widened = (
         dimensions <= FEW and fixed_outcomes and not (slow or evaluator.grids or sampler.ready)
     )
-    events = RareEvents(evaluator.bends, sampler)
+    events = RareEvents(evaluator.nonlinear, sampler)
     rare = events.design_points() if fixed_outcomes and not sampler.ready else []
     proposal = Proposal.around(dimensions, widened, rare)
-    counts = [*_in_whole_samples(_counts(evaluator, base, dear, widened), sampler.rows)]
+    counts = [*_in_whole_samples(_counts(evaluator, base, costly, widened), sampler.rows)]
     first = evaluator
     if itemised and not (evaluator.later or evaluator.grids):
         first = itemised if counts[0] <= itemised.capacity(base) else evaluator
@@ -173,20 +173,20 @@ def _in_whole_samples(counts: Iterator[int], rows: int) -> Iterable[int]:
     return dict.fromkeys(-(-count // step) * step for count in counts) if rows else counts
 
 
-def _counts(evaluator: Evaluator, base: Values, dear: bool, widened: bool) -> Iterator[int]:
+def _counts(evaluator: Evaluator, base: Values, costly: bool, widened: bool) -> Iterator[int]:
     """The points of each round."""
     # A batch of conjugate posteriors is cheap, whatever the size of its chunks.
     room = max(evaluator.capacity(base), 2 * _USUAL * evaluator.model.infers)
-    most = max(min(_MOST, _MOST_CHUNKS * room, NUMBERS.most // (4 * len(base))), _MOST_DEAR)
+    most = max(min(_MOST, _MOST_CHUNKS * room, NUMBERS.most // (4 * len(base))), _MOST_COSTLY)
     # Where points are cheap, a round's fixed cost calls for long steps.
     count, growth = _USUAL, 4
-    if dear:
-        count, most = _FEWEST, _MOST_DEAR
+    if costly:
+        count, most = _FEWEST, _MOST_COSTLY
     elif room < _USUAL:
         # A small lattice is often enough.
-        count, growth = _FEWEST if widened and room < _MOST_DEAR else _MOST_DEAR, 2
+        count, growth = _FEWEST if widened and room < _MOST_COSTLY else _MOST_COSTLY, 2
     yield count
-    while (count := max(count * growth, _MOST_DEAR)) <= most:
+    while (count := max(count * growth, _MOST_COSTLY)) <= most:
         yield count
 
 
@@ -252,7 +252,7 @@ def _settled(found: Integral, few: bool) -> bool:
 
 def _has_no_mean(samples: Samples, losses: Array) -> bool:
     """Whether the terms of the mean have a Pareto tail of index about 1 or less."""
-    if len(losses) < _MOST_DEAR or not np.isfinite(losses).all():
+    if len(losses) < _MOST_COSTLY or not np.isfinite(losses).all():
         return False
     assert samples.weights is not None
     scores = linear_scores(samples.attitude, samples.averager.scores(losses)[None])[0]

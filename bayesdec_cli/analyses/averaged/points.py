@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.analyses.bends import Bends
 from bayesdec_cli.analyses.draws import JointSampler
+from bayesdec_cli.analyses.nonlinearity import NonlinearFormulas
 from bayesdec_cli.core.arrays import Array, Values, logsumexp, softmax
 from bayesdec_cli.core.expression import Expression, names_in
 from bayesdec_cli.distributions.base import special
@@ -108,9 +108,9 @@ class Proposal(NamedTuple):
 class RareEvents:
     """The jumps and kinks of the formulas that name only parameters, some of them uncertain."""
 
-    def __init__(self, bends: Bends, sampler: JointSampler) -> None:
+    def __init__(self, nonlinear: NonlinearFormulas, sampler: JointSampler) -> None:
         self._sampler = sampler
-        shapes = bends.nonlinear_parts(sampler.formulas)
+        shapes = nonlinear.nonlinear_parts(sampler.formulas)
         self._formulas = [Expression(term, text) for term, text in shapes.items()]
         self._breakpoints = None
         if shapes:

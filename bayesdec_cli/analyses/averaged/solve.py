@@ -11,8 +11,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
-from bayesdec_cli.analyses.averaged.breakdown import averaged_breakdown
-from bayesdec_cli.analyses.averaged.description import averaged_frontier, averaged_rows
+from bayesdec_cli.analyses.averaged.description import (
+    averaged_breakdown,
+    averaged_frontier,
+    averaged_rows,
+)
 from bayesdec_cli.analyses.averaged.estimate import pooled_estimate
 from bayesdec_cli.analyses.averaged.integration import exact_means, integrate
 from bayesdec_cli.analyses.averaged.policy import FORGETS

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from bayesdec_cli.analyses.batches import Evaluator, by_option
-from bayesdec_cli.analyses.robust.bounds import Bounds, Shape
+from bayesdec_cli.analyses.robust.bounds import Bounds, LossShape
 from bayesdec_cli.analyses.robust.gamma_minimax import (
     MinimaxPolicy,
     by_branch_and_bound,
@@ -51,7 +51,7 @@ _MOST_ADDED = 8
 # The most cases that the search for a Γ-minimax policy may solve.
 _MOST_BRANCHED = 2**21
 # Jumps and kinks tried in each range: few where cases are solved one by one.
-_FEW_MARKS, _MOST_MARKS = 3, 64
+_FEW_BREAKPOINTS, _MOST_BREAKPOINTS = 3, 64
 
 
 def analyse(model: Model[Problem], contamination: float | None, seed: int) -> Robust:
@@ -73,10 +73,10 @@ def analyse(model: Model[Problem], contamination: float | None, seed: int) -> Ro
     spans = list(declared_spans(problem).values())
     model = covering_ranges(model, spans)
     problem = model.problem
-    doubted, contamination, simplex = _doubted(model, contamination, bool(spans))
+    opened, contamination, simplex = _with_free_prior(model, contamination, bool(spans))
     FREE_INPUTS.check(len(spans) + len(simplex), problem.place, _FEWER)
-    evaluator, remarks = Evaluator(doubted), list[str]()
-    bounds = within_domain(doubted, spans, remarks, partial(_bounds, evaluator, simplex, seed))
+    evaluator, remarks = Evaluator(opened), list[str]()
+    bounds = within_domain(opened, spans, remarks, partial(_bounds, evaluator, simplex, seed))
     base, sign = evaluator.base, problem.sign
 
     def signed(answer: int) -> list[float]:
@@ -85,8 +85,8 @@ def analyse(model: Model[Problem], contamination: float | None, seed: int) -> Ro
     first = 1 + bounds.options
     quantities = {path: list(bounds.of(at)) for at, path in enumerate(base.quantities or (), first)}
     extras = nested(quantities)
-    if doubted.states and given:
-        extras["posterior"] = _posterior_bounds(doubted.states, bounds)
+    if opened.states and given:
+        extras["posterior"] = _posterior_bounds(opened.states, bounds)
     best_at = {base.options[o]: _where(bounds, point) for o, point in bounds.best_at().items()}
     best_at.pop("", None)
     valued = not np.isnan(base.loss).any()
@@ -107,7 +107,7 @@ def analyse(model: Model[Problem], contamination: float | None, seed: int) -> Ro
         proven=proven,
         ranges=ranges,
         dependent=dependent,
-        bent=[*compress(bounds.region.names, bounds.region.bent)],
+        curved=[*compress(bounds.region.names, bounds.region.curved)],
         contamination=contamination,
         value=signed(0) if valued else None,
         value_error=bounds.error,
@@ -125,13 +125,19 @@ def analyse(model: Model[Problem], contamination: float | None, seed: int) -> Ro
 def _bounds(evaluator: Evaluator, simplex: list[str], seed: int, spans: Sequence[Span]) -> Bounds:
     """Over the `spans`, and any prior on the parameters named by `simplex`."""
     problem = evaluator.problem
-    most = _FEW_MARKS if evaluator.one_by_one({s.name: s.low for s in spans}) else _MOST_MARKS
+    most = (
+        _FEW_BREAKPOINTS
+        if evaluator.one_by_one({s.name: s.low for s in spans})
+        else _MOST_BREAKPOINTS
+    )
     degrees = Degrees(problem, dict.fromkeys(simplex, PRIOR), {span.name for span in spans})
-    form, shape = evaluator.model.loss_form(degrees), Shape()
+    form, shape = evaluator.model.loss_form(degrees), LossShape()
     if form.at_corners and degrees.multilinear(form) and not any(span.whole for span in spans):
-        shape = Shape(True, form.loss.total <= 1 and not form.ratio and not problem.utility)
-    bends = None if shape.monotone else evaluator.bends
-    return Bounds(evaluator, Region(problem.parameters, spans, simplex, bends, most), shape, seed)
+        shape = LossShape(True, form.loss.total <= 1 and not form.ratio and not problem.utility)
+    nonlinear = None if shape.monotone else evaluator.nonlinear
+    return Bounds(
+        evaluator, Region(problem.parameters, spans, simplex, nonlinear, most), shape, seed
+    )
 
 
 def _proven(bounds: Bounds, valued: bool) -> Proven:
@@ -143,15 +149,15 @@ def _proven(bounds: Bounds, valued: bool) -> Proven:
         possible=valued and bool(bounds.settled[bounds.lags].all()),
         options=options,
         value=bounds.proven(0),
-        gamma_minimax=bounds.cornered or (options and not evaluator.later),
+        gamma_minimax=bounds.corners_suffice or (options and not evaluator.later),
         quantities=all(map(bounds.proven, range(first, bounds.answers)))
-        and (not posterior or bounds.cornered),
+        and (not posterior or bounds.corners_suffice),
     )
 
 
 def _reach(bounds: Bounds, name: str) -> list[float]:
     """The least and greatest values of a parameter whose range moves."""
-    ends = bounds.greatest(lambda at: np.array([-at[name], at[name]]), bounds.cornered)[0]
+    ends = bounds.greatest(lambda at: np.array([-at[name], at[name]]), bounds.corners_suffice)[0]
     return [0.0 - float(ends[0]), float(ends[1])]
 
 
@@ -164,7 +170,7 @@ def _posterior_bounds(states: FiniteStates, bounds: Bounds) -> dict[str, list[fl
             found[:, part] = states.posterior(cases(values, part))
         return np.vstack([-found, found])
 
-    ends = bounds.greatest(posterior, bounds.cornered or not bounds.region.sides)[0]
+    ends = bounds.greatest(posterior, bounds.corners_suffice or not bounds.region.sides)[0]
     return dict(zip(states.names, np.abs(ends).reshape(2, -1).T.tolist(), strict=True))
 
 
@@ -177,7 +183,7 @@ def _missing(bounds: Bounds, paths: list[str]) -> Iterator[str]:
             yield f"'{path}' is infinite or does not exist in some cases, such as {at}."
 
 
-def _doubted(
+def _with_free_prior(
     model: Model[Problem], share: float | None, has_ranges: bool
 ) -> tuple[Model[Problem], float | None, list[str]]:
     """The problem with its prior opened up, the share that is, and the names that fill it."""
@@ -263,7 +269,9 @@ def _minimax_policy(bounds: Bounds) -> MinimaxPolicy:
     if evaluator.limited_recall or evaluator.model.finds_thresholds:
         return by_enumeration(evaluator, bounds.region, bounds.worst, bounds.worst_of)
     budget = min(4 * bounds.budget, _MOST_BRANCHED)
-    return by_branch_and_bound(evaluator, bounds.region, bounds.telling(), bounds.worst_of, budget)
+    return by_branch_and_bound(
+        evaluator, bounds.region, bounds.minimax_starts(), bounds.worst_of, budget
+    )
 
 
 def _minimax_estimate(bounds: Bounds) -> GammaMinimax:
@@ -280,7 +288,7 @@ def _minimax_estimate(bounds: Bounds) -> GammaMinimax:
     points = bounds.search.where
     for _ in range(_MOST_ADDED):
         estimate, bound = minimax_estimate(*moments(bounds.region.values(points.T)))
-        [risk], [point] = bounds.greatest(partial(risks, estimate), cornered=False)
+        [risk], [point] = bounds.greatest(partial(risks, estimate), corners_suffice=False)
         points, risk = np.vstack([points, point]), float(risk)
         if risk <= bound * (1 + 1e-8):
             bound = risk

@@ -28,7 +28,7 @@ from bayesdec_cli.analyses.robust.cutting_plane import (
     SequentialLP,
 )
 from bayesdec_cli.analyses.robust.region import ROOM, Region
-from bayesdec_cli.analyses.robust.search import Search
+from bayesdec_cli.analyses.robust.search import DirectSearch
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ConvergenceError
 
@@ -40,10 +40,10 @@ _MOST_CORNERS, _MOST_PROVING = 2**12, 2**16
 _SCATTERED = 512
 # The fewest points, or options, that any step takes on.
 _FEWEST = 8
-# However dear the cases, the planes of this many policies are worth an exact answer.
+# However costly the cases, the planes of this many policies are worth an exact answer.
 _POLICIES = 100
 # The jumps and kinks across ranges that get starting points of their own.
-_MOST_CREASES = 200
+_MOST_JOINT_BREAKPOINTS = 200
 # How many points of each sort start the search for a Γ-minimax policy.
 _NEAR = 32
 # The goals that each get linear programs, and the starts for an option that is behind.
@@ -61,7 +61,7 @@ _POPULATION, _GENERATIONS = 24, 16
 _HALVINGS, _STEEPER = 6, 8
 
 
-class Shape(NamedTuple):
+class LossShape(NamedTuple):
     """Each policy's loss is `monotone` in each input alone, or even `affine` in all at once."""
 
     monotone: bool = False
@@ -77,7 +77,7 @@ class Bounds:
     integration in any case, where chance nodes are continuous.
     """
 
-    def __init__(self, evaluator: Evaluator, region: Region, shape: Shape, seed: int) -> None:
+    def __init__(self, evaluator: Evaluator, region: Region, shape: LossShape, seed: int) -> None:
         self.evaluator, self.region, self.shape, self._seed = evaluator, region, shape, seed
         self.options = len(evaluator.base.options)
         self.answers = 1 + self.options + len(evaluator.base.quantities or ())
@@ -85,7 +85,7 @@ class Bounds:
         rng = np.random.default_rng(seed)
         self.capacity = capacity = evaluator.capacity(region.values(region.corners(2, rng)))
         self.budget = max(min(_BATCHES * capacity, 2 * ROOM // region.size), _LEAST_WORK)
-        self._dear = capacity <= FEW
+        self._costly = capacity <= FEW
         most = min(capacity, _MOST_CORNERS)
         if shape.monotone and not shape.affine:
             most = min(_BATCHES // 2 * capacity, _MOST_PROVING)
@@ -93,7 +93,7 @@ class Bounds:
         self.points = self._starting_points(rng)
         self._size: float | None = None
         self.error: float | None = None
-        self.search = search = Search(region, self._measure, self.points)
+        self.search = search = DirectSearch(region, self._measure, self.points)
         search.enough[self.lags] = _TIED
         self.settled = np.zeros(len(search.least), dtype=bool)
         self.maximum: Maximum | None = None
@@ -118,7 +118,7 @@ class Bounds:
         """For what is not settled: direct search, then tangents along the ridges."""
         evaluator, search = self.evaluator, self.search
         functions = np.concatenate([np.arange(2 * self.answers), self.lags])
-        search.minimise(functions[~self.settled[functions]], self.budget, self._seed, self._dear)
+        search.minimise(functions[~self.settled[functions]], self.budget, self._seed, self._costly)
         for answer, path in enumerate(evaluator.base.quantities or (), 1 + self.options):
             # A best sample size is a whole number, with plateaus and no slope to follow.
             if path.endswith("sample_size"):
@@ -138,7 +138,7 @@ class Bounds:
         return bool(self.settled[answer] and self.settled[self.answers + answer])
 
     @property
-    def cornered(self) -> bool:
+    def corners_suffice(self) -> bool:
         """Whether the corners that are listed bound any one policy."""
         return bool(self.shape.monotone and self.every_corner)
 
@@ -154,7 +154,7 @@ class Bounds:
         found = zip(self.search.least[lags], self.search.where[lags], strict=True)
         return {option: point for option, (lag, point) in enumerate(found) if lag <= _TIED}
 
-    def telling(self) -> Array:
+    def minimax_starts(self) -> Array:
         """Points at which to compare worst cases: near the worst, and where options are best."""
         worst = self.worst[:, None]
         inside = self.points[:, -_NEAR:]
@@ -169,17 +169,19 @@ class Bounds:
         def loss(values: Values) -> Array:
             return self.evaluator.follow(values, policy[:, None]).loss[None]
 
-        [most], [point] = self.greatest(loss, self.cornered)
+        [most], [point] = self.greatest(loss, self.corners_suffice)
         return float(most), point
 
-    def greatest(self, of: Callable[[Values], Array], cornered: bool) -> tuple[Array, Array]:
-        """The greatest of each function [function, case], and where: at a corner if `cornered`."""
+    def greatest(self, of: Callable[[Values], Array], corners_suffice: bool) -> tuple[Array, Array]:
+        """The greatest of each function [function, case] over the region, and where."""
         region = self.region
-        starts = self.points[:, : region.corner_count if cornered else None]
+        starts = self.points[:, : region.corner_count if corners_suffice else None]
         starts = np.column_stack([self.worst, starts])
-        search = Search(region, lambda at: -of(region.values(at)), starts)
-        if not cornered:
-            search.minimise(np.arange(len(search.least)), self.budget // 4, self._seed, self._dear)
+        search = DirectSearch(region, lambda at: -of(region.values(at)), starts)
+        if not corners_suffice:
+            search.minimise(
+                np.arange(len(search.least)), self.budget // 4, self._seed, self._costly
+            )
         return -search.least, search.where
 
     def _starting_points(self, rng: np.random.Generator) -> Array:
@@ -187,12 +189,12 @@ class Bounds:
         region = self.region
         inside = int(np.clip(self.capacity // 8, _NEAR, _SCATTERED))
         corners = region.corners(region.corner_count if self.every_corner else 2 * inside, rng)
-        creases = region.creases[:_MOST_CREASES]
-        creased = [
-            region.beside(*crease, region.scatter(4 * inside // len(creases) + 2, rng))
-            for crease in creases
+        joint_breakpoints = region.joint_breakpoints[:_MOST_JOINT_BREAKPOINTS]
+        beside = [
+            region.beside(*joint, region.scatter(4 * inside // len(joint_breakpoints) + 2, rng))
+            for joint in joint_breakpoints
         ]
-        return np.column_stack([corners, *creased, region.scatter(inside, rng)])
+        return np.column_stack([corners, *beside, region.scatter(inside, rng)])
 
     def _measure(self, points: Array) -> Array:
         """Every function to be minimised, as [function, point]."""
@@ -257,9 +259,9 @@ class Bounds:
             # An option that is a whole policy has one plane, and its lead is one program.
             settled[self.lags] = not evaluator.later
             if not evaluator.later and not self.every_corner:
-                search.minimise(losses[1:], self.budget, self._seed, self._dear)
+                search.minimise(losses[1:], self.budget, self._seed, self._costly)
                 settled[losses] = True
-        if not self.cornered:
+        if not self.corners_suffice:
             return
         assert self._size is not None
         margin = _TIED * self._size

@@ -195,7 +195,7 @@ class Kelley(SequentialLP):
     def __init__(self, evaluator: Evaluator, region: Region, budget: int, probes: Array) -> None:
         super().__init__(evaluator, region, budget)
         self._probes = probes
-        self._sequels = evaluator.later or bool(evaluator.grids)
+        self._later_choices = evaluator.later or bool(evaluator.grids)
         self._known: dict[bytes, tuple[Iterate, Array]] = {}
 
     def iterates(self, points: Array) -> list[Iterate]:
@@ -211,7 +211,7 @@ class Kelley(SequentialLP):
 
     def _hopeless(self, lag: float, promised: float) -> bool:
         """One that cannot catch up may yet have a better sequel at its top."""
-        return not self._sequels and promised < lag * (1 - _NUDGE)
+        return not self._later_choices and promised < lag * (1 - _NUDGE)
 
     def _cuts(self, runs: list[_Ascent]) -> list[Array]:
         found = []
@@ -225,13 +225,13 @@ class Kelley(SequentialLP):
     def _planes(self, iterate: Iterate) -> Array:
         """[option, term]. Policies that differ only in their first choice share them."""
         probes, losses = iterate.point[:, None], iterate.losses[:OWN, None]
-        if self._sequels or not self._known:
+        if self._later_choices or not self._known:
             probes = np.column_stack([self._probes, iterate.point])
             losses = self._affordable(probes, iterate.policy)
         for _, planes in [*self._known.values()][-_RECENT:]:
             if _fits(planes, probes, losses):
                 return planes
-        if self._sequels or not self._known:
+        if self._later_choices or not self._known:
             planes = self._affordable(self._region.frame(), iterate.policy)
             planes[:, 1:] -= planes[:, :1]
             if _fits(planes, probes, losses):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bayesdec_cli.analyses.bends import BESIDE, Bends
+from bayesdec_cli.analyses.nonlinearity import BESIDE, NonlinearFormulas
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.model.ranges import Span, dependent_ranges, range_at
@@ -21,8 +21,9 @@ ROOM = 2**22
 class Region:
     """A range that names other ranged parameters is `dependent`: its ends move with them.
 
-    For each coordinate, `bent` says whether a formula is curved in it, and `marks` has up to
-    `most_marks` of the places where one jumps or kinks. `creases` are those that lie across ranges.
+    For each coordinate, `curved` says whether a formula is nonlinear in it, and `breakpoints` has
+    up to `most_breakpoints` of the places where one jumps or kinks. `joint_breakpoints` are those
+    that lie across ranges.
     """
 
     def __init__(
@@ -30,8 +31,8 @@ class Region:
         parameters: Parameters,
         spans: Sequence[Span],
         simplex: Sequence[str] = (),
-        bends: Bends | None = None,
-        most_marks: int = 0,
+        nonlinear: NonlinearFormulas | None = None,
+        most_breakpoints: int = 0,
     ) -> None:
         self._parameters = parameters
         self.names = [*(span.name for span in spans), *simplex]
@@ -42,16 +43,19 @@ class Region:
         self._high = np.array([span.high for span in spans] + [1.0] * len(simplex))[:, None]
         self.corner_count: int = 2**self.sides * max(self.vertices, 1)
         self._whole = [side for side, span in enumerate(spans) if span.whole]
-        self.creases = bends.joint_breakpoints(self.names) if bends else []
-        self.bent, self.marks = np.zeros(self.size, dtype=bool), [np.zeros(0)] * self.size
+        self.joint_breakpoints = nonlinear.joint_breakpoints(self.names) if nonlinear else []
+        self.curved, self.breakpoints = np.zeros(self.size, dtype=bool), [np.zeros(0)] * self.size
         for side, span in enumerate(spans):
             name, low, high = span[:3]
-            if bends and high > low and bends.bent(name):
-                marks = [
-                    bends.breakpoints(name, low, high, most_marks),
-                    span.ladder(most_marks // 4),
+            if nonlinear and high > low and nonlinear.curved(name):
+                breakpoints = [
+                    nonlinear.breakpoints(name, low, high, most_breakpoints),
+                    span.ladder(most_breakpoints // 4),
                 ]
-                self.bent[side], self.marks[side] = True, (np.hstack(marks) - low) / (high - low)
+                self.curved[side], self.breakpoints[side] = (
+                    True,
+                    (np.hstack(breakpoints) - low) / (high - low),
+                )
 
     def values(self, points: Array) -> dict[str, Array]:
         found = _between(self._low, self._high, points)
@@ -91,9 +95,9 @@ class Region:
             flattened = rng.random((self.size, count)) < np.linspace(-0.8, 0.8, count)
             box = np.where(flattened[: self.sides], box.round(), box)
             prior *= ~flattened[self.sides :]
-        for side, marks in enumerate(self.marks):
-            if len(marks):
-                box[side, 2::3] = rng.choice(marks, count // 3)
+        for side, breakpoints in enumerate(self.breakpoints):
+            if len(breakpoints):
+                box[side, 2::3] = rng.choice(breakpoints, count // 3)
         return self.inside(np.concatenate([box, prior]))
 
     def beside(self, name: str, height: Callable[[Values], Array], points: Array) -> Array:

@@ -88,7 +88,7 @@ class Robust(Result):
     # The ranges that move with other inputs, as they were written.
     dependent: dict[str, list[str]] = field(default_factory=dict, metadata=HIDDEN)
     # The inputs in which a formula is curved, and so may jump.
-    bent: list[str] = field(default_factory=list, metadata=HIDDEN)
+    curved: list[str] = field(default_factory=list, metadata=HIDDEN)
 
     def __post_init__(self) -> None:
         self.at_base_case = [

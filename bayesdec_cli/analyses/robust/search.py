@@ -41,19 +41,19 @@ _SMOOTH_STEPS = 4
 _NARROWEST = 1e-10
 # A step from the end of a range only asks which way the slope goes.
 _INWARDS = 1e-4
-# However dear the cases, each function may have this many sweeps.
+# However costly the cases, each function may have this many sweeps.
 _OWED_SWEEPS = 4
 # The points of one generation.
 _POPULATION = 48
 # The range of a generation's differential weight, and the probability of crossover.
-_STRIDES, _CROSSOVER = (0.5, 1.0), 0.9
+_DIFFERENTIAL_WEIGHTS, _CROSSOVER = (0.5, 1.0), 0.9
 # Evolution may step this far outside, and is put back: extremes often lie on a face.
 _OVERHANG = 0.25
 # Evolution is not started with fewer generations than it needs to get anywhere.
 _FEWEST_GENERATIONS, _MOST_GENERATIONS = 15, 100
 
 
-class Search:
+class DirectSearch:
     """`measure(points)` gives [function, point]. Every point tried counts for every function.
 
     `least` [function] and `where` [function, coordinate] are the best found so far. A function
@@ -80,38 +80,38 @@ class Search:
         """Those of the first points [coordinate, point] where a function is least."""
         return self._starts[:, np.argsort(self._at_starts[function], kind="stable")[:count]]
 
-    def minimise(self, functions: Array, budget: int, seed: int, dear: bool) -> None:
-        """Improve `functions`, in about `budget` cases a stage, or as few as may be if `dear`."""
+    def minimise(self, functions: Array, budget: int, seed: int, costly: bool) -> None:
+        """Improve `functions`, in about `budget` cases a stage, or as few as may be if `costly`."""
         if not len(functions := self._open(functions)):
             return
         region = self._region
         # So many cases can go to one scan.
         affordable = budget // (_OWED_SWEEPS * len(functions) * region.size)
-        effort = _SPARING if dear or affordable < _COARSE.steps else _FINE
+        effort = _SPARING if costly or affordable < _COARSE.steps else _FINE
         effort = effort._replace(steps=max(min(effort.steps, affordable), _SPARING.steps))
         starts = min(affordable // (2 * _COARSE.steps), _MOST_STARTS)
-        multimodal = region.bent.any() or region.corner_count > self._starts.shape[1]
-        if starts > 1 and region.size > 1 and multimodal and not dear:
+        multimodal = region.curved.any() or region.corner_count > self._starts.shape[1]
+        if starts > 1 and region.size > 1 and multimodal and not costly:
             # Each start is the best of its own share of the first points, so they lie apart.
             shares = [self._at_starts[functions, at::starts].argmin(axis=1) for at in range(starts)]
             points = self._starts.T[np.hstack([at + starts * s for at, s in enumerate(shares)])]
             self._coordinate_search(np.tile(functions, starts), points, _COARSE, budget)
         self._coordinate_search(functions, self.where[functions], effort, budget)
-        rugged = [f for f in self._open(functions) if self._rugged(f)]
+        rugged = [f for f in self._open(functions) if self._multimodal(f)]
         generations = min(budget // (_POPULATION * len(rugged) + 1), _MOST_GENERATIONS)
-        if rugged and not dear and generations >= _FEWEST_GENERATIONS:
+        if rugged and not costly and generations >= _FEWEST_GENERATIONS:
             before = self.least[functions]
             self.evolve(np.array(rugged), _POPULATION, generations, seed)
             moved = functions[self.least[functions] < before]
             self._coordinate_search(moved, self.where[moved], effort, budget)
 
-    def _rugged(self, function: int) -> bool:
+    def _multimodal(self, function: int) -> bool:
         """Whether moves of one input at a time may well have stopped short."""
         region = self._region
         corners = self._at_starts[function, ~(self._starts % 1).any(axis=0)].min(initial=np.inf)
         inside = corners - self.least[function] > _SPARING.slight * self._size[function]
-        curved = (region.bent & (self.where[function] % 1 != 0)).any()
-        return region.size > 1 and bool(region.creases or (inside and curved))
+        curved = (region.curved & (self.where[function] % 1 != 0)).any()
+        return region.size > 1 and bool(region.joint_breakpoints or (inside and curved))
 
     def _open(self, functions: Array) -> Array:
         least = self.least[functions]
@@ -122,9 +122,11 @@ class Search:
     ) -> None:
         """Run a search for each of `functions` from its row of `points`, all in step."""
         grids = [
-            np.append(np.linspace(0, 1, 1 + steps), marks)
-            for marks, bent in zip(self._region.marks, self._region.bent, strict=True)
-            for steps in [effort.steps if bent else min(effort.steps, _SMOOTH_STEPS)]
+            np.append(np.linspace(0, 1, 1 + steps), breakpoints)
+            for breakpoints, curved in zip(
+                self._region.breakpoints, self._region.curved, strict=True
+            )
+            for steps in [effort.steps if curved else min(effort.steps, _SMOOTH_STEPS)]
         ]
         slight, values = effort.slight * self._size, self._tried(functions, points.T)
         for sweep in track(range(effort.sweeps), "Searching the ranges"):
@@ -237,7 +239,7 @@ def _offspring(points: Array, values: Array, rng: np.random.Generator) -> Array:
     count, size, coordinates = points.shape
     rows, first = np.arange(count)[:, None], rng.integers(size, size=(count, size))
     second = (first + rng.integers(1, size, size=(count, size))) % size
-    difference = rng.uniform(*_STRIDES, (count, 1, 1)) * (
+    difference = rng.uniform(*_DIFFERENTIAL_WEIGHTS, (count, 1, 1)) * (
         points[rows, first] - points[rows, second]
     )
     mutants = points[rows, values.argmin(axis=1)[:, None]] + difference

@@ -43,7 +43,7 @@ class Acceptability:
     population_evpi: Array
 
 
-class _Priced(NamedTuple):
+class _AtPrice(NamedTuple):
     """At one willingness to pay: how often each option is best, the best one, and the EVPI."""
 
     shares: Array
@@ -108,7 +108,7 @@ def _usual(fixed: Evaluation, price: float, count: int) -> Array:
     return np.asarray(middle * (np.arange(count) / (count // 2)))
 
 
-def _from_outcomes(fixed: Evaluation, prices: Array) -> list[_Priced]:
+def _from_outcomes(fixed: Evaluation, prices: Array) -> list[_AtPrice]:
     cost, effect = fixed.outcomes["cost"], fixed.outcomes["effect"]
     count = cost.shape[1]
     best = first_best(cost.mean(axis=1)[:, None] - prices * effect.mean(axis=1)[:, None])
@@ -121,17 +121,17 @@ def _from_outcomes(fixed: Evaluation, prices: Array) -> list[_Priced]:
             moments[at] += regret.sum(), regret @ regret
     means, squares = moments.T / count
     errors = np.sqrt((squares - means**2).clip(0) / (count - 1))
-    return [*map(_Priced, wins, best.tolist(), map(Estimate, means, errors))]
+    return [*map(_AtPrice, wins, best.tolist(), map(Estimate, means, errors))]
 
 
-def _solved(evaluator: Evaluator, samples: Samples, price: float) -> _Priced:
+def _solved(evaluator: Evaluator, samples: Samples, price: float) -> _AtPrice:
     priced = Evaluator(evaluator.model.of(replace(evaluator.problem, willingness_to_pay=price)))
     fixed = free = priced.fold(samples.inputs)
     if priced.later or priced.grids:
         fixed = best_fixed(priced, samples.inputs).folded
     best = int(first_best(samples.averager.mean(fixed.losses)[:, None])[0])
     evpi = samples.averager.estimate(fixed.losses[best], free.loss)
-    return _Priced(shares_best(fixed.losses), best, evpi)
+    return _AtPrice(shares_best(fixed.losses), best, evpi)
 
 
 def shares_best(losses: Array) -> Array:

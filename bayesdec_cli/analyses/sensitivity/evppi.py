@@ -172,7 +172,7 @@ class PartialInformation:
         """
         evaluator, terms, shapes = self._evaluator, list[Value](), list[Array]()
         known = {name: self._column(name)[part] for name in learnt}
-        formulas = [*evaluator.bends.nonlinear_parts(learnt)][: _MOST_FORMULAS // _HELD]
+        formulas = [*evaluator.nonlinear.nonlinear_parts(learnt)][: _MOST_FORMULAS // _HELD]
         for at in range(_HELD if formulas or len(learnt) > 2 else 0):
             draw = {name: float(x[at % len(x)]) for name, x in self._drawn.items()}
             held = (draw if at else self._means) | known

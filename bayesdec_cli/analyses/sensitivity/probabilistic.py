@@ -27,7 +27,6 @@ from bayesdec_cli.analyses.sensitivity.acceptability import (
     shares_best,
 )
 from bayesdec_cli.analyses.sensitivity.evppi import PartialInformation
-from bayesdec_cli.analyses.sensitivity.inputs import LEVEL, Input, central_interval, inputs_of
 from bayesdec_cli.analyses.sensitivity.result import nested, watched
 from bayesdec_cli.analyses.sensitivity.studies import StudyValue, study_value
 from bayesdec_cli.core.arrays import Array, Values, batch_size
@@ -52,6 +51,9 @@ _POLICY_ROWS = 100
 # Chance alone gives the wrong option a lead of so many errors about once in 30,000 runs.
 _BEYOND_DOUBT = 4.0
 
+# The share of the draws that an interval holds.
+LEVEL = 0.95
+
 
 @dataclass(kw_only=True)
 class Figures:
@@ -65,6 +67,22 @@ class Figures:
     effect: float | None = field(default=None, metadata=OPTIONAL)
     cost_interval: list[float] | None = field(default=None, metadata=OPTIONAL)
     effect_interval: list[float] | None = field(default=None, metadata=OPTIONAL)
+
+
+@dataclass(kw_only=True)
+class Input:
+    """A parameter as the file states it, and in the last three fields as the draws have it.
+
+    `base` is None where it changes within the model.
+    """
+
+    base: float | None
+    distribution: str | None
+    formula: str | None
+    description: str | None
+    mean: float | None = field(default=None, metadata=OPTIONAL)
+    sd: float | None = field(default=None, metadata=OPTIONAL)
+    interval: list[float] | None = field(default=None, metadata=OPTIONAL)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -434,3 +452,23 @@ def _remarks(
             "the difference between two of them."
         )
     return remarks
+
+
+def inputs_of(parameters: Parameters, base: Values, drawn: dict[str, Array]) -> dict[str, Input]:
+    found = {}
+    for name, parameter in parameters.declared.items():
+        found[name] = one = Input(
+            base=float(base[name]) if name in base else None,
+            distribution=parameter.distribution.text if parameter.distribution else None,
+            formula=parameter.value.text if isinstance(parameter.value, Expression) else None,
+            description=parameter.description,
+        )
+        if (x := drawn.get(name)) is not None:
+            one.mean, one.sd, one.interval = float(x.mean()), deviation(x), central_interval(x)
+    return found
+
+
+def central_interval(x: Array) -> list[float]:
+    """Of the share `LEVEL` of the draws."""
+    tail = round((1 - LEVEL) / 2 * (len(x) - 1))
+    return list((np.sort(x)[[tail, -1 - tail]] + 0.0).tolist())

@@ -65,7 +65,7 @@ _AROUND_BASE_CASE = (
 _Trace: TypeAlias = tuple[SweepCurve, float | None, list[Switch], bool]
 
 
-class _Comparison(NamedTuple):
+class _Comparator(NamedTuple):
     """Increments at every point are from the `comparator` of the base case, if there is one."""
 
     problem: Problem
@@ -142,7 +142,7 @@ def _sweep(
 
     path = watched(base, moves)
     comparator = comparator_of(problem, base.options, base.outcomes, bool(model.given))
-    compared = _Comparison(problem, base, comparator)
+    compared = _Comparator(problem, base, comparator)
     swept = {span.name: _swept(span.name, found[span.name], path, compared) for span in spans}
     one_way = two_way = None
     if points and len(spans) == 1:
@@ -245,7 +245,7 @@ def _traced(lines: SweepLines, rows: int | None, most_named: int) -> dict[str, _
     return traces
 
 
-def _swept(name: str, trace: _Trace, path: str, compared: _Comparison) -> Swept:
+def _swept(name: str, trace: _Trace, path: str, compared: _Comparator) -> Swept:
     (x, folded, _), base, switches, complete = trace
     least, most = extremes(answer(folded, path, compared.problem.sign))
     low, high = _points(name, x[[0, -1]], taken(folded, np.array([0, -1])), compared)
@@ -263,7 +263,7 @@ def _swept(name: str, trace: _Trace, path: str, compared: _Comparison) -> Swept:
     )
 
 
-def _points(name: str, x: Array, folded: Evaluation, compared: _Comparison) -> list[SweepPoint]:
+def _points(name: str, x: Array, folded: Evaluation, compared: _Comparator) -> list[SweepPoint]:
     sign, increments = compared.problem.sign, compared.increments({name: x}, folded)
     values, options = (sign * folded.loss + 0.0).tolist(), (sign * folded.losses.T + 0.0).tolist()
     quantities = folded.quantities or {}
@@ -281,7 +281,7 @@ def _points(name: str, x: Array, folded: Evaluation, compared: _Comparison) -> l
     ]
 
 
-def _one_way(lines: SweepLines, points: int, rows: int | None, compared: _Comparison) -> OneWay:
+def _one_way(lines: SweepLines, points: int, rows: int | None, compared: _Comparator) -> OneWay:
     name, x = lines.spans[0].name, even_values(lines.spans[0], points)
     folded = lines.evaluator.fold({name: x})
     part = slice(rows or _MOST_LISTED)
@@ -314,7 +314,7 @@ def _finer(
 
 
 def _two_way(
-    evaluator: Evaluator, spans: Sequence[Span], points: int, compared: _Comparison
+    evaluator: Evaluator, spans: Sequence[Span], points: int, compared: _Comparator
 ) -> TwoWay:
     first, second = (span.name for span in spans)
     model, table = evaluator.model, _grid(evaluator, spans, points)

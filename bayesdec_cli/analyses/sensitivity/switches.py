@@ -70,7 +70,7 @@ class SweepLines:
     def trials(self, line: int, count: int) -> Array:
         """Even values, and those between them that are likeliest to differ."""
         span = self.spans[line]
-        marks = self.evaluator.bends.breakpoints(span.name, span.low, span.high, count)
+        marks = self.evaluator.nonlinear.breakpoints(span.name, span.low, span.high, count)
         x = np.concatenate([even_values(span, count), marks, span.ladder(count // 20)])
         return np.unique(np.round(x) if span.whole else x)
 

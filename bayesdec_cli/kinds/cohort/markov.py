@@ -1,31 +1,44 @@
-"""Following a Markov cohort through its cycles, and adding up its amounts.
+"""Cohort simulation: following a Markov cohort through its cycles, and adding up its amounts.
 
-`Schedule` evaluates the numbers for a block of cycles, a `Movement` says where the cohort is in
+`Schedule` evaluates the numbers for a block of cycles, an `Occupancy` says where the cohort is in
 them, and each `AmountTable` what that earns. All work on whole batches of cases. The totals are the
 exact means of the individuals' totals, for the cycles and the count that the file states.
+
+An endless cohort is followed until its totals have settled. That is when two things are lost in a
+total's rounding: those who can still come to pay it, as a discounted share of the cohort, and all
+that the latest cycles added to it. The first bounds what is left of any amount that does not grow,
+and the second guards against one that does.
 """
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from math import log
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value
-from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.kinds.cohort.earnings import AmountTable, Counting, tables_of
-from bayesdec_cli.kinds.cohort.endless import Remainder
+from bayesdec_cli.core.arrays import Array, Value, Values
+from bayesdec_cli.core.errors import ConvergenceError, ProblemError
+from bayesdec_cli.core.expression import Call, Expression, Term
+from bayesdec_cli.kinds.cohort.amounts import AmountTable, Weighting, tables_of
 from bayesdec_cli.kinds.cohort.model import Cohort
-from bayesdec_cli.kinds.cohort.movement import MarkovChain, Movement, PartitionedSurvival
-from bayesdec_cli.kinds.cohort.one_off import check_one_off
+from bayesdec_cli.kinds.cohort.occupancy import MarkovChain, Occupancy, PartitionedSurvival
 from bayesdec_cli.kinds.cohort.schedule import CYCLES, Schedule, ValuesIn
-from bayesdec_cli.model.parts import BY_STATE, TALLY, UNDISCOUNTED
+from bayesdec_cli.model.parts import BY_STATE, TALLY, UNDISCOUNTED, is_part
 from bayesdec_cli.model.problem import OUTLAY
 
 # The stays of an endless cohort are made ready for so many cycles, and then for so many times more.
 _FIRST_HORIZON, _LONGER = 400, 4
 
+# A share of a total that cannot change any digit that is shown or compared.
+NEGLIGIBLE = 1e-12
+# An amount that still adds to its total when so few are left to pay it outgrows their decline.
+_OUTGROWN = 1e-100
+# The young die slowly, so the pace of decline is judged only after so many cycles and years.
+_PATIENT_CYCLES, _PATIENT_YEARS = 2_000, 200
 
-class History:
+
+class TraceRecorder:
     """A cohort's course, averaged with `weights` over the points of the continuous nodes above it.
 
     Attributes
@@ -48,19 +61,19 @@ class History:
     def mean(self, values: Value) -> Array:
         return np.asarray((self._weights * values).sum(tuple(range(-self._weights.ndim, 0))))
 
-    def note(self, movement: Movement, counting: Counting, earned: Mapping[str, Array]) -> None:
-        members, (before, after, _) = movement.members, counting.plain
+    def note(self, occupancy: Occupancy, weighting: Weighting, earned: Mapping[str, Array]) -> None:
+        members, (before, after, _) = occupancy.members, weighting.plain
         self.members.append(self.mean(members)[bool(self.members) :])
         for weight, there in (before, members[:-1]), (after, members[1:]):
             if weight is not None:
                 self.time_in = self.time_in + self.mean(weight[:, None] * there).sum(axis=0)
         for kind, amounts in earned.items():
             self.earned.setdefault(kind, [np.zeros(1)]).append(self.mean(amounts))
-            rate = counting.rates[counting.numbers[kind]]
+            rate = weighting.rates[weighting.numbers[kind]]
             self.rates.setdefault(kind, set()).update([float(rate.min()), float(rate.max())])
-        self.size = float(self.mean(movement.size))
-        self.years = float(self.mean(movement.schedule.years))
-        self.cycles = min(sum(map(len, self.members)) - 1, movement.schedule.last)
+        self.size = float(self.mean(occupancy.size))
+        self.years = float(self.mean(occupancy.schedule.years))
+        self.cycles = min(sum(map(len, self.members)) - 1, occupancy.schedule.last)
 
 
 class Followed(NamedTuple):
@@ -74,7 +87,7 @@ class Followed(NamedTuple):
     parts: Mapping[str, Array]
     cells: int
     steps: int
-    history: History | None
+    history: TraceRecorder | None
 
 
 def follow(
@@ -94,36 +107,36 @@ def follow(
     with np.errstate(all="ignore"):
         while True:
             schedule = Schedule(cohort, values_in, ndim, horizon)
-            history = None if weights is None else History(weights)
-            run = _Run(schedule, itemised, history)
+            history = None if weights is None else TraceRecorder(weights)
+            run = _Simulation(schedule, itemised, history)
             if run.to_the_end(guarded=base_case and cohort.stating_count is not None):
                 return run.totals()
             horizon = min(horizon * _LONGER, schedule.most, CYCLES.most)
 
 
-class _Run:
-    def __init__(self, schedule: Schedule, itemised: bool, history: History | None) -> None:
+class _Simulation:
+    def __init__(self, schedule: Schedule, itemised: bool, history: TraceRecorder | None) -> None:
         self.schedule, self.itemised, self.history = schedule, itemised, history
         cohort = self.cohort = schedule.cohort
-        self.movement = PartitionedSurvival(schedule) if cohort.shares else MarkovChain(schedule)
+        self.occupancy = PartitionedSurvival(schedule) if cohort.shares else MarkovChain(schedule)
         self.tables = tables_of(schedule, itemised)
-        self.counting = Counting(schedule, [table.kind for table in self.tables])
+        self.weighting = Weighting(schedule, [table.kind for table in self.tables])
         # Of each table, discounted and not, [row, ...].
         self.present: dict[AmountTable, Value] = dict.fromkeys(self.tables, 0.0)
         self.plain = dict(self.present)
         watched = self.tables if cohort.cycles is None else []
-        self.left = {table: Remainder(table, self.movement) for table in watched}
-        self.left_plain = {table: Remainder(table, self.movement) for table in watched if itemised}
+        self.left = {table: Remainder(table, self.occupancy) for table in watched}
+        self.left_plain = {table: Remainder(table, self.occupancy) for table in watched if itemised}
 
     def to_the_end(self, guarded: bool) -> bool:
         """False where an endless cohort outlasts the stays that are ready."""
         schedule = self.schedule
         while schedule.done + schedule.count < schedule.longest:
             schedule.advance()
-            self.movement.advance()
-            self.counting.advance()
+            self.occupancy.advance()
+            self.weighting.advance()
             if guarded and not schedule.done:
-                check_one_off(self.movement)
+                _check_one_off(self.occupancy)
             self._earn()
             if self.cohort.cycles is None and self._settled():
                 return True
@@ -132,7 +145,7 @@ class _Run:
     def _earn(self) -> None:
         by_kind: dict[str, Array] = {}
         for table in self.tables:
-            found = table.earned(self.movement, self.counting, self.itemised, bool(self.history))
+            found = table.earned(self.occupancy, self.weighting, self.itemised, bool(self.history))
             present, plain = found[0], found[-1]
             self.present[table] = self.present[table] + present.sum(axis=1)
             if self.itemised:
@@ -140,11 +153,11 @@ class _Run:
             if self.history:
                 by_kind[table.kind] = by_kind.get(table.kind, 0.0) + present.sum(axis=0)
             if table in self.left:
-                self.left[table].note(present, self.counting.factor(table.kind)[1][-1])
+                self.left[table].note(present, self.weighting.factor(table.kind)[1][-1])
             if table in self.left_plain:
                 self.left_plain[table].note(plain, 1.0)
         if self.history:
-            self.history.note(self.movement, self.counting, by_kind)
+            self.history.note(self.occupancy, self.weighting, by_kind)
 
     def _settled(self) -> bool:
         """A total that the decision needs must settle. Any other is left undefined if it cannot."""
@@ -189,3 +202,123 @@ class _Run:
                     for channel in [table.key] if table.kind == TALLY else [table.key, state]:
                         found[prefix + channel] = found.get(prefix + channel, 0.0) + total
         return found
+
+
+class Remainder:
+    """Watches what is left of one table's total, discounted or not.
+
+    For each case, it says whether the total is still `adding`, has `settled`, has `outgrown` those
+    who pay it, or is `hopeless` of settling within the limits.
+    """
+
+    def __init__(self, table: AmountTable, occupancy: Occupancy) -> None:
+        self._table, self._occupancy = table, occupancy
+        self._states: list[int] | None = None
+        self._size: Value = 0.0
+        self._left = np.full(1, np.inf)
+        self.adding = self.settled = self.outgrown = self.hopeless = np.zeros(1, dtype=bool)
+
+    def note(self, earned: Array, factor: Value) -> None:
+        """`earned` [row, cycle, ...] is the latest block, and `factor` the discount at its end."""
+        occupancy, schedule = self._occupancy, self._occupancy.schedule
+        if self._states is None:
+            self._states = _able_to_pay(self._table, occupancy.cohort)
+        latest = np.abs(earned).sum(axis=(0, 1))
+        self._size = self._size + latest
+        heads = occupancy.members[-1, self._states].sum(axis=0)
+        heads = heads + sum(joining.sum(axis=0) for joining in occupancy.joining.values())
+        left = factor * np.where(occupancy.size > 0, heads / occupancy.size, 1.0)
+        self.adding = latest > NEGLIGIBLE * self._size
+        self.settled = (left <= NEGLIGIBLE) & ~self.adding
+        # Blocks that are allowed yet, and those that the present pace of decline would need.
+        done = schedule.done + schedule.count
+        allowed = (schedule.most - done) / schedule.count
+        slow = log(NEGLIGIBLE) - np.log(left) < allowed * np.log(left / self._left)
+        slow = slow & (done >= np.maximum(_PATIENT_CYCLES, _PATIENT_YEARS / schedule.years))
+        self.outgrown = self.adding & (left > 0) & (left < _OUTGROWN)
+        self.hopeless = ~self.settled & (slow | self.outgrown)
+        self._left = left
+
+    def unsettled(self) -> ConvergenceError:
+        schedule, name = self._occupancy.schedule, self._table.key.replace(".", " of ", 1)
+        return ConvergenceError(
+            f"the {name.removesuffix(' of other')} of this endless cohort has not settled after "
+            f"{schedule.done + schedule.count:,} cycles",
+            schedule.place,
+            "it needs a 'discount' above any growth, or an end that all reach, in a state without "
+            "amounts; or give 'cycles' a number",
+            cases=~self.settled,
+        )
+
+
+def _able_to_pay(table: AmountTable, cohort: Cohort) -> list[int]:
+    """The states from which someone can come to pay an amount of `table` that is not 0."""
+    paying: Sequence[int] = table.owners
+    if not table.by_stay:
+        rows = enumerate(zip(table.owners, table.values, strict=True))
+        paying = [state for row, (state, values) in rows if row in table.timed or values.any()]
+    before = defaultdict(list)
+    for source, target in cohort.arrows:
+        before[target].append(source)
+    due = [
+        s for state in paying for s in (before[state] if table.payers == "entering" else [state])
+    ]
+    found = set()
+    while due:
+        if (state := due.pop()) not in found:
+            found.add(state)
+            due += before[state]
+    return sorted(found)
+
+
+def _check_one_off(occupancy: Occupancy) -> None:
+    """Refuse a lump sum in a state, which the default half count would shrink.
+
+    That is an amount that only cycle 1 can earn. `occupancy` is at its first block.
+    """
+    cohort, schedule = occupancy.cohort, occupancy.schedule
+    probes = None
+    for at, state in enumerate(cohort.states):
+        name, there = cohort.state_names[at], occupancy.members[:2, at]
+        for key, number in state.amounts.items() if there.any() else ():
+            if is_part(key) or schedule.by_stay(number):
+                continue
+            if isinstance(number, Expression) and schedule.timed(number) and schedule.last > 1:
+                probes = probes or schedule.in_cycles([1, 2, 3, max(schedule.last, 3)])
+                if _only_at_first(number, probes, schedule.last, schedule.ndim):
+                    raise _one_off(cohort, f"state '{name}' has a {key} for cycle 1 alone", key, at)
+            if there[0].any() and isinstance(occupancy, MarkovChain):
+                stays = [i for i, move in enumerate(cohort.moves) if move[:2] == (at, at)]
+                paid = schedule.full(schedule.value(number))[0, 0]
+                if paid.any() and not occupancy.moving(stays)[:, 0].any():
+                    cause = f"all who start in state '{name}' leave it at once, and it has a {key}"
+                    raise _one_off(cohort, cause, key, at)
+
+
+def _one_off(cohort: Cohort, cause: str, key: str, state: int) -> ProblemError:
+    return ProblemError(
+        f"{cause}, which the half-cycle count would shrink",
+        cohort.states[state].place,
+        f"for a one-off amount, write 'on_entry: {{{key}: ...}}' in the state, or put it on "
+        "the branch above; to have it counted by halves, write 'count: half' beside "
+        "'markov', as 'bayesdec convert' does",
+        cohort.stating_count,
+    )
+
+
+def _only_at_first(amount: Expression, probes: Values, cycles: int, ndim: int) -> bool:
+    """Whether an amount, or a term of its sum, is larger in cycle 1 and level from then on."""
+    for term in _terms(amount.term):
+        values = np.abs(Expression(term, amount.text).unchecked(probes))
+        if values.ndim > ndim:
+            level = (values[1:] == values[1]).all(axis=0) & ((values[1] == 0) | (cycles > 2))
+            if (level & (values[0] > values[1])).any():
+                return True
+    return False
+
+
+def _terms(term: Term) -> Iterator[Term]:
+    yield term
+    if isinstance(term, Call) and term.name in ("+", "-"):
+        for argument in term.arguments:
+            yield from _terms(argument)

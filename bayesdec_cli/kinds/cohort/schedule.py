@@ -49,7 +49,7 @@ _TERMS = 10
 ValuesIn: TypeAlias = Callable[[Values, bool], Values]
 
 
-class Failure(NamedTuple):
+class InvalidNumbers(NamedTuple):
     """`where` [stay, cycle, ...] some `numbers` are invalid for someone. `check` says why."""
 
     where: Array
@@ -294,7 +294,7 @@ class Schedule:
         found = self.full(value)[0]
         return np.broadcast_to(found, (self.count + 1, *found.shape[1:]))
 
-    def raise_first(self, failures: Iterable[Failure]) -> None:
+    def raise_first(self, failures: Iterable[InvalidNumbers]) -> None:
         """Raise the error of the first cycle in which an invalid number bears on someone."""
         found = [
             (int(np.argwhere(one.where.any(axis=0))[0, 0]), one)

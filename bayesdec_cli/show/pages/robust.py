@@ -149,7 +149,7 @@ class RobustPage(Page[Robust, Robust]):
 
     def _point(self, at: Mapping[str, float]) -> str:
         shown = {name: x for name, x in at.items() if x or not name.startswith("prior.")}
-        return listing([_setting(n, x, n in self.part.bent) for n, x in shown.items()], most=10)
+        return listing([_setting(n, x, n in self.part.curved) for n, x in shown.items()], most=10)
 
     def _gamma_minimax(self, safest: GammaMinimax) -> Iterator[Block]:
         proven = self.part.proven

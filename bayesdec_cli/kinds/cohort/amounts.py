@@ -19,8 +19,8 @@ from bayesdec_cli.core.arrays import Array, Value
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Expression, Number, failing_case, names_of
 from bayesdec_cli.kinds.cohort.model import COUNTS, Payers
-from bayesdec_cli.kinds.cohort.movement import MarkovChain, Movement
-from bayesdec_cli.kinds.cohort.schedule import Failure, Schedule
+from bayesdec_cli.kinds.cohort.occupancy import MarkovChain, Occupancy
+from bayesdec_cli.kinds.cohort.schedule import InvalidNumbers, Schedule
 from bayesdec_cli.model.parts import TALLY, is_part, kind_of
 
 _BEFORE, _AFTER = slice(None, -1), slice(1, None)
@@ -29,7 +29,7 @@ _BEFORE, _AFTER = slice(None, -1), slice(1, None)
 _Payment: TypeAlias = tuple[Array, Array, Array]
 
 
-class Weights(NamedTuple):
+class CycleWeights(NamedTuple):
     """Each [cycle, ...], or None for 0: of the cohort before a cycle and after it, and of moves."""
 
     before: Array | None
@@ -45,7 +45,7 @@ class Weights(NamedTuple):
         return found
 
 
-class Counting:
+class Weighting:
     """The weights of a block's cycles, as they are (`plain`) and discounted for a kind of amount.
 
     Call `advance` after each advance of the schedule.
@@ -95,12 +95,12 @@ class Counting:
         self.rates[number] = rate
         return rate
 
-    def _weighed(self, early: Value, late: Value) -> Weights:
+    def _weighed(self, early: Value, late: Value) -> CycleWeights:
         pairs = zip((self._before, self._after, *self._moves), (early, late) * 2, strict=True)
         before, after, *moves = (None if w is None else w * factor for w, factor in pairs)
-        return Weights(before, after, np.asarray(sum(w for w in moves if w is not None)))
+        return CycleWeights(before, after, np.asarray(sum(w for w in moves if w is not None)))
 
-    def discounted(self, kind: str) -> Weights:
+    def discounted(self, kind: str) -> CycleWeights:
         return self._discounted[self.numbers[kind]]
 
     def factor(self, kind: str) -> tuple[Array, Array]:
@@ -144,20 +144,26 @@ class AmountTable:
             self.values[rows, : schedule.count] = value
         return self.values[: schedule.places if self.by_stay else None, : schedule.count]
 
-    def _members(self, movement: Movement) -> Array:
+    def _members(self, occupancy: Occupancy) -> Array:
         """Those in its states, [row, cycle + 1, ...]."""
         if self.by_stay:
-            assert isinstance(movement, MarkovChain)
-            return movement.by_stay(self.items[0])
+            assert isinstance(occupancy, MarkovChain)
+            return occupancy.by_stay(self.items[0])
         if self.payers == "entering":
-            return movement.members[:, self.items].swapaxes(0, 1)
-        return movement.members[:, self.items[0] : self.items[-1] + 1].swapaxes(0, 1)
+            return occupancy.members[:, self.items].swapaxes(0, 1)
+        return occupancy.members[:, self.items[0] : self.items[-1] + 1].swapaxes(0, 1)
 
-    def _payments(self, movement: Movement, counting: Counting, lumped: bool) -> Iterator[_Payment]:
+    def _payments(
+        self, occupancy: Occupancy, weighting: Weighting, lumped: bool
+    ) -> Iterator[_Payment]:
         """If `lumped`, it does not matter in which of two cycles the point between them counts."""
-        schedule, plain, discounted = self._schedule, counting.plain, counting.discounted(self.kind)
+        schedule, plain, discounted = (
+            self._schedule,
+            weighting.plain,
+            weighting.discounted(self.kind),
+        )
         if self.payers == "in":
-            members, years = self._members(movement), schedule.years
+            members, years = self._members(occupancy), schedule.years
             if lumped:
                 yield members, discounted.points * years, plain.points * years
                 return
@@ -165,27 +171,27 @@ class AmountTable:
                 if weight is not None and present is not None:
                     yield members[:, end], present * years, weight * years
         elif self.payers == "ending":
-            if counting.ending.any():
-                present = counting.ending * counting.factor(self.kind)[0]
-                yield self._members(movement)[:, _BEFORE], present, counting.ending
+            if weighting.ending.any():
+                present = weighting.ending * weighting.factor(self.kind)[0]
+                yield self._members(occupancy)[:, _BEFORE], present, weighting.ending
         else:
-            yield self._flows(movement), discounted.moves, plain.moves
+            yield self._flows(occupancy), discounted.moves, plain.moves
             if self.payers == "entering" and not schedule.done:
                 first = (schedule.cycles == 1) * 1.0
-                yield self._members(movement)[:, _BEFORE], first, first
+                yield self._members(occupancy)[:, _BEFORE], first, first
 
-    def _flows(self, movement: Movement) -> Array:
+    def _flows(self, occupancy: Occupancy) -> Array:
         if self.payers == "entering" and not self.by_stay:
-            return movement.entering(self.items)
-        assert isinstance(movement, MarkovChain)
+            return occupancy.entering(self.items)
+        assert isinstance(occupancy, MarkovChain)
         if self.payers == "entering":
-            return movement.entering_by_stay(self.items[0])
+            return occupancy.entering_by_stay(self.items[0])
         if self.by_stay:
-            return movement.moving_by_stay(self.items[0])
-        return movement.moving(self.items)
+            return occupancy.moving_by_stay(self.items[0])
+        return occupancy.moving(self.items)
 
     def earned(
-        self, movement: Movement, counting: Counting, itemised: bool, by_cycle: bool
+        self, occupancy: Occupancy, weighting: Weighting, itemised: bool, by_cycle: bool
     ) -> list[Array]:
         """In this block, as [row, cycle, ...]: discounted, and then if `itemised`, undiscounted.
 
@@ -195,8 +201,8 @@ class AmountTable:
         lumped = not (self.timed or by_cycle or self._invalid)
         sum_rows = "it...,it...->it..." if itemised and not self.by_stay else "it...,it...->t..."
         totals = [schedule.full(0 * schedule.part if by_cycle else 0.0)] * (1 + itemised)
-        failures: list[Failure] = []
-        for payers, *weights in self._payments(movement, counting, lumped):
+        failures: list[InvalidNumbers] = []
+        for payers, *weights in self._payments(occupancy, weighting, lumped):
             # Adding the cycles first is cheaper, unless weights vary over more cases than amounts.
             if lumped and weights[0][0].size <= values[0].size:
                 times = (np.einsum("t...,it...->i...", w, payers) for w in weights[: len(totals)])
@@ -207,15 +213,15 @@ class AmountTable:
                 found = found if by_cycle else [x.sum(axis=1, keepdims=True) for x in found]
             totals = [*map(np.add, totals, found)]
             if self._invalid:
-                failures += self._failures((payers > movement.empty) & (weights[1] != 0))
+                failures += self._failures((payers > occupancy.empty) & (weights[1] != 0))
         schedule.raise_first(failures)
         return totals
 
-    def _failures(self, paying: Array) -> Iterator[Failure]:
+    def _failures(self, paying: Array) -> Iterator[InvalidNumbers]:
         for row, invalid in self._invalid.items():
             number, there = self.numbers[row], paying if self.by_stay else paying[row : row + 1]
             assert isinstance(number, Expression)
-            yield Failure(invalid[: len(there), : there.shape[1]] & there, [number], number)
+            yield InvalidNumbers(invalid[: len(there), : there.shape[1]] & there, [number], number)
 
 
 def tables_of(schedule: Schedule, itemised: bool) -> list[AmountTable]:

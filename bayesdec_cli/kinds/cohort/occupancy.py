@@ -1,7 +1,7 @@
 """Where a cohort is, cycle by cycle: moved by its transitions, or placed by survival curves.
 
 With m the cohort, P its probabilities and Q its rates, a cycle moves those whom P takes elsewhere,
-moves the rest by exp(Q) (see `transitions`), and adds the inflow. A state that is *clocked* keeps
+moves the rest by exp(Q) (see `matrices`), and adds the inflow. A state that is *clocked* keeps
 its members apart by their stay, as tunnel states would (Sonnenberg and Beck, 1993), which makes the
 model semi-Markov. Under `share` it is a partitioned survival model (Woods and others, 2017).
 
@@ -10,7 +10,9 @@ What is given to the amounts is [row, cycle, ...], where a row is a state, a mov
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from math import prod
+from operator import attrgetter
 from typing import TypeAlias
 
 import numpy as np
@@ -25,11 +27,15 @@ from bayesdec_cli.core.expression import (
     first_where,
     names_of,
 )
-from bayesdec_cli.core.probabilities import NOISE, ProbabilityRow
-from bayesdec_cli.kinds.cohort.chances import Chances
-from bayesdec_cli.kinds.cohort.model import CYCLE
-from bayesdec_cli.kinds.cohort.schedule import Failure, Schedule
-from bayesdec_cli.kinds.cohort.transitions import Moves, RateMoves, RateMovesByStay
+from bayesdec_cli.core.probabilities import NOISE, ROUNDED, ProbabilityRow
+from bayesdec_cli.kinds.cohort.matrices import (
+    INSTANT,
+    RateMatrix,
+    RateMatrixByStay,
+    TransitionMatrix,
+)
+from bayesdec_cli.kinds.cohort.model import CYCLE, State
+from bayesdec_cli.kinds.cohort.schedule import InvalidNumbers, Schedule
 
 # Smaller shares are dropped: they would end as subnormal floats, on which arithmetic is slow.
 _DWINDLED = 1e-200
@@ -39,8 +45,10 @@ _EMPTY = 1e-13
 # The members of each clocked state, [stay, ...].
 _ByStay: TypeAlias = dict[int, Array]
 
+_ONE = np.ones(1)
 
-class Movement(ABC):
+
+class Occupancy(ABC):
     """Call `advance` after each advance of the schedule.
 
     Attributes
@@ -71,7 +79,7 @@ class Movement(ABC):
         """Those who enter each of `states` in each cycle."""
 
 
-class PartitionedSurvival(Movement):
+class PartitionedSurvival(Occupancy):
     def advance(self) -> None:
         schedule, row = self.schedule, self.cohort.shares
         assert row is not None
@@ -120,11 +128,11 @@ class PartitionedSurvival(Movement):
         return np.maximum(growth, 0)
 
 
-class MarkovChain(Movement):
+class MarkovChain(Occupancy):
     def __init__(self, schedule: Schedule) -> None:
         super().__init__(schedule)
         cohort, self.clocks = self.cohort, schedule.clocks
-        self.chances = Chances(schedule)
+        self.chances = TransitionProbabilities(schedule)
         plain = [cohort.moves[at] for at in self.chances.rows]
         self._sources = np.array([move.source for move in plain], dtype=int)
         self._targets = np.array([move.target for move in plain], dtype=int)
@@ -142,9 +150,9 @@ class MarkovChain(Movement):
         self._buffer = np.empty((schedule.block + 1, len(cohort.states), *schedule.moving))
         self._start()
 
-    def _among(self, rows: Array | slice) -> Moves:
+    def _among(self, rows: Array | slice) -> TransitionMatrix:
         states = len(self.cohort.states)
-        return Moves(states, self._sources[rows].tolist(), self._targets[rows].tolist())
+        return TransitionMatrix(states, self._sources[rows].tolist(), self._targets[rows].tolist())
 
     def _start(self) -> None:
         assert self.cohort.start is not None
@@ -181,7 +189,7 @@ class MarkovChain(Movement):
             heads = schedule.full(schedule.value(number))
             valid = np.isfinite(heads) & (heads >= 0)
             failed = ~valid & (schedule.part > 0)
-            failures.append(Failure(failed, [number], _inflow_check(number, schedule)))
+            failures.append(InvalidNumbers(failed, [number], _inflow_check(number, schedule)))
             self.joining[state] = np.where(valid & (schedule.part > 0), heads, 0.0)[0]
             self.size = self.size + self.joining[state].sum(axis=0)
         schedule.raise_first(failures)
@@ -234,7 +242,7 @@ class MarkovChain(Movement):
                     after[target] += self.members[cycle, source] * p[0]
         return kept
 
-    def _rate_moves(self) -> RateMoves | RateMovesByStay:
+    def _rate_moves(self) -> RateMatrix | RateMatrixByStay:
         schedule, states = self.schedule, self.cohort.states
         cases = prod(schedule.moving) * (schedule.depth + 1 if self.clocks else 1)
         CELLS.check(
@@ -242,19 +250,21 @@ class MarkovChain(Movement):
         )
         if not self.clocks:
             timed = schedule.timed(*[n for one in states if one.rates for n in one.chances])
-            return RateMoves(self._among(slice(self._split, None)), constant=not timed)
+            return RateMatrix(self._among(slice(self._split, None)), constant=not timed)
         own = [self._clocked[at] for at in self._clocked_rates]
         sources = [*self._sources[self._split :], *[move.source for move in own]]
         targets = [*self._targets[self._split :], *[move.target for move in own]]
         runs_on = [self._keeps_clock(move.source, move.target) for move in own]
-        return RateMovesByStay(Moves(len(states), sources, targets), list(self.clocks), runs_on)
+        return RateMatrixByStay(
+            TransitionMatrix(len(states), sources, targets), list(self.clocks), runs_on
+        )
 
     def _by_rates(self, cycle: int, standing: Array, kept: _ByStay) -> tuple[Array, _ByStay]:
         """Move those whom the probabilities left in place, and note the time in each state."""
         shape, cases = standing.shape, standing[0].size
         shares = standing.reshape(-1, cases)
         rates = self.chances.p[self._split :, cycle].reshape(-1, cases)
-        if isinstance(self._rates, RateMoves):
+        if isinstance(self._rates, RateMatrix):
             after, self._time[cycle] = (
                 x.reshape(shape) for x in self._rates.advance(shares, rates)
             )
@@ -278,7 +288,7 @@ class MarkovChain(Movement):
         self._time_by_stay.append(by_stay)
         return after, kept
 
-    def _failures(self) -> Iterator[Failure]:
+    def _failures(self) -> Iterator[InvalidNumbers]:
         schedule = self.schedule
         for state, found in self.chances.invalid.items():
             for by_rate, failures in enumerate(found):
@@ -381,3 +391,119 @@ def _padded(by_stay: Array, places: int) -> Array:
 def _add(total: _ByStay, more: _ByStay) -> None:
     for state, by_stay in more.items():
         total[state] = total[state] + by_stay if state in total else by_stay
+
+
+class TransitionProbabilities:
+    """The probability or the rate of each move in a block of cycles, which `update` renews.
+
+    A number needs a value only where someone is in its state. So an invalid one is replaced by 0
+    and noted, and becomes an error once the cohort is known to have been there.
+
+    Attributes
+    ----------
+    rows
+        Where `p` has each move that is not out of a clocked state. Those by probability are first.
+    p : [row, cycle, ...]
+    clocked : [stay, cycle, ...], by the index of each other move
+    invalid
+        By state, its invalid probabilities and its invalid rates.
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule, cohort = schedule, schedule.cohort
+        plain = [at for at, move in enumerate(cohort.moves) if move.source not in schedule.clocks]
+        plain.sort(key=lambda at: cohort.moves[at].rate is not None)
+        self.rows = {at: row for row, at in enumerate(plain)}
+        self._p = np.empty((len(plain), schedule.block, *schedule.moving))
+        # A number that does not change with the cycle is the same object in each block.
+        self._written: dict[int, Value] = {}
+        self.clocked: dict[int, Array] = {}
+        self.invalid: dict[int, tuple[list[InvalidNumbers], list[InvalidNumbers]]] = {}
+        self._firsts = np.cumsum([0, *[len(state.moves) for state in cohort.states]]).tolist()
+        self._timed = [at for at, one in enumerate(cohort.states) if schedule.timed(*one.chances)]
+
+    def update(self) -> None:
+        schedule = self._schedule
+        self.p = self._p[:, : schedule.count]
+        for at in self._timed if schedule.done else range(len(schedule.cohort.states)):
+            state = schedule.cohort.states[at]
+            for move, chance in enumerate(self._of_state(at, state), self._firsts[at]):
+                if move not in self.rows:
+                    self.clocked[move] = schedule.full(chance)
+                elif chance is not self._written.get(move):
+                    self.p[self.rows[move]] = self._written[move] = chance
+
+    def _of_state(self, at: int, state: State) -> list[Value]:
+        rows = [self._row(row) for row in state.rows]
+        rates, bad_rates = self._rates(state.rates) if state.rates else ([], None)
+        found, failures = [], {}
+        for move in state.moves:
+            factors = [] if move.rate is None else [rates[move.rate]]
+            for row, cell in move.cells:
+                p, failure = rows[row]
+                if failure and row not in failures:
+                    # What follows an event matters only where the event can happen.
+                    possible = reduce(np.multiply, factors, np.ones(1)) > 0
+                    failures[row] = failure._replace(where=failure.where & possible)
+                factors.append(p[cell])
+            found.append(reduce(np.multiply, factors))
+        self.invalid.pop(at, None)
+        if failures or bad_rates:
+            self.invalid[at] = [*failures.values()], [bad_rates] if bad_rates else []
+        return found
+
+    def _row(self, row: ProbabilityRow) -> tuple[Sequence[Value], InvalidNumbers | None]:
+        if (plain := row.plain()) is not None:
+            return plain, None
+        schedule = self._schedule
+        cells = [schedule.value(cell) for cell in row.cells]
+        if None in row.cells:
+            # The usual case needs no copy of the cells. The smallest arrays are taken off first.
+            given = sorted(map(np.asarray, cells), key=attrgetter("size"))
+            rest = reduce(np.subtract, given, _ONE)
+            if all(x.min() >= 0 for x in [*given, rest]):
+                cells[row.cells.index(None)] = rest
+                return cells, None
+        p = stack(cells)
+        # A row that is wrong in every cycle is a slip, whether or not anyone gets there.
+        level = not (schedule.timed(*row.cells) or schedule.by_stay(*row.cells))
+        if level and np.isfinite(p).all():
+            return list(row.bind(schedule.first)), None
+        if None in row.cells:
+            p[row.cells.index(None)] = np.maximum(1 - p.sum(axis=0), 0)
+        total = p.sum(axis=0)
+        valid = ((p >= -NOISE) & (p <= 1 + NOISE)).all(axis=0) & (np.abs(total - 1) <= ROUNDED)
+        if not valid.all():
+            failure = InvalidNumbers(schedule.full(~valid) > 0, row.cells, row.bind)
+            return list(np.where(valid, np.maximum(p, 0) / total, 0.0)), failure
+        if (np.abs(total - 1) > NOISE).any():
+            # This tells the user, if the row was rounded by its author.
+            row.bind(schedule.in_cycles([schedule.done + 1]))
+        return list(np.maximum(p, 0) / total), None
+
+    def _rates(
+        self, numbers: Sequence[Expression]
+    ) -> tuple[Sequence[Value], InvalidNumbers | None]:
+        """For a cycle. An infinite rate moves everyone at once."""
+        schedule = self._schedule
+        rates = stack([schedule.value(number) * schedule.years for number in numbers])
+        if rates.min() >= 0 and rates.max() < INSTANT:
+            return list(rates), None
+        valid = (rates >= 0).all(axis=0) & (np.isinf(rates).sum(axis=0) < 2)
+        failure = InvalidNumbers(schedule.full(~valid) > 0, numbers, partial(_check_rates, numbers))
+        rates = np.where(valid, rates, 0.0)
+        # Rates that are merely huge keep their proportions.
+        endless = np.isinf(rates)
+        finite = np.where(endless, 0.0, rates)
+        capped = np.where(endless, INSTANT, finite / np.maximum(finite.max(axis=0) / INSTANT, 1))
+        return list(capped), failure
+
+
+def _check_rates(rates: Sequence[Expression], case: Values) -> None:
+    for rate in rates:
+        if not (value := rate.unchecked(case)) >= 0:
+            state = "is not defined" if np.isnan(value) else "is a negative rate"
+            when = failing_case(np.array(True), rate.names, case)
+            raise ProblemError(f"'{rate.text}' {state}{when}", rate.place)
+    hint = "which of them takes everyone? Give that move a probability of 1"
+    raise ProblemError("two rates out of one state are infinite", rates[0].place, hint)

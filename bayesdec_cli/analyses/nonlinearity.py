@@ -23,7 +23,7 @@ _BRACKETS = 65
 BESIDE = 1e-9
 
 
-class Bends:
+class NonlinearFormulas:
     """The formulas of a problem that are not affine; `_curved` are not so in some one name."""
 
     def __init__(self, problem: Problem) -> None:
@@ -37,7 +37,7 @@ class Bends:
             if any(degree(term, {name}) > 1 for name in names_in(term))
         }
 
-    def bent(self, name: str) -> bool:
+    def curved(self, name: str) -> bool:
         """Whether such a formula may depend on `name`; one with a local name may on any."""
         declared = self._parameters.declared.keys()
         return any(name in names or not names <= declared for names in self._curved.values())

@@ -32,7 +32,7 @@ _STIFF, _FEW_STATES = 50.0, 30
 _NEGLIGIBLE = 1e-17
 
 
-class Moves:
+class TransitionMatrix:
     """The transitions that are written: each is from one of `sources` to one of `targets`."""
 
     def __init__(self, states: int, sources: Sequence[int], targets: Sequence[int]) -> None:
@@ -78,8 +78,8 @@ class Moves:
         return found
 
     @cached_property
-    def _loops(self) -> "Moves":
-        return Moves(self.states, self.sources.tolist(), self.sources.tolist())
+    def _loops(self) -> "TransitionMatrix":
+        return TransitionMatrix(self.states, self.sources.tolist(), self.sources.tolist())
 
     @cached_property
     def _arrivals(self) -> Any:
@@ -92,14 +92,16 @@ class Moves:
         return csr_array((np.ones(len(moves)), (self.targets, moves)), (self.states, len(moves)))
 
 
-class RateMoves:
+class RateMatrix:
     """Moves in continuous time. Their rates are `constant` if every cycle has the same."""
 
-    def __init__(self, moves: Moves, constant: bool) -> None:
+    def __init__(self, moves: TransitionMatrix, constant: bool) -> None:
         self._constant = constant
         self._moves = moves
         every = range(moves.states)
-        self._jumps = Moves(moves.states, [*moves.sources, *every], [*moves.targets, *every])
+        self._jumps = TransitionMatrix(
+            moves.states, [*moves.sources, *every], [*moves.targets, *every]
+        )
         self._matrices: Array | None = None
 
     def advance(self, shares: Array, rates: Array) -> tuple[Array, Array]:
@@ -135,7 +137,7 @@ class RateMoves:
         return np.moveaxis(np.stack([after, time]), 1, -1).copy()
 
 
-class RateMovesByStay:
+class RateMatrixByStay:
     """Moves in continuous time, where the members of some states are kept apart by their stay.
 
     Those who were in such a state before the cycle are `old` [clocked state, stay, case]. Everyone
@@ -149,7 +151,9 @@ class RateMovesByStay:
         For each of those last, whether the stay runs on through it.
     """
 
-    def __init__(self, moves: Moves, clocked: Sequence[int], runs_on: Sequence[bool]) -> None:
+    def __init__(
+        self, moves: TransitionMatrix, clocked: Sequence[int], runs_on: Sequence[bool]
+    ) -> None:
         self._moves, states, first = moves, moves.states, len(moves.sources) - len(runs_on)
         # The old are in further rows, below the states.
         rows = {state: row for row, state in enumerate(clocked, states)}
@@ -158,8 +162,10 @@ class RateMovesByStay:
         )
         self._old = [(rows[source], rows[target] if on else target) for source, target, on in ends]
         sources, targets = zip(*self._old, strict=True) if self._old else ((), ())
-        whole = Moves(states + len(rows), [*moves.sources, *sources], [*moves.targets, *targets])
-        self._stiff = RateMoves(whole, constant=False)
+        whole = TransitionMatrix(
+            states + len(rows), [*moves.sources, *sources], [*moves.targets, *targets]
+        )
+        self._stiff = RateMatrix(whole, constant=False)
 
     def advance(
         self, shares: Array, old: Array, rates: Array, old_rates: Sequence[Array]
