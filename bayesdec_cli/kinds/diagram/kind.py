@@ -50,7 +50,7 @@ def _rule_pages() -> PageList:
 
 def _drawing(problem: Problem, spell: Spell) -> Drawing:
     from bayesdec_cli.kinds.diagram import export
-    from bayesdec_cli.kinds.diagram.repeated.export import drawing
+    from bayesdec_cli.kinds.diagram.repeated.unrolled import drawing
 
     if isinstance(problem, Diagram):
         return export.drawing(problem, spell)
@@ -59,7 +59,7 @@ def _drawing(problem: Problem, spell: Spell) -> Drawing:
 
 def _network(problem: Problem) -> Iterable[Variable]:
     from bayesdec_cli.kinds.diagram import export
-    from bayesdec_cli.kinds.diagram.repeated.export import network
+    from bayesdec_cli.kinds.diagram.repeated.unrolled import network
 
     return export.network(problem) if isinstance(problem, Diagram) else network(cast(Any, problem))
 

@@ -11,10 +11,10 @@ from bayesdec_cli.analyses.averaged.result import Averaged
 from bayesdec_cli.analyses.averaged.solve import recommendation
 from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.analyses.draws import JointSampler
-from bayesdec_cli.kinds.diagram.repeated.evaluation import Solver
 from bayesdec_cli.kinds.diagram.repeated.measures import measures_of
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.solve import follower_of
+from bayesdec_cli.kinds.diagram.repeated.solver import Solver
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.model import Model, cases
 from bayesdec_cli.policy.sections import Measures

@@ -1,4 +1,4 @@
-"""One stage of a period, evaluated in a set of states: its branches, and the states they reach."""
+"""One phase of a period, evaluated in a set of states: its branches, and the states they reach."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ from bayesdec_cli.kinds.diagram.repeated.model import (
     RepeatedDiagram,
     is_continuous,
 )
-from bayesdec_cli.kinds.diagram.repeated.schedule import Operation, Stage, cell_names
-from bayesdec_cli.kinds.diagram.repeated.states import States
+from bayesdec_cli.kinds.diagram.repeated.schedule import Instruction, Phase, cell_names
+from bayesdec_cli.kinds.diagram.repeated.states import StateSet
 from bayesdec_cli.model.parts import UNDISCOUNTED
 from bayesdec_cli.model.problem import OUTLAY
 from bayesdec_cli.policy.continuous.discretise import Mesh, common_grids
@@ -34,7 +34,7 @@ _FEWER = "let states and options take fewer values"
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class PhaseBranches:
     """The branches from each of `states`, as [branch, state, ...].
 
     Attributes
@@ -51,8 +51,8 @@ class Step:
         Discounts the step's own amounts, and all that follows.
     """
 
-    stage: Stage
-    states: States
+    phase: Phase
+    states: StateSet
     targets: Array
     size: int
     p: Array | None
@@ -62,14 +62,14 @@ class Step:
 
 
 class DeadEndError(Exception):
-    """No branch is left, for the reason that `operation` gives."""
+    """No branch is left, for the reason that `instruction` gives."""
 
-    def __init__(self, operation: Operation) -> None:
-        self.operation = operation
+    def __init__(self, instruction: Instruction) -> None:
+        self.instruction = instruction
 
 
 class Brancher:
-    """Evaluates stages at a batch of parameter `values`, which agree on all that shapes states.
+    """Evaluates phases at a batch of parameter `values`, which agree on all that shapes states.
 
     A continuous node takes `points` values, unless it says how many.
     """
@@ -83,14 +83,14 @@ class Brancher:
         self._indices: dict[int, Array] = {}
         self._constants: dict[int, Any] = {}
 
-    def reached(self, stage: Stage, states: States, period: int) -> States:
+    def reached(self, phase: Phase, states: StateSet, period: int) -> StateSet:
         """The next states alone, which needs no amounts."""
-        rows = self._branches(stage, states, period, False)[0].only(stage.kept)
+        rows = self._branches(phase, states, period, False)[0].only(phase.kept)
         return rows.take(rows.kinds()[0])
 
-    def step(self, stage: Stage, states: States, period: int) -> tuple[Step, States]:
-        rows, shape, cells, broken, p, paid = self._branches(stage, states, period, True)
-        rows = rows.only(stage.kept)
+    def step(self, phase: Phase, states: StateSet, period: int) -> tuple[PhaseBranches, StateSet]:
+        rows, shape, cells, broken, p, paid = self._branches(phase, states, period, True)
+        rows = rows.only(phase.kept)
         firsts, kinds = rows.kinds()
         targets = np.zeros(shape[0] * shape[1], dtype=np.intp)
         targets[cells] = kinds
@@ -119,40 +119,44 @@ class Brancher:
                 for channel in channels
             ]
             amounts = np.stack(np.broadcast_arrays(*tables), axis=2)
-        factor = self._factor if stage.shifts else None
-        step = Step(stage, states, targets.reshape(shape), len(firsts), p, loss, amounts, factor)
+        factor = self._factor if phase.shifts else None
+        step = PhaseBranches(
+            phase, states, targets.reshape(shape), len(firsts), p, loss, amounts, factor
+        )
         return step, rows.take(firsts)
 
     def _branches(
-        self, stage: Stage, states: States, period: int, priced: bool
-    ) -> tuple[States, tuple[int, int], Array, Array, Array | None, list[tuple[Operation, Array]]]:
+        self, phase: Phase, states: StateSet, period: int, priced: bool
+    ) -> tuple[
+        StateSet, tuple[int, int], Array, Array, Array | None, list[tuple[Instruction, Array]]
+    ]:
         """The variables on each branch that is left, and its place in a table of some shape.
 
         Then come the places where a constraint is broken, the probabilities, and the amounts.
         """
         if self._has_period:
             self._values[PERIOD] = float(period)
-        if stage.shifts:
+        if phase.shifts:
             kept = {self._problem.nodes[at].name for at in self._problem.once}
             aged = {node.name for node in self._problem.written} - kept
             named = {PREVIOUS * (name in aged) + name: x for name, x in states.columns.items()}
-            states = States(states.size, named)
-        outcomes, p, possible = self._opened(stage.opens, states)
+            states = StateSet(states.size, named)
+        outcomes, p, possible = self._opened(phase.opens, states)
         shape = len(possible), states.size
         CELLS.check(shape[0] * shape[1], self._problem.place, _FEWER)
         cells = np.flatnonzero(np.broadcast_to(possible, shape))
         rows = states
-        if stage.opens:
+        if phase.opens:
             branch, state = np.divmod(cells, states.size)
-            needed = frozenset(stage.kept).union(*(one.inputs for one in stage.then))
+            needed = frozenset(phase.kept).union(*(one.inputs for one in phase.then))
             rows = states.only(needed & states.columns.keys()).take(state)
             own = outcomes[branch, state] if outcomes.shape[1] > 1 else outcomes[branch, 0]
-            rows.columns[stage.opens.name] = own
+            rows.columns[phase.opens.name] = own
             if not rows.size:
-                raise DeadEndError(stage.opens)
-        rows = States(rows.size, dict(rows.columns))
+                raise DeadEndError(phase.opens)
+        rows = StateSet(rows.size, dict(rows.columns))
         broken, paid = [cells[:0]], []
-        for one in stage.then:
+        for one in phase.then:
             if one.kind in ("is", "part"):
                 rows.columns[one.name] = self._column(one, rows)
             elif one.kind != "amount":
@@ -165,12 +169,14 @@ class Brancher:
                 rows, cells = rows.take(holds), cells[holds]
                 if not rows.size:
                     raise DeadEndError(one)
-        for one in stage.then if priced else ():
+        for one in phase.then if priced else ():
             if one.kind == "amount":
                 paid.append((one, self._amount(one, rows)))
         return rows, shape, cells, np.concatenate(broken), p, paid
 
-    def _opened(self, opens: Operation | None, states: States) -> tuple[Array, Array | None, Array]:
+    def _opened(
+        self, opens: Instruction | None, states: StateSet
+    ) -> tuple[Array, Array | None, Array]:
         """The outcomes [branch, state or 1], their probabilities, and which can happen."""
         node = opens and opens.node
         if opens is None or node is None:
@@ -211,7 +217,7 @@ class Brancher:
         return within
 
     def _cells(
-        self, table: Operation, states: States
+        self, table: Instruction, states: StateSet
     ) -> Iterator[tuple[Any, Array | None, Values]]:
         """Each cell that some state needs, those states (None for all), and their values."""
 
@@ -233,7 +239,7 @@ class Brancher:
             cell = table.entries[index[which[0]]].cell
             yield cell, which, values(cell, which)
 
-    def _entry_of(self, table: Operation, states: States) -> Array:
+    def _entry_of(self, table: Instruction, states: StateSet) -> Array:
         parents = [self._problem.by_name[name] for name in table.nests]
         if id(table) not in self._indices:
             index = np.empty([len(parent.states or ()) for parent in parents], dtype=np.intp)
@@ -243,7 +249,7 @@ class Brancher:
         places = [self._place(table, one, states.columns[one.name]) for one in parents]
         return np.asarray(self._indices[id(table)][tuple(places)])
 
-    def _place(self, table: Operation, parent: DiagramNode, column: Array) -> Array:
+    def _place(self, table: Instruction, parent: DiagramNode, column: Array) -> Array:
         if not parent.numbers:
             return column.astype(np.intp)
         numbers = np.array(parent.numbers)
@@ -256,7 +262,7 @@ class Brancher:
             raise ProblemError(message, table.node.place)
         return np.asarray(places)
 
-    def _numbers(self, table: Operation, states: States) -> Array:
+    def _numbers(self, table: Instruction, states: StateSet) -> Array:
         """[state, batch]."""
         checked = table.kind != "part"
         pieces = [
@@ -266,11 +272,11 @@ class Brancher:
         found = _gathered(pieces, states.size)[0]
         return np.broadcast_to(found, (states.size, found.shape[1]))
 
-    def _column(self, table: Operation, states: States) -> Array:
+    def _column(self, table: Instruction, states: StateSet) -> Array:
         column = self._numbers(table, states)[:, 0]
         return column if table.kind == "part" else _tidied(column)
 
-    def _amount(self, table: Operation, states: States) -> Array:
+    def _amount(self, table: Instruction, states: StateSet) -> Array:
         amount = self._numbers(table, states)
         if max(amount.max(), -amount.min()) > LARGEST:
             assert table.node is not None
@@ -278,7 +284,7 @@ class Brancher:
             raise ProblemError(message, table.node.place)
         return amount
 
-    def _row(self, table: Operation, row: Any, known: Values) -> Array:
+    def _row(self, table: Instruction, row: Any, known: Values) -> Array:
         """[outcome, state or 1, batch]."""
         if (found := self._constants.get(id(row))) is None:
             if all(cell == 0.0 for cell in row.cells):
@@ -290,7 +296,7 @@ class Brancher:
         return np.asarray(found)
 
     def _each(
-        self, table: Operation, formula: Any, known: Values, outcomes: Array, within: Array
+        self, table: Instruction, formula: Any, known: Values, outcomes: Array, within: Array
     ) -> Array:
         """The probabilities of `low..high`, from a formula that may name the outcome."""
         held = outcomes.clip(outcomes[within].min(), outcomes[within].max())[..., None]
@@ -308,7 +314,7 @@ class Brancher:
         return np.asarray(p / total)
 
     def _distributed(
-        self, table: Operation, node: DiagramNode, states: States
+        self, table: Instruction, node: DiagramNode, states: StateSet
     ) -> tuple[Array, Array]:
         """The values [branch, state or 1] of a distribution, and their probabilities."""
         if (found := self._constants.get(id(table))) is not None:
@@ -342,7 +348,7 @@ class Brancher:
         return outcomes[..., 0], p
 
 
-def _counted_in(channel: str, paid: Sequence[tuple[Operation, Array]]) -> Iterator[Array]:
+def _counted_in(channel: str, paid: Sequence[tuple[Instruction, Array]]) -> Iterator[Array]:
     for table, amount in paid:
         assert table.node is not None
         if channel == "cost" and table.key in OUTLAY:

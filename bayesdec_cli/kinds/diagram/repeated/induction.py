@@ -16,7 +16,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.kinds.diagram.repeated.process import Epoch, Process
+from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess, Epoch
 from bayesdec_cli.kinds.diagram.repeated.states import summed_by
 from bayesdec_cli.numerics.markov_chains import Chain, policy_iteration
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, ExponentialUtility
@@ -38,7 +38,7 @@ Held: TypeAlias = Sequence[Array | None]
 class Folded(NamedTuple):
     """Each epoch's `choices`, and its `values` from there on at that time, as [state, batch]."""
 
-    process: Process
+    process: DiagramProcess
     attitude: Attitude
     choices: Sequence[Array]
     values: Sequence[Array]
@@ -56,7 +56,7 @@ class Folded(NamedTuple):
         return np.asarray(self.process.opening.scores(first, self.attitude)[0])
 
 
-def with_neutral_tail(process: Process, attitude: Attitude) -> Process:
+def with_neutral_tail(process: DiagramProcess, attitude: Attitude) -> DiagramProcess:
     """With as many periods before its loop as the attitude matters in.
 
     A total that spans w has a certain equivalent within w^2 / 8R of its mean (Hoeffding's lemma).
@@ -71,7 +71,7 @@ def with_neutral_tail(process: Process, attitude: Attitude) -> Process:
     return process.unwound(max(int(np.ceil(np.log(ratio) / (2 * np.log(factor)))), 0))
 
 
-def fold(process: Process, attitude: Attitude, held: Held | None = None) -> Folded:
+def fold(process: DiagramProcess, attitude: Attitude, held: Held | None = None) -> Folded:
     """The best policy of each case, among those that keep to what is `held`."""
     count, nothing = len(process.epochs), np.zeros((1, 1))
     held = held or [None] * count
@@ -219,7 +219,7 @@ def outcomes(folded: Folded, discounted: Array) -> Array:
     return process.epochs[0].means(after, discounted)
 
 
-def pooled(process: Process, attitude: Attitude, held: Held) -> Folded:
+def pooled(process: DiagramProcess, attitude: Attitude, held: Held) -> Folded:
     """One policy for all the cases, which are equally likely.
 
     Each state takes the option that is best over the cases, weighted by how often they come to it,

@@ -12,9 +12,9 @@ from bayesdec_cli.core.arrays import Values, batch_size
 from bayesdec_cli.core.errors import LimitError, ProblemError
 from bayesdec_cli.core.expression import evaluate, names_of
 from bayesdec_cli.kinds.diagram.model import Diagram
-from bayesdec_cli.kinds.diagram.repeated.evaluation import Solver
 from bayesdec_cli.kinds.diagram.repeated.model import NeedsHistoriesError, RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.solve import solve
+from bayesdec_cli.kinds.diagram.repeated.solver import Solver
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.model import Evaluation, Given, Model, Request, cases, joined, taken
@@ -43,9 +43,9 @@ class RepeatedModel(Model[RepeatedDiagram]):
         """What states and beliefs cannot do for this problem, if anything."""
         try:
             if not self._solver.origin.base.seen and self.problem.conditions:
-                from bayesdec_cli.kinds.diagram.repeated.beliefs import Layout
+                from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import PomdpBuilder
 
-                Layout(self._solver.origin.base).case(0)
+                PomdpBuilder(self._solver.origin.base).case(0)
         except NeedsHistoriesError as error:
             return error.faults[0].message
         return None
@@ -127,12 +127,12 @@ class RepeatedModel(Model[RepeatedDiagram]):
         return result if isinstance(result, Solution) else with_averaged_measures(self, result)
 
     def admissible(self, limit: int | None) -> Result:
-        from bayesdec_cli.kinds.diagram.repeated.first_state import admissible
+        from bayesdec_cli.kinds.diagram.repeated.hidden.first_state import admissible
 
         return admissible(self.problem, limit)
 
     def minimax(self, regret: bool, pure: bool) -> Result:
-        from bayesdec_cli.kinds.diagram.repeated.first_state import minimax
+        from bayesdec_cli.kinds.diagram.repeated.hidden.first_state import minimax
 
         return minimax(self.problem, regret, pure)
 

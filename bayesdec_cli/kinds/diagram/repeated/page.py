@@ -204,7 +204,7 @@ _IN_FULL = (
 )
 
 
-class AdmissiblePage(Page[AdmissiblePolicies, Result]):
+class AdmissiblePoliciesPage(Page[AdmissiblePolicies, Result]):
     shows = AdmissiblePolicies
 
     def verdict(self) -> str:
@@ -224,7 +224,7 @@ class AdmissiblePage(Page[AdmissiblePolicies, Result]):
         return {"rules": _judged(self.part.rules, False).as_sheet()}
 
 
-class MinimaxPage(Page[MinimaxPolicies, Result]):
+class MinimaxPoliciesPage(Page[MinimaxPolicies, Result]):
     shows = MinimaxPolicies
 
     def verdict(self) -> str:
@@ -262,4 +262,4 @@ class MinimaxPage(Page[MinimaxPolicies, Result]):
 
 
 PAGES = (HorizonPage, GraphPage)
-RULE_PAGES = (AdmissiblePage, MinimaxPage)
+RULE_PAGES = (AdmissiblePoliciesPage, MinimaxPoliciesPage)

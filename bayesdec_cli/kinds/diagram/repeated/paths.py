@@ -13,13 +13,13 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Limit
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.kinds.diagram.repeated.branching import Step
-from bayesdec_cli.kinds.diagram.repeated.process import Process
+from bayesdec_cli.kinds.diagram.repeated.branching import PhaseBranches
+from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess
 from bayesdec_cli.policy.profile import Profile, Totals, compact, profile_of
 
 if TYPE_CHECKING:
-    from bayesdec_cli.kinds.diagram.repeated.beliefs import BeliefProcess
-    from bayesdec_cli.kinds.diagram.repeated.plans import Plans
+    from bayesdec_cli.kinds.diagram.repeated.hidden.controller import Plans
+    from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import Pomdp
 
 # The risk profile is left out beyond so many branches of paths in all, or so many steps.
 _MOST_BRANCHES, _MOST_STEPS = 400_000, 600
@@ -36,7 +36,7 @@ _FORGOTTEN = 1e-6
 class Follower(ABC):
     """One policy, for all the cases of a process."""
 
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: DiagramProcess) -> None:
         self.process = process
 
     @abstractmethod
@@ -45,7 +45,7 @@ class Follower(ABC):
     ) -> tuple[Array, Array]:
         """The options at the epoch `at`, which follows that `before`, and what is remembered."""
 
-    def steps(self) -> Iterator[tuple[Step, int | None, int | None]]:
+    def steps(self) -> Iterator[tuple[PhaseBranches, int | None, int | None]]:
         """Each step in time, perhaps without end; for a decision, its epoch and the one before."""
         yield from ((step, None, None) for step in self.process.opening.steps)
         before, at = None, 0 if self.process.epochs else None
@@ -57,7 +57,7 @@ class Follower(ABC):
 
 
 class SeenFollower(Follower):
-    def __init__(self, process: Process, choices: Sequence[Array]) -> None:
+    def __init__(self, process: DiagramProcess, choices: Sequence[Array]) -> None:
         super().__init__(process)
         self._choices = choices
 
@@ -67,9 +67,9 @@ class SeenFollower(Follower):
         return self._choices[at][states, 0], memory
 
 
-class GraphFollower(Follower):
+class ControllerFollower(Follower):
     def __init__(
-        self, process: Process, beliefs: "BeliefProcess", plans: Sequence["Plans"], start: int
+        self, process: DiagramProcess, beliefs: "Pomdp", plans: Sequence["Plans"], start: int
     ) -> None:
         super().__init__(process)
         self._links, self._plans, self._start = beliefs.links, plans, start
@@ -143,7 +143,7 @@ def simulated(follower: Follower, channels: int, seed: int, cases: int) -> tuple
     states, memory = np.zeros((2, count), dtype=np.intp)
     losses, totals, scale = np.zeros(count), np.zeros((count, channels)), np.ones(count)
     case = np.arange(count) * cases // count
-    ladders: dict[Step, Array] = {}
+    ladders: dict[PhaseBranches, Array] = {}
     for _, (step, at, before) in zip(
         track(range(length), "Simulating"), follower.steps(), strict=False
     ):

@@ -1,6 +1,6 @@
 """A diagram that repeats, as a decision process over the states that it can reach.
 
-From the start, each stage is evaluated in all the states that lead to it. Where periods are alike,
+From the start, each phase is evaluated in all the states that lead to it. Where periods are alike,
 a breadth-first search first finds every state that a period can begin in, and then one set of steps
 serves them all. The steps from one decision to the next make an `Epoch` (Puterman, 1994, section
 2.1). What is given is entered by Bayes' rule, backwards from the last of it, which leaves plain
@@ -19,19 +19,19 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import CELLS, Limit, LimitError, Place, ProblemError, listing
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.kinds.diagram.repeated.branching import Brancher, DeadEndError, Step
-from bayesdec_cli.kinds.diagram.repeated.history import history_of, is_opening
+from bayesdec_cli.kinds.diagram.repeated.branching import Brancher, DeadEndError, PhaseBranches
+from bayesdec_cli.kinds.diagram.repeated.given import history_of, is_opening
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.schedule import (
     END,
     START,
     WAIT,
-    Stage,
-    bearing,
-    stages_at,
+    Phase,
+    phases_at,
+    relevant,
     trimmed,
 )
-from bayesdec_cli.kinds.diagram.repeated.states import States, joined, kinds_of, runs, summed_by
+from bayesdec_cli.kinds.diagram.repeated.states import StateSet, joined, kinds_of, runs, summed_by
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, ExponentialUtility
 from bayesdec_cli.policy.model import CannotHappen, Given
 
@@ -65,7 +65,7 @@ class Chance:
     """
 
     size: int
-    steps: Sequence[Step]
+    steps: Sequence[PhaseBranches]
 
     @cached_property
     def factor(self) -> Array:
@@ -146,27 +146,27 @@ def _later(attitude: Attitude, scale: Value) -> Attitude:
 class Epoch:
     """A `decision`, and the `chance` that follows it. Periods that are alike share one."""
 
-    decision: Step
+    decision: PhaseBranches
     chance: Chance
 
     @property
-    def states(self) -> States:
+    def states(self) -> StateSet:
         return self.decision.states
 
     @property
     def name(self) -> str:
-        assert self.decision.stage.opens is not None
-        return self.decision.stage.opens.name
+        assert self.decision.phase.opens is not None
+        return self.decision.phase.opens.name
 
     @cached_property
-    def bearing(self) -> list[str]:
+    def relevant(self) -> list[str]:
         """The variables of its states on which the future depends."""
-        return sorted(bearing(self.decision.stage))
+        return sorted(relevant(self.decision.phase))
 
     @cached_property
     def sees(self) -> list[str]:
-        assert self.decision.stage.opens is not None
-        return self.bearing if self.name == WAIT else sorted(self.decision.stage.opens.inputs)
+        assert self.decision.phase.opens is not None
+        return self.relevant if self.name == WAIT else sorted(self.decision.phase.opens.inputs)
 
     def scores(self, after: Array, attitude: Attitude = NEUTRAL, scale: Value = 1.0) -> Array:
         """The loss [option, state, batch] from here on, given that at the next epoch."""
@@ -188,7 +188,7 @@ class Epoch:
 
 
 @dataclass(frozen=True, eq=False)
-class Process:
+class DiagramProcess:
     """From one state, `opening` leads to the first of `epochs`, which lie in `periods`.
 
     After the last comes the one at `loop`, or the end. `decides` says that all which the first one
@@ -217,11 +217,11 @@ class Process:
     def seen(self) -> bool:
         """Whether each decision can tell its state from the one before and what it has seen."""
         for _, chance, epoch in self.links():
-            if epoch and not set(epoch.bearing) <= set(epoch.sees):
+            if epoch and not set(epoch.relevant) <= set(epoch.sees):
                 sources, targets, _ = chance.moves
                 signs, states = (
                     epoch.states.only(names).kinds()[1][targets]
-                    for names in (epoch.sees, epoch.bearing)
+                    for names in (epoch.sees, epoch.relevant)
                 )
                 told = kinds_of([sources, signs], len(sources))[0]
                 if len(kinds_of([sources, signs, states], len(sources))[0]) > len(told):
@@ -241,7 +241,7 @@ class Process:
         """About how many numbers a case takes."""
         return self.branches + sum(epoch.states.size for epoch in self.epochs)
 
-    def unwound(self, rounds: int) -> "Process":
+    def unwound(self, rounds: int) -> "DiagramProcess":
         """The same, with its loop written out so many times more."""
         assert self.loop is not None
         own, period = self.epochs[self.loop :], self.periods[-1]
@@ -255,14 +255,16 @@ class Process:
         )
 
 
-def process_of(problem: RepeatedDiagram, values: Values, given: Given, points: int) -> Process:
+def process_of(
+    problem: RepeatedDiagram, values: Values, given: Given, points: int
+) -> DiagramProcess:
     """`values` are resolved, and their cases agree on all that shapes the states."""
     try:
         return _Builder(problem, values, given, points).process()
     except DeadEndError as end:
-        if end.operation.value is not None:
+        if end.instruction.value is not None:
             raise _impossible(given) from None
-        condition = end.operation.entries[0].cell
+        condition = end.instruction.entries[0].cell
         what = "what is given breaks" if given else "no policy can keep to"
         raise ProblemError(f"{what} '{condition.text}'", condition.place) from None
 
@@ -273,7 +275,7 @@ def _impossible(given: Given, cases: Array | None = None) -> ProblemError:
 
 
 class _Builder:
-    """Lays steps out in time. Period `alike` and those after it have the same stages."""
+    """Lays steps out in time. Period `alike` and those after it have the same phases."""
 
     def __init__(self, problem: RepeatedDiagram, values: Values, given: Given, points: int) -> None:
         self._problem, self._given = problem, given
@@ -282,25 +284,25 @@ class _Builder:
         self._history = history_of(problem, given, self._horizon)
         last = max((time for time, _ in self._history.given), default=0)
         self._alike = last + 2
-        self._timeline: list[tuple[Step, int]] = []
-        self._states = States(1, {})
+        self._timeline: list[tuple[PhaseBranches, int]] = []
+        self._states = StateSet(1, {})
         self._branches = self._values = 0
 
-    def process(self) -> Process:
+    def process(self) -> DiagramProcess:
         problem, horizon, history = self._problem, self._horizon, self._history
-        end, needed = trimmed(stages_at(problem, END, history) if horizon else [], frozenset())
-        usual: list[Stage] = []
+        end, needed = trimmed(phases_at(problem, END, history) if horizon else [], frozenset())
+        usual: list[Phase] = []
         if repeats := horizon is None or horizon >= self._alike:
-            whole, after = stages_at(problem, self._alike, history), None
+            whole, after = phases_at(problem, self._alike, history), None
             while after is None or not needed <= after:
                 after = needed | (after or needed)
                 usual, needed = trimmed(whole, after)
         early = []
         for time in reversed(range(START, min(self._alike - 1, horizon or self._alike) + 1)):
-            stages, needed = trimmed(stages_at(problem, time, history), needed)
-            early.append((stages, time))
-        for stages, time in reversed(early):
-            self._lay(stages, time)
+            phases, needed = trimmed(phases_at(problem, time, history), needed)
+            early.append((phases, time))
+        for phases, time in reversed(early):
+            self._lay(phases, time)
         loop = self._repeat(usual) if repeats else None
         if horizon:
             self._lay(end, horizon + 1)
@@ -310,10 +312,10 @@ class _Builder:
     def _held(self) -> int:
         return self._branches + self._values
 
-    def _lay(self, stages: Sequence[Stage], period: int) -> list[Step]:
+    def _lay(self, phases: Sequence[Phase], period: int) -> list[PhaseBranches]:
         steps = []
-        for stage in stages:
-            step, self._states = self._brancher.step(stage, self._states, period)
+        for phase in phases:
+            step, self._states = self._brancher.step(phase, self._states, period)
             self._branches += step.targets.size
             # Each step keeps its states, with a value for every variable that is carried.
             self._values += self._states.size * len(self._states.columns)
@@ -322,11 +324,11 @@ class _Builder:
         self._timeline += [(step, period) for step in steps]
         return steps
 
-    def _repeat(self, stages: Sequence[Stage]) -> int | None:
+    def _repeat(self, phases: Sequence[Phase]) -> int | None:
         """Lay out the periods that are alike. If they are endless: where their loop begins."""
         problem, horizon = self._problem, self._horizon
-        cut = next(at for at, stage in enumerate(stages) if stage.decides)
-        head, body, period = stages[:cut], stages[cut:], self._alike
+        cut = next(at for at, phase in enumerate(phases) if phase.decides)
+        head, body, period = phases[:cut], phases[cut:], self._alike
         self._lay(head, period)
         moving = any(node.parents for node in problem.approximated)
         closed = None if problem.names_period or moving else self._closed([*body, *head])
@@ -352,7 +354,9 @@ class _Builder:
         self._lay(body, horizon)
         return None
 
-    def _reuse(self, body: Sequence[Step], head: Sequence[Step], first: int) -> None:
+    def _reuse(
+        self, body: Sequence[PhaseBranches], head: Sequence[PhaseBranches], first: int
+    ) -> None:
         """The same steps from period `first` to the last."""
         assert self._horizon is not None
         states = sum(step.states.size for step in body if step.p is None)
@@ -363,21 +367,21 @@ class _Builder:
         self._timeline += [(step, self._horizon) for step in body]
         self._states = head[0].states
 
-    def _retarget(self, states: States) -> None:
+    def _retarget(self, states: StateSet) -> None:
         """Let the last step lead into a larger set of `states`."""
         step, period = self._timeline.pop()
         targets = states.find(self._states)[step.targets]
         self._timeline.append((replace(step, targets=targets, size=states.size), period))
         self._states = states
 
-    def _closed(self, stages: Sequence[Stage]) -> States | None:
-        """Every state that these stages can lead back to, if the horizon is enough to find them."""
+    def _closed(self, phases: Sequence[Phase]) -> StateSet | None:
+        """Every state that these phases can lead back to, if the horizon is enough to find them."""
         found, known = [self._states], set(self._states.keys())
         for done in range((self._horizon or SEARCHED.most + self._alike) - self._alike):
             states = found[-1]
             try:
-                for stage in stages:
-                    states = self._brancher.reached(stage, states, done)
+                for phase in phases:
+                    states = self._brancher.reached(phase, states, done)
             except DeadEndError:
                 states = found[-1]
             if (size := max(len(known), states.size)) > STATES.most:
@@ -395,7 +399,7 @@ class _Builder:
             SEARCHED.check(SEARCHED.most + 1, self._problem.place, self._growth(joined(found)))
         return None
 
-    def _growth(self, states: States) -> str:
+    def _growth(self, states: StateSet) -> str:
         """A hint that names the variable with the most values."""
         if not states.columns or (self._held <= HELD.most and states is self._states):
             return ""
@@ -406,17 +410,17 @@ class _Builder:
             "bound it with min, max or 'subject_to', or round it"
         )
 
-    def _assembled(self, loop: int | None) -> Process:
+    def _assembled(self, loop: int | None) -> DiagramProcess:
         steps = [step for step, _ in self._timeline]
         cuts = [at for at, step in enumerate(steps) if step.p is None]
-        shared: dict[tuple[Step, ...], Epoch] = {}
+        shared: dict[tuple[PhaseBranches, ...], Epoch] = {}
         epochs = []
         for first, last in zip(cuts, [*cuts[1:], len(steps)], strict=False):
             if (own := tuple(steps[first:last])) not in shared:
                 shared[own] = Epoch(own[0], Chance(own[0].size, own[1:]))
             epochs.append(shared[own])
         opening, log_evidence = self._conditioned(steps[: cuts[0] if cuts else None])
-        return Process(
+        return DiagramProcess(
             Chance(1, opening),
             epochs,
             [self._timeline[at][1] for at in cuts],
@@ -427,7 +431,7 @@ class _Builder:
             self._problem.place,
         )
 
-    def _conditioned(self, steps: list[Step]) -> tuple[list[Step], Array]:
+    def _conditioned(self, steps: list[PhaseBranches]) -> tuple[list[PhaseBranches], Array]:
         """With the probabilities of the branches given all the evidence, and its logarithm."""
         logs = np.zeros(1)
         likelihood = np.ones((steps[-1].size, 1))

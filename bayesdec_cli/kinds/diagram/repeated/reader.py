@@ -68,7 +68,7 @@ def read(root: YamlMapping, context: ReadContext) -> RepeatedDiagram:
     hidden = PERIOD in parameters or PERIOD in Names("node", [n.name for n in nodes.values()])
     common, scope = read_header(root, top, context, [*numeric, *[PERIOD] * (not hidden)])
     plain = scope.only(common["parameters"].resolve())
-    reader = _Nodes(nodes, fields, Tables(nodes, numeric, scope, common["parameters"]))
+    reader = _NodeReader(nodes, fields, Tables(nodes, numeric, scope, common["parameters"]))
     reader.list_states(plain, common["parameters"])
     ledger, starts = Ledger(), {}
     for at in fields:
@@ -159,7 +159,7 @@ def _check_parents(
             raise ProblemError(message, node.place)
 
 
-class _Nodes:
+class _NodeReader:
     """Lists the states that tables need, and reads what stands for a node in period 1."""
 
     def __init__(

@@ -30,11 +30,11 @@ WAIT = ""
 Time: TypeAlias = int
 
 
-class Operation(NamedTuple):
+class Instruction(NamedTuple):
     """One table, to be evaluated in each state.
 
     A `part` is a piece of a later formula, which may be undefined where that does not use it. A
-    `given` operation drops the states in which `name` has another `value`. The `entries` nest by
+    `given` instruction drops the states in which `name` has another `value`. The `entries` nest by
     the variables in `nests`.
     """
 
@@ -48,15 +48,15 @@ class Operation(NamedTuple):
     value: float | None = None
 
 
-class Stage(NamedTuple):
+class Phase(NamedTuple):
     """A chance node or a decision that `opens` branches, and what follows from it at once.
 
-    The first stage of a period opens none. If it `shifts`, the variables of the period before
+    The first phase of a period opens none. If it `shifts`, the variables of the period before
     become `previous` ones, and the rest is discounted. `kept` are the variables of the next state.
     """
 
-    opens: Operation | None
-    then: Sequence[Operation]
+    opens: Instruction | None
+    then: Sequence[Instruction]
     shifts: bool = False
     kept: tuple[str, ...] = ()
 
@@ -65,7 +65,7 @@ class Stage(NamedTuple):
         return self.opens is not None and self.opens.kind == "decision"
 
 
-class History(NamedTuple):
+class GivenHistory(NamedTuple):
     """What is given, by period and node.
 
     `pending` is the first decision that is not given, with its period. What earlier decisions saw
@@ -131,24 +131,24 @@ def nodes_at(problem: RepeatedDiagram, time: Time) -> dict[int, DiagramNode]:
     return found
 
 
-def stages_at(problem: RepeatedDiagram, time: Time, history: History) -> list[Stage]:
+def phases_at(problem: RepeatedDiagram, time: Time, history: GivenHistory) -> list[Phase]:
     """Those of one period, which do not yet say what is `kept`."""
-    return _Period(problem, time, history).stages()
+    return _Period(problem, time, history).phases()
 
 
 class _Period:
-    """A variable's level is the number of the stage in which it becomes known."""
+    """A variable's level is the number of the phase in which it becomes known."""
 
-    def __init__(self, problem: RepeatedDiagram, time: Time, history: History) -> None:
+    def __init__(self, problem: RepeatedDiagram, time: Time, history: GivenHistory) -> None:
         self._problem, self._time, self._history = problem, time, history
         self._nodes = nodes_at(problem, time)
         self._inlined = inlined(problem)
-        self._opens: list[Operation | None] = [None]
-        self._then: list[list[Operation]] = [[]]
+        self._opens: list[Instruction | None] = [None]
+        self._then: list[list[Instruction]] = [[]]
         self._levels: dict[str, int] = {}
         self._variables = {n.name for n in problem.nodes if n.name not in problem.parameters.names}
 
-    def stages(self) -> list[Stage]:
+    def phases(self) -> list[Phase]:
         nodes, history = self._nodes, self._history
         ordered = self._ordered()
         levels = self._levels
@@ -168,17 +168,17 @@ class _Period:
             if (self._time, at) in history.recalled:
                 name = nodes[at].name
                 entry = Entry((), Expression(name, name))
-                twin = Operation("part", recalled_name(name, self._time), frozenset([name]))
+                twin = Instruction("part", recalled_name(name, self._time), frozenset([name]))
                 self._then[levels[name]].append(twin._replace(entries=[entry]))
         self._add_conditions()
         self._add_amounts()
-        stages = [
-            Stage(opens, _sorted(then)) for opens, then in zip(self._opens, self._then, strict=True)
+        phases = [
+            Phase(opens, _sorted(then)) for opens, then in zip(self._opens, self._then, strict=True)
         ]
-        stages[0] = stages[0]._replace(shifts=self._time not in (START, 1))
+        phases[0] = phases[0]._replace(shifts=self._time not in (START, 1))
         late = self._time > max([time for time, _ in history.given], default=0)
-        return [*stages, Stage(Operation("decision", WAIT, frozenset()), [])][
-            : len(stages) + (waits and late)
+        return [*phases, Phase(Instruction("decision", WAIT, frozenset()), [])][
+            : len(phases) + (waits and late)
         ]
 
     def _given(self, at: int) -> float | None:
@@ -222,12 +222,12 @@ class _Period:
             ):
                 yield from [at] * (self._time != END)
 
-    def _decision(self, at: int) -> Operation:
+    def _decision(self, at: int) -> Instruction:
         node, problem, history = self._nodes[at], self._problem, self._history
         sees = self._sees(at)
         if history.pending == (self._time, at):
             sees |= {recalled_name(problem.nodes[own].name, t) for t, own in history.recalled}
-        return Operation("decision", node.name, frozenset(sees), node)
+        return Instruction("decision", node.name, frozenset(sees), node)
 
     def _sees(self, at: int) -> set[str]:
         count = len(self._problem.order)
@@ -244,14 +244,14 @@ class _Period:
         if node.determined:
             self._then[level].append(self._table("is", node, "is", level))
             if value is not None:
-                given = Operation("given", node.name, frozenset([node.name]), node, value=value)
+                given = Instruction("given", node.name, frozenset([node.name]), node, value=value)
                 self._then[level].append(given)
         elif node.kind == "chance":
             (key,) = node.entries
-            # Its table is evaluated in the states of the stage before.
+            # Its table is evaluated in the states of the phase before.
             self._opens[level] = self._table("chance", node, key, level)._replace(value=value)
         elif value is not None:
-            taken = Operation("is", node.name, frozenset(), node, entries=[Entry((), value)])
+            taken = Instruction("is", node.name, frozenset(), node, entries=[Entry((), value)])
             self._then[level].append(taken)
 
     def _add_conditions(self) -> None:
@@ -266,7 +266,7 @@ class _Period:
                 level = self._level(term)
                 entry = Entry((), rewritten(condition, partial(self._parted, level=level)))
                 inputs = self._inputs([entry])
-                self._then[level].append(Operation("condition", "", inputs, entries=[entry]))
+                self._then[level].append(Instruction("condition", "", inputs, entries=[entry]))
 
     def _add_amounts(self) -> None:
         """Each term of a sum at its own level; but with the first decision, if that is as cheap."""
@@ -298,7 +298,7 @@ class _Period:
 
     def _table(
         self, kind: Any, node: DiagramNode, key: str, level: int, entries: Sequence[Entry] = ()
-    ) -> Operation:
+    ) -> Instruction:
         entries = entries or node.entries[key]
         nests, axes = self._nests(node, entries)
         own = [
@@ -309,7 +309,7 @@ class _Period:
             for entry in entries
         ]
         inputs = self._inputs(own).union(nests) - {node.name}
-        return Operation(kind, node.name, inputs, node, key, nests, own)
+        return Instruction(kind, node.name, inputs, node, key, nests, own)
 
     def _inputs(self, entries: Sequence[Entry]) -> frozenset[str]:
         return frozenset().union(*(cell_names(e.cell) for e in entries)) & self._variables
@@ -352,7 +352,7 @@ class _Period:
         if name not in self._levels:
             entries = [Entry((), Expression(term, text))]
             self._then[level].append(
-                Operation("part", name, self._inputs(entries), entries=entries)
+                Instruction("part", name, self._inputs(entries), entries=entries)
             )
             self._levels[name] = level
             self._variables.add(name)
@@ -385,44 +385,44 @@ def _number(term: Term, written: Any, place: Place) -> float | Expression:
     return term if isinstance(term, float) else Expression(term, "", place)
 
 
-def _sorted(operations: Sequence[Operation]) -> list[Operation]:
+def _sorted(instructions: Sequence[Instruction]) -> list[Instruction]:
     """Conditions as soon as they can be tested, so that nothing is evaluated where one fails."""
-    made = {one.name: one for one in operations if one.kind in ("is", "part")}
-    found: dict[int, Operation] = {}
+    made = {one.name: one for one in instructions if one.kind in ("is", "part")}
+    found: dict[int, Instruction] = {}
 
-    def add(operation: Operation) -> None:
-        if id(operation) not in found:
-            for name in sorted(operation.inputs & made.keys()):
+    def add(instruction: Instruction) -> None:
+        if id(instruction) not in found:
+            for name in sorted(instruction.inputs & made.keys()):
                 add(made[name])
-            found[id(operation)] = operation
+            found[id(instruction)] = instruction
 
-    for operation in sorted(operations, key=lambda one: one.kind not in ("condition", "given")):
-        add(operation)
+    for instruction in sorted(instructions, key=lambda one: one.kind not in ("condition", "given")):
+        add(instruction)
     return list(found.values())
 
 
-def trimmed(stages: Sequence[Stage], needed: frozenset[str]) -> tuple[list[Stage], frozenset[str]]:
-    """The stages without what is never used, given what is `needed` after; and what they need."""
+def trimmed(phases: Sequence[Phase], needed: frozenset[str]) -> tuple[list[Phase], frozenset[str]]:
+    """The phases without what is never used, given what is `needed` after; and what they need."""
     found = []
-    for stage in reversed(stages):
+    for phase in reversed(phases):
         kept, then = tuple(sorted(needed)), []
-        for one in reversed(stage.then):
+        for one in reversed(phase.then):
             if one.kind not in ("is", "part") or one.name in needed:
                 then.append(one)
                 needed = needed - {one.name} | one.inputs
-        if opens := stage.opens:
-            if not (stage.decides or opens.name in needed or then or opens.value is not None):
+        if opens := phase.opens:
+            if not (phase.decides or opens.name in needed or then or opens.value is not None):
                 continue
             needed = needed - {opens.name} | opens.inputs
-        if stage.shifts:
+        if phase.shifts:
             needed = frozenset(name.removeprefix(PREVIOUS) for name in needed)
-        found.append(stage._replace(then=then[::-1], kept=kept))
+        found.append(phase._replace(then=then[::-1], kept=kept))
     return found[::-1], needed
 
 
-def bearing(stage: Stage) -> frozenset[str]:
+def relevant(phase: Phase) -> frozenset[str]:
     """The variables of a decision's state on which anything depends, apart from being seen."""
-    assert stage.opens is not None
+    assert phase.opens is not None
     return trimmed(
-        [stage._replace(opens=stage.opens._replace(inputs=frozenset()))], frozenset(stage.kept)
+        [phase._replace(opens=phase.opens._replace(inputs=frozenset()))], frozenset(phase.kept)
     )[1]

@@ -11,19 +11,19 @@ from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import ProblemError, listing, note
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.kinds.diagram.repeated import induction
-from bayesdec_cli.kinds.diagram.repeated.evaluation import FIRST, Solver
-from bayesdec_cli.kinds.diagram.repeated.history import history_of, ungiven
+from bayesdec_cli.kinds.diagram.repeated.given import history_of, ungiven
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.paths import (
+    ControllerFollower,
     Follower,
-    GraphFollower,
     SeenFollower,
     profile_of_policy,
 )
-from bayesdec_cli.kinds.diagram.repeated.process import Process
-from bayesdec_cli.kinds.diagram.repeated.rows import SeenPolicy
+from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess
+from bayesdec_cli.kinds.diagram.repeated.rules import SeenPolicy
 from bayesdec_cli.kinds.diagram.repeated.schedule import START
 from bayesdec_cli.kinds.diagram.repeated.sections import Horizon
+from bayesdec_cli.kinds.diagram.repeated.solver import FIRST, Solver
 from bayesdec_cli.model.parts import TALLY, kind_of
 from bayesdec_cli.model.result import Part
 from bayesdec_cli.policy.attitude import NEUTRAL, attitude_of
@@ -128,7 +128,7 @@ def _horizon(solver: Solver, state: Literal["seen", "hidden"]) -> Horizon:
     return horizon if "periods" in problem.places else replace(horizon, periods=None)
 
 
-def _opening(solver: Solver, process: Process, folded: Evaluation) -> list[Step]:
+def _opening(solver: Solver, process: DiagramProcess, folded: Evaluation) -> list[Step]:
     """The row of a first decision that can be taken at once."""
     if not process.decides:
         return []
@@ -158,23 +158,23 @@ def _seen(solver: Solver, chooser: Chooser, brief: bool) -> _Described:
 
 
 def _hidden(solver: Solver, chooser: Chooser, brief: bool) -> _Described:
-    from bayesdec_cli.kinds.diagram.repeated.beliefs import Layout
-    from bayesdec_cli.kinds.diagram.repeated.exact import SAME
-    from bayesdec_cli.kinds.diagram.repeated.graph_rows import HiddenPolicy
+    from bayesdec_cli.kinds.diagram.repeated.hidden.exact import SAME
+    from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import PomdpBuilder
+    from bayesdec_cli.kinds.diagram.repeated.hidden.rules import HiddenPolicy
 
     problem, values = solver.problem, solver.problem.parameters.resolve()
     evaluation, made_for = solver.evaluate({}, chooser), chooser.made[MADE_FOR][:, 0]
     wider = solver.beside(values, 1, made_for) if chooser.follows else None
-    layout = Layout(solver.process(wider) if wider else solver.base)
+    layout = PomdpBuilder(solver.process(wider) if wider else solver.base)
     name = made_for if wider else solver.made_for(values, 1)[:, 0]
     graph, process = solver.origin.planner.graph(layout, -1, name.tobytes()), layout.process
     rows = graph.options if process.decides else np.zeros(1, dtype=np.intp)
     start = int(np.argmax(rows == evaluation.choice))
     policy = HiddenPolicy(problem, process, layout.case(0), graph.plans, start)
     horizon, own = _horizon(solver, "hidden"), solver.made_for(values, 1)[:, 0]
-    follower = GraphFollower(process, layout.case(0), graph.plans, start)
+    follower = ControllerFollower(process, layout.case(0), graph.plans, start)
     if (name != own).any() and not brief:
-        graph = solver.origin.planner.graph(Layout(solver.base), 0, own.tobytes())
+        graph = solver.origin.planner.graph(PomdpBuilder(solver.base), 0, own.tobytes())
     if graph.gap > 100 * SAME or (name != own).any():
         lower = graph.losses if graph.lower is None else graph.lower
         bounds = {
@@ -195,13 +195,15 @@ def follower_of(solver: Solver, fixed: Values, policy: Mapping[Hashable, Array])
     if solver.base.seen:
         process = solver.process(values)
         return SeenFollower(process, solver.folded(process, values, chooser).choices)
-    from bayesdec_cli.kinds.diagram.repeated.beliefs import Layout
+    from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import PomdpBuilder
 
     made_for = policy[MADE_FOR][:, 0]
-    layout = Layout(solver.process(solver.beside(values, batch_size(fixed), made_for) or values))
+    layout = PomdpBuilder(
+        solver.process(solver.beside(values, batch_size(fixed), made_for) or values)
+    )
     graph = solver.planner.graph(layout, -1, made_for.tobytes())
     start = np.argmax(graph.options == policy[FIRST]) if layout.process.decides else 0
-    return GraphFollower(layout.process, layout.case(0), graph.plans, int(start))
+    return ControllerFollower(layout.process, layout.case(0), graph.plans, int(start))
 
 
 def _accuracy(count: int, error: float, loss: float) -> Accuracy:

@@ -12,18 +12,18 @@ from bayesdec_cli.core.arrays import Array
 _DENSE = 8
 
 
-class States(NamedTuple):
+class StateSet(NamedTuple):
     """A variable with named outcomes has their indices, and any other its value."""
 
     size: int
     columns: dict[str, Array]
 
-    def take(self, which: Array) -> "States":
+    def take(self, which: Array) -> "StateSet":
         size = int(np.count_nonzero(which)) if which.dtype == bool else len(which)
-        return States(size, {name: column[which] for name, column in self.columns.items()})
+        return StateSet(size, {name: column[which] for name, column in self.columns.items()})
 
-    def only(self, names: Iterable[str]) -> "States":
-        return States(self.size, {name: self.columns[name] for name in names})
+    def only(self, names: Iterable[str]) -> "StateSet":
+        return StateSet(self.size, {name: self.columns[name] for name in names})
 
     def kinds(self) -> tuple[Array, Array]:
         """One of each kind of state, in rising order, and the kind of each."""
@@ -35,7 +35,7 @@ class States(NamedTuple):
         rows = np.column_stack([self.columns[name] + 0.0 for name in sorted(self.columns)])
         return list(rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist())
 
-    def find(self, others: "States") -> Array:
+    def find(self, others: "StateSet") -> Array:
         """Where each of `others` is among these, or -1."""
         if others.columns.keys() != self.columns.keys():
             return np.full(others.size, -1)
@@ -45,9 +45,9 @@ class States(NamedTuple):
         return np.asarray(places[kinds[self.size :]])
 
 
-def joined(sets: Sequence[States]) -> States:
+def joined(sets: Sequence[StateSet]) -> StateSet:
     columns = {n: np.concatenate([one.columns[n] for one in sets]) for n in sets[0].columns}
-    return States(sum(one.size for one in sets), columns)
+    return StateSet(sum(one.size for one in sets), columns)
 
 
 def kinds_of(columns: Sequence[Array], count: int) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ That serves what states and beliefs cannot: limited recall, and a utility of the
 work grows with the histories, as any plain diagram's does.
 """
 
+from collections.abc import Iterable
 from dataclasses import fields, replace
 
 from bayesdec_cli.core.algebra import call, substitute, term_of
@@ -11,8 +12,9 @@ from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.expression import Expression, Term
 from bayesdec_cli.distributions.formula import Formula
+from bayesdec_cli.kinds.diagram import export
 from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode, Entry, reachable, with_numbers
-from bayesdec_cli.kinds.diagram.repeated.history import timed
+from bayesdec_cli.kinds.diagram.repeated.given import timed
 from bayesdec_cli.kinds.diagram.repeated.model import PERIOD, RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.schedule import (
     END,
@@ -22,6 +24,7 @@ from bayesdec_cli.kinds.diagram.repeated.schedule import (
     recalled_name,
     rewritten,
 )
+from bayesdec_cli.model.graphs import Arrow, Box, Drawing, Variable
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.model import Given
 
@@ -139,3 +142,19 @@ def given_by_period(problem: RepeatedDiagram, given: Given, values: Values) -> G
         (recalled_name(name, time) if time else name, outcome)
         for (name, time), (_, outcome) in zip(names, given, strict=True)
     )
+
+
+def drawing(diagram: RepeatedDiagram) -> Drawing:
+    count = len(diagram.written)
+    arrows = [
+        Arrow(parent % count, at, ("previous",) * (parent >= count), node.kind == "decision")
+        for at, node in enumerate(diagram.written)
+        for parent in node.parents
+    ]
+    times = {at: f" (at the {time})" for at, time in diagram.once.items()}
+    return [Box(n.kind, n.name + times.get(at, "")) for at, n in enumerate(diagram.written)], arrows
+
+
+def network(diagram: RepeatedDiagram) -> Iterable[Variable]:
+    values = diagram.parameters.resolve()
+    return export.network(unrolled(diagram, values, "BIFXML has a node for each period"))

@@ -19,12 +19,12 @@ from bayesdec_cli.kinds.tree.recurring.dynamics import (
     EVERYWHERE,
     TOTAL_SO_FAR,
     Dynamics,
-    Move,
     State,
+    Traversal,
     as_branches,
 )
-from bayesdec_cli.kinds.tree.recurring.start import Start
-from bayesdec_cli.kinds.tree.recurring.unfolding import StateGraph
+from bayesdec_cli.kinds.tree.recurring.given import Start
+from bayesdec_cli.kinds.tree.recurring.state_graph import StateGraph
 from bayesdec_cli.model.parts import UNDISCOUNTED, kind_of
 from bayesdec_cli.policy.staged import SCORE
 
@@ -36,7 +36,7 @@ _LEFT_OUT = 1e-10
 LOSS, COSTS = "whole loss", "costs alone"
 
 
-class Branches(NamedTuple):
+class NodeBranches(NamedTuple):
     """A node's numbers, each [branch, vertex, case or 1]. `p` is 1 for an option that is open.
 
     `score` is what each branch adds to its successor's, after that is multiplied by `factor`;
@@ -49,7 +49,7 @@ class Branches(NamedTuple):
     children: Array
 
 
-class BoundStates:
+class GraphNumbers:
     """`states` has each node's values [vertex, case or 1], and `alive` which cases can be there."""
 
     def __init__(self, dynamics: Dynamics, graph: StateGraph, start: Start) -> None:
@@ -81,7 +81,7 @@ class BoundStates:
         now, then = self.dynamics.values, self.graph.values
         return any(np.any(now[name] != then[name]) for name in names if name in then)
 
-    def _moves(self, at: int, rows: slice = slice(None), onward: bool = True) -> list[Move]:
+    def _moves(self, at: int, rows: slice = slice(None), onward: bool = True) -> list[Traversal]:
         own, alive, points = self.graph.vertices[at], self.alive[at], None
         if own.lowest is not None:
             points = own.lowest[rows, None] + np.arange(len(own.children))[:, None, None]
@@ -90,7 +90,7 @@ class BoundStates:
             at, state, alive if alive is EVERYWHERE else alive[rows], points, onward
         )
 
-    def _onward(self, at: int, moves: Sequence[Move], rows: slice) -> Iterator["_Onward"]:
+    def _onward(self, at: int, moves: Sequence[Traversal], rows: slice) -> Iterator["_Onward"]:
         children = self.graph.vertices[at].children[:, rows]
         for move, own in zip(
             moves, children.reshape(len(moves), -1, children.shape[1]), strict=True
@@ -136,7 +136,7 @@ class BoundStates:
         for name, x in state.items():
             self.states[to][name][where] = x if whole else np.broadcast_to(x, new.shape)[new]
 
-    def _check_fit(self, at: int, moves: Sequence[Move]) -> None:
+    def _check_fit(self, at: int, moves: Sequence[Traversal]) -> None:
         slack = 0.0 if self.graph.vertices[at].lowest is None else _LEFT_OUT
         if slack:
             lacking = (1 - moves[0].p.sum(axis=0) > slack) & self.alive[at]
@@ -150,7 +150,7 @@ class BoundStates:
                 self.fits &= ~(differs & reached & listed[..., None]).any(axis=(0, 1))
 
     @cached_property
-    def branches(self) -> dict[int, Branches]:
+    def branches(self) -> dict[int, NodeBranches]:
         """By node. Evaluating them settles which cases fit."""
         found = {}
         for at, own in self.graph.vertices.items():
@@ -167,7 +167,7 @@ class BoundStates:
         self.branches  # noqa: B018
         return ~self.fits
 
-    def _branches(self, at: int, moves: Sequence[Move], children: Array) -> Branches:
+    def _branches(self, at: int, moves: Sequence[Traversal], children: Array) -> NodeBranches:
         dynamics, node = self.dynamics, self.dynamics.nodes[at]
         p = self._stacked(at, [move.p for move in moves])
         scores = []
@@ -185,7 +185,7 @@ class BoundStates:
         factor = None
         if not dynamics.tracked and any(move.edge.discount for move in moves):
             factor = self._stacked(at, [dynamics.factor(move) for move in moves])
-        return Branches(p, self._stacked(at, scores), factor, children)
+        return NodeBranches(p, self._stacked(at, scores), factor, children)
 
     def _stacked(self, at: int, parts: Sequence[Value]) -> Array:
         """One array on all of a node's branches. What is the same at each vertex is not copied."""
@@ -194,7 +194,7 @@ class BoundStates:
         table = np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
         return np.broadcast_to(table, (count, size, table.shape[-1]))
 
-    def _amount(self, at: int | None, move: Move, channel: str) -> Value:
+    def _amount(self, at: int | None, move: Traversal, channel: str) -> Value:
         """One `channel` of a branch: LOSS, `cost`, `effect` or a part, or an undiscounted part."""
         dynamics, key = self.dynamics, channel.removeprefix(UNDISCOUNTED)
         cohort = None if at is None else dynamics.nodes[at].cohort

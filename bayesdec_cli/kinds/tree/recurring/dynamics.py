@@ -55,7 +55,7 @@ EVERYWHERE = np.ones((1, 1), dtype=bool)
 _SURE = np.ones((1, 1, 1))
 
 
-class Move(NamedTuple):
+class Traversal(NamedTuple):
     """Down one of a node's `edge`s. `p` is 1 for an option that is open.
 
     It is `taken` where it can happen, and `values` are those that its amounts see. At a node with
@@ -153,7 +153,7 @@ class Dynamics:
 
     def moves(
         self, at: int, state: State, alive: Array, points: Array | None = None, onward: bool = True
-    ) -> list[Move]:
+    ) -> list[Traversal]:
         """Out of the node `at`, in the pairs of vertex and case that are `alive`.
 
         A node with a distribution takes the given `points`, or else finds its own. Unless the
@@ -179,7 +179,7 @@ class Dynamics:
                 raise no_option_error(node, stuck, values)
         return moves
 
-    def move(self, edge: Edge, p: Array, state: State, alive: Array) -> Move:
+    def move(self, edge: Edge, p: Array, state: State, alive: Array) -> Traversal:
         taken, values = p > 0 if alive is EVERYWHERE else (p > 0) & alive, self.values_at(state)
         if edge.settings:
             changed = {
@@ -187,7 +187,7 @@ class Dynamics:
                 for name, number in edge.settings.items()
             }
             values = self.values_at({**state, **changed})
-        return Move(edge, p, taken, values)
+        return Traversal(edge, p, taken, values)
 
     def number(self, number: Number, values: Values, taken: Array) -> Value:
         """Its value, which need be defined only where it is `taken`."""
@@ -195,16 +195,16 @@ class Dynamics:
             return number
         return _where_needed(number, number.names, values, taken, ())
 
-    def amount(self, move: Move, key: str) -> Value:
+    def amount(self, move: Traversal, key: str) -> Value:
         """As it is written, or 0."""
         return self.number(move.edge.amounts.get(key, 0.0), move.values, move.taken)
 
-    def outlay(self, move: Move) -> Value:
+    def outlay(self, move: Traversal) -> Value:
         keys = [key for key in OUTLAY if key in move.edge.amounts]
         parts = [self.amount(move, key) * OUTLAY[key] for key in keys]
         return sum(parts[1:], parts[0]) if parts else 0.0
 
-    def factor(self, move: Move) -> Value:
+    def factor(self, move: Traversal) -> Value:
         """By which all that follows the branch's own amounts is multiplied."""
         if move.edge.discount is None:
             return 1.0
@@ -214,7 +214,7 @@ class Dynamics:
             raise ProblemError(f"{LOW_RATE}{case}", move.edge.discount.place, cases=failed)
         return 1 / (1 + np.where(rate > -1, rate, 0.0))
 
-    def onward(self, move: Move) -> tuple[Values, Array]:
+    def onward(self, move: Traversal) -> tuple[Values, Array]:
         """The state at the end of a branch that has a node there, and where it is reached."""
         assert move.edge.to is not None
         values, reached = move.values, move.taken

@@ -11,8 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.kinds.tree.recurring.layers import Layer, layers_of
-from bayesdec_cli.kinds.tree.recurring.unfolding import StateGraph
+from bayesdec_cli.kinds.tree.recurring.state_graph import Layer, StateGraph, layers_of
 from bayesdec_cli.numerics.markov_chains import Chain
 
 # By node, an array [branch, vertex, case or 1].

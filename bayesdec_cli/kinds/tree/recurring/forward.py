@@ -37,9 +37,9 @@ _BRANCHING = 16
 class Forward:
     """Takes a `walk` from the start to every end. `sampled` counts the paths, if they were."""
 
-    def __init__(self, folded: Induction, walk: Walk, seed: int) -> None:
-        self.folded, self.bound, self.walk = folded, folded.bound, walk
-        self.vertices, self.random = folded.graph.vertices, np.random.default_rng([seed, walk.room])
+    def __init__(self, solved: Induction, walk: Walk, seed: int) -> None:
+        self.solved, self.numbers, self.walk = solved, solved.numbers, walk
+        self.vertices, self.random = solved.graph.vertices, np.random.default_rng([seed, walk.room])
         self.sums = sorted(walk.summed | walk.variables.sums)
         self.sampled = 0
         self._running: dict[int, Array] = {}
@@ -50,11 +50,11 @@ class Forward:
         if not (watched or walk.variables.sums):
             self._stop(rows)
             return
-        share, endless = walk.room / ROOM, bool(self.folded.flows.layers.core)
+        share, endless = walk.room / ROOM, bool(self.solved.flows.layers.core)
         paths = min(max(_ALL_STEPS / self._steps, _FEWEST_PATHS), _MOST_PATHS)
-        most = max(int(share * paths), self.bound.cases)
-        widest = max(map(len, self.folded.chances.values()))
-        for _ in range(int(share * _LONGEST) if endless else self.folded.graph.size):
+        most = max(int(share * paths), self.numbers.cases)
+        widest = max(map(len, self.solved.chances.values()))
+        for _ in range(int(share * _LONGEST) if endless else self.solved.graph.size):
             if not self.sampled and rows.size * max(widest / _BRANCHING, 1) > most:
                 rows = self._sample(rows, most)
             rows = together([self._onward(at, own) for at, own in self._at_nodes(rows)])
@@ -79,19 +79,19 @@ class Forward:
     @cached_property
     def _steps(self) -> float:
         """About how many a sampled path takes."""
-        folded, variables = self.folded, self.walk.variables
-        steps = float(folded.visits[0][:-1].sum(axis=0).max())
-        if not folded.flows.layers.core:
+        solved, variables = self.solved, self.walk.variables
+        steps = float(solved.visits[0][:-1].sum(axis=0).max())
+        if not solved.flows.layers.core:
             return steps
         if not (variables.events or variables.nodes):
-            discounted = folded.flows.visits(folded.discounted, np.ones(1))[:-1].sum(axis=0).max()
+            discounted = solved.flows.visits(solved.discounted, np.ones(1))[:-1].sum(axis=0).max()
             steps = min(steps, -np.log(_SMALL_DISCOUNT) * discounted)
         return min(steps, _LONGEST)
 
     def _channel(self, name: str) -> tuple[str, int]:
         """The channel that a path variable adds up, and its sign."""
         known = {
-            TOTAL: (LOSS, self.bound.dynamics.tree.sign),
+            TOTAL: (LOSS, self.numbers.dynamics.tree.sign),
             COST: (COSTS, 1),
             EFFECT: ("effect", 1),
         }
@@ -99,25 +99,25 @@ class Forward:
 
     @cached_property
     def _amounts(self) -> dict[str, OnBranches]:
-        return {name: self.bound.amounts(self._channel(name)[0]) for name in self.sums}
+        return {name: self.numbers.amounts(self._channel(name)[0]) for name in self.sums}
 
     @cached_property
     def _rest(self) -> dict[str, Array]:
         """The mean of each sum from each vertex on."""
-        folded, cases = self.folded, self.bound.cases
+        solved, cases = self.solved, self.numbers.cases
         return {
-            name: folded.flows.totals(folded.chances, folded.discounted, amounts, cases)
+            name: solved.flows.totals(solved.chances, solved.discounted, amounts, cases)
             for name, amounts in self._amounts.items()
         }
 
     def _first_rows(self) -> Rows:
-        bound, rows = self.bound, self.walk.start(self.bound.cases)
+        numbers, rows = self.numbers, self.walk.start(self.numbers.cases)
         rows.state[VERTEX] = np.zeros(rows.size, dtype=int)
-        rows.state[SCALE] = bound.scale + np.zeros(rows.size)
+        rows.state[SCALE] = numbers.scale + np.zeros(rows.size)
         for name in self.sums:
             channel, sign = self._channel(name)
-            rows.add(name, sign * bound.from_root(channel, np.zeros(rows.size)))
-        for name, label in bound.start.said:
+            rows.add(name, sign * numbers.from_root(channel, np.zeros(rows.size)))
+        for name, label in numbers.start.said:
             self._note(rows, name, [label], np.zeros(rows.size, dtype=int))
         return rows
 
@@ -147,27 +147,27 @@ class Forward:
 
     def _branches(self, at: int, rows: Rows) -> tuple[Rows, Array]:
         """The rows that leave a node, and the branch of each."""
-        folded, places = self.folded, self._places(at, rows)
-        if at in folded.choices:
-            return rows, folded.choices[at][places]
+        solved, places = self.solved, self._places(at, rows)
+        if at in solved.choices:
+            return rows, solved.choices[at][places]
         if self.sampled:
             return rows, self._drawn(at, *places)
-        return rows.branch(at_rows(folded.chances[at], *places))
+        return rows.branch(at_rows(solved.chances[at], *places))
 
     def _onward(self, at: int, rows: Rows) -> Rows:
         """The rows at one node, at the ends of the branches that they take."""
-        folded, own, node = self.folded, self.vertices[at], self.folded.nodes[at]
+        solved, own, node = self.solved, self.vertices[at], self.solved.nodes[at]
         rows, branch = self._branches(at, rows)
         rows = rows._replace(state=dict(rows.state), sums=dict(rows.sums))
         row, case, scale = rows.state[VERTEX] - own.first, rows.state[CASE], rows.state[SCALE]
         for name, amounts in self._amounts.items():
             rows.add(name, self._channel(name)[1] * scale * at_rows(amounts[at], branch, row, case))
-        if self.sums and (factor := folded.branches[at].factor) is not None:
+        if self.sums and (factor := solved.branches[at].factor) is not None:
             rows.state[SCALE] = scale * at_rows(factor, branch, row, case)
         if not node.distribution:
             self._note(rows, node.name, [edge.label for edge in node.branches], branch)
         elif MARK + node.name in self.walk.variables.nodes:
-            rows.state[MARK + node.name] = at_rows(self.bound.drawn(at), branch, row, case)
+            rows.state[MARK + node.name] = at_rows(self.numbers.drawn(at), branch, row, case)
         rows.state[VERTEX] = own.children[branch, row]
         return rows
 
@@ -182,7 +182,7 @@ class Forward:
 
     def _drawn(self, at: int, row: Array, case: Array) -> Array:
         """A branch for each path, by one search in the running sum of all the probabilities."""
-        p = self.folded.chances[at]
+        p = self.solved.chances[at]
         p = p[:, : None if p.strides[1] else 1]
         if at not in self._running:
             self._running[at] = np.append(0.0, np.moveaxis(p, 0, -1).cumsum())

@@ -16,16 +16,17 @@ is weighted at a vertex by its discounted probability of reaching it.
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import ConvergenceError
+from bayesdec_cli.core.errors import ConvergenceError, ProblemError
+from bayesdec_cli.core.expression import failing_case
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.kinds.tree.recurring.binding import LOSS, BoundStates
-from bayesdec_cli.kinds.tree.recurring.ending import check_ending
+from bayesdec_cli.kinds.tree.recurring.binding import LOSS, GraphNumbers
 from bayesdec_cli.kinds.tree.recurring.flows import Flows, OnBranches
-from bayesdec_cli.kinds.tree.recurring.layers import Layer
+from bayesdec_cli.kinds.tree.recurring.state_graph import Layer
 from bayesdec_cli.model.parts import is_discounted
 from bayesdec_cli.numerics.markov_chains import policy_iteration
 from bayesdec_cli.policy.attitude import ExponentialUtility, Extreme
@@ -51,19 +52,23 @@ _STEEPEST = 30.0
 class Induction:
     """The solution: `values` are [vertex, case], and each decision's `choices` [row, case]."""
 
-    def __init__(self, bound: BoundStates, flows: Flows, chooser: Chooser) -> None:
-        self.bound, self.flows, self.chooser = bound, flows, chooser
-        self.graph, self.nodes, self.attitude = bound.graph, bound.dynamics.nodes, bound.attitude
-        self.branches = bound.branches
-        self.values = np.zeros((self.graph.size + 1, bound.cases))
+    def __init__(self, numbers: GraphNumbers, flows: Flows, chooser: Chooser) -> None:
+        self.numbers, self.flows, self.chooser = numbers, flows, chooser
+        self.graph, self.nodes, self.attitude = (
+            numbers.graph,
+            numbers.dynamics.nodes,
+            numbers.attitude,
+        )
+        self.branches = numbers.branches
+        self.values = np.zeros((self.graph.size + 1, numbers.cases))
         self.choices = {
-            at: np.zeros((own.size, bound.cases), dtype=np.min_scalar_type(len(own.children)))
+            at: np.zeros((own.size, numbers.cases), dtype=np.min_scalar_type(len(own.children)))
             for at, own in self.graph.vertices.items()
             if self.nodes[at].kind == "decision"
         }
         after, core, before = flows.layers
         if core:
-            check_ending(bound, flows)
+            check_ending(numbers, flows)
         for key, layer in enumerate(track(after, "Folding back")):
             self._fold(key, layer)
         if core:
@@ -108,7 +113,7 @@ class Induction:
             scores, choice = self.ahead(at, slice(None))[..., 0], choices[:, 0]
             best = scores == self.values[self.graph.vertices[at].span, 0]
             tied = best.sum(axis=0, dtype=np.int16) > 1
-            tied[0] &= at != self.bound.start.node
+            tied[0] &= at != self.numbers.start.node
             if not tied.any():
                 continue
             starts = np.zeros(len(tied) + 1, dtype=bool)
@@ -187,7 +192,7 @@ class Induction:
                 return
         message = "a policy that may go on and on has no finite value"
         message += "" if self.attitude.linear else " under this utility"
-        raise ConvergenceError(message, self.bound.dynamics.tree.place, "give it a last step")
+        raise ConvergenceError(message, self.numbers.dynamics.tree.place, "give it a last step")
 
     def _linearised(self, layer: Layer) -> tuple[Array, Array]:
         """A layer's values from its successors', and their derivatives by those."""
@@ -204,7 +209,7 @@ class Induction:
                 slopes = p * np.exp(np.where(p > 0, (scores - mean) / self.attitude.tolerance, 0))
             elif isinstance(self.attitude, Extreme):
                 slopes = (branches == ((scores == mean) & (p > 0)).argmax(axis=0)) * 1.0
-        slopes = slopes * self.bound.counts(at)[rows]
+        slopes = slopes * self.numbers.counts(at)[rows]
         return mean, slopes if factor is None else slopes * factor[:, rows]
 
     @cached_property
@@ -213,7 +218,7 @@ class Induction:
         flows, attitude, found = self.flows, self.attitude, {}
         for at, (p, score, factor, _) in self.branches.items():
             weights = p / np.maximum(p.sum(axis=0), 1) if at in self.choices else p
-            weights = weights * self.bound.counts(at)
+            weights = weights * self.numbers.counts(at)
             if isinstance(attitude, ExponentialUtility) and not flows.layers.core:
                 weights = weights * self._utility_of(score)
             found[at] = weights if factor is None else weights * factor
@@ -235,9 +240,9 @@ class Induction:
 
     @cached_property
     def _reach(self) -> Array:
-        weight = self.bound.start.alive.ravel() * self.bound.scale
+        weight = self.numbers.start.alive.ravel() * self.numbers.scale
         if isinstance(self.attitude, ExponentialUtility):
-            weight = weight * self._utility_of(self.bound.from_root(SCORE, np.zeros(1)))
+            weight = weight * self._utility_of(self.numbers.from_root(SCORE, np.zeros(1)))
         return self.flows.visits(self._tried, weight)
 
     @cached_property
@@ -261,7 +266,7 @@ class Induction:
         for at, (p, *_) in self.branches.items():
             if at in self.choices:
                 p = np.arange(len(p))[:, None, None] == self.choices[at]
-            counts = self.bound.counts(at)
+            counts = self.numbers.counts(at)
             found[at] = p if counts.all() else p * counts
         return found
 
@@ -277,7 +282,7 @@ class Induction:
         """
         if not self.flows.layers.core:
             return (found := add_up(self.chances)), np.zeros(found.shape, dtype=bool)
-        tops = self.bound.dynamics.tree.subtrees.values()
+        tops = self.numbers.dynamics.tree.subtrees.values()
         rough, fine = (
             add_up({at: p * (1 - leak * (at in tops)) for at, p in self.chances.items()})
             for leak in _LEAKS
@@ -292,37 +297,37 @@ class Induction:
     @cached_property
     def options(self) -> list[int]:
         """The first options, but for those that are closed in every case of the analysis."""
-        bound, at = self.bound, self.bound.start.node
+        numbers, at = self.numbers, self.numbers.start.node
         if at not in self.choices:
             return []
         edges, p = self.nodes[at].branches, self.branches[at].p[:, 0]
         return [
             way
             for way, edge in enumerate(edges)
-            if p[way].any() or bound.dynamics.tree.may_open(edge, bound.dynamics.fixed)
+            if p[way].any() or numbers.dynamics.tree.may_open(edge, numbers.dynamics.fixed)
         ]
 
     def by_option(self, channel: str = SCORE) -> Array:
         """Of the whole path, [option, case]; where nothing is decided first, one option."""
-        bound, at, first = self.bound, self.bound.start.node, slice(1)
+        numbers, at, first = self.numbers, self.numbers.start.node, slice(1)
         if channel == SCORE:
             found = self.ahead(at, first)[self.options, 0] if self.options else self.values[:1]
             closed = np.isinf(found)
-            losses = bound.from_root(SCORE, np.where(closed, found.min(axis=0), found))
+            losses = numbers.from_root(SCORE, np.where(closed, found.min(axis=0), found))
             return np.where(closed, np.inf, losses)
-        amounts, (_, _, factor, children) = bound.amounts(channel), self.branches[at]
+        amounts, (_, _, factor, children) = numbers.amounts(channel), self.branches[at]
 
         def add_up(weights: OnBranches) -> Array:
-            totals = self.flows.totals(self.chances, weights, amounts, bound.cases)
+            totals = self.flows.totals(self.chances, weights, amounts, numbers.cases)
             if not self.options:
                 return totals[:1]
             scale = factor[:, 0] if factor is not None and is_discounted(channel) else 1.0
             return (amounts[at][:, 0] + scale * totals[children[:, 0]])[self.options]
 
         if is_discounted(channel):
-            return bound.from_root(channel, add_up(self.discounted))
+            return numbers.from_root(channel, add_up(self.discounted))
         found, endless = self.undiscounted(add_up)
-        return bound.from_root(channel, np.where(endless | self.graph.cut_short, np.nan, found))
+        return numbers.from_root(channel, np.where(endless | self.graph.cut_short, np.nan, found))
 
     def mean_loss(self) -> float:
         """Of one case, whatever the attitude."""
@@ -332,13 +337,13 @@ class Induction:
 
     @property
     def first_choice(self) -> Array:
-        return self.choices[self.bound.start.node][0] if self.options else np.zeros(1, dtype=int)
+        return self.choices[self.numbers.start.node][0] if self.options else np.zeros(1, dtype=int)
 
     def evaluation(self, channels: list[str], given: bool) -> Evaluation:
-        bound, edges = self.bound, self.nodes[self.bound.start.node].branches
+        numbers, edges = self.numbers, self.nodes[self.numbers.start.node].branches
 
         def full(array: Array) -> Array:
-            return np.broadcast_to(array, (*array.shape[:-1], bound.cases))
+            return np.broadcast_to(array, (*array.shape[:-1], numbers.cases))
 
         losses = full(self.by_option())
         choice = full(np.searchsorted(self.options[:-1], self.first_choice))
@@ -348,6 +353,60 @@ class Induction:
             choice=choice,
             loss=pick(choice, losses),
             outcomes={channel: full(self.by_option(channel)) for channel in channels},
-            log_evidence=full(bound.start.log_evidence) if given else None,
+            log_evidence=full(numbers.start.log_evidence) if given else None,
             cells=sum(own.children.size for own in self.graph.vertices.values()),
         )
+
+
+class _Ways(NamedTuple):
+    """The branches of a `layer` of the core that are `possible`, and those `free` of a discount."""
+
+    layer: Layer
+    children: Array
+    possible: Array
+    free: Array
+
+
+def check_ending(numbers: GraphNumbers, flows: Flows) -> None:
+    nodes = numbers.dynamics.nodes
+    layers = sorted(flows.layers.core, key=lambda layer: nodes[layer.node].kind != "decision")
+    ways = [_ways(numbers, flows, layer) for layer in layers]
+    stays = np.zeros((numbers.graph.size + 1, max(way.free.shape[-1] for way in ways)), dtype=bool)
+    stays[flows.core], count = True, -1
+    # The worst case and the best choose an outcome, as a decision does an option.
+    chance_chooses = isinstance(numbers.attitude, Extreme)
+    while count != (count := int(np.count_nonzero(stays))):
+        for (at, _, vertices), children, possible, free in ways:
+            onward = free & stays[children]
+            stays[vertices] &= onward.any(axis=0)
+            if nodes[at].kind != "decision" and not chance_chooses:
+                stays[vertices] &= (onward == possible).all(axis=0)
+    for way in ways:
+        if stays[way.layer.vertices].any():
+            raise _endless_error(numbers, way, stays)
+
+
+def _ways(numbers: GraphNumbers, flows: Flows, layer: Layer) -> _Ways:
+    at, rows, _ = layer
+    p, _, factor, _ = numbers.branches[at]
+    children, possible = flows.children(layer), (p[:, rows] > 0) & numbers.counts(at)[rows]
+    if factor is None:
+        return _Ways(layer, children, possible, possible)
+    growing = possible & (factor[:, rows] > 1) & np.isin(children, flows.core)[..., None]
+    if growing.any():
+        message = "a 'discount' is negative where a state recurs, so the total may have no limit"
+        raise ProblemError(message, numbers.dynamics.nodes[at].place, cases=growing)
+    return _Ways(layer, children, possible, possible & (factor[:, rows] >= 1))
+
+
+def _endless_error(numbers: GraphNumbers, way: _Ways, stays: Array) -> ProblemError:
+    at, rows, vertices = way.layer
+    node, state, failed = numbers.dynamics.nodes[at], numbers.states[at], stays[vertices]
+    message = "the tree can go on for ever with no discount"
+    if node.kind == "decision":
+        row, case = np.argwhere(failed)[0]
+        option = int((way.free & stays[way.children])[:, row, case].argmax())
+        message += f", as by choosing '{node.branches[option].label}'"
+    message += failing_case(failed, state, {name: x[rows] for name, x in state.items()})
+    hint = "put a 'discount' on the way back, or make an ending sure under every policy"
+    return ProblemError(message, node.place, hint, cases=failed)

@@ -26,13 +26,13 @@ from bayesdec_cli.core.errors import (
 from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.tree.model import Tree
-from bayesdec_cli.kinds.tree.recurring.binding import BoundStates
+from bayesdec_cli.kinds.tree.recurring.binding import GraphNumbers
 from bayesdec_cli.kinds.tree.recurring.dynamics import Dynamics
 from bayesdec_cli.kinds.tree.recurring.flows import Flows
+from bayesdec_cli.kinds.tree.recurring.given import start_of
 from bayesdec_cli.kinds.tree.recurring.induction import Induction
 from bayesdec_cli.kinds.tree.recurring.solve import solve
-from bayesdec_cli.kinds.tree.recurring.start import start_of
-from bayesdec_cli.kinds.tree.recurring.unfolding import VERTICES, unfold
+from bayesdec_cli.kinds.tree.recurring.state_graph import VERTICES, unfold
 from bayesdec_cli.policy.choice import Chooser, if_open, pick
 from bayesdec_cli.policy.model import Evaluation, Model, Request, as_followed, cases, joined, taken
 from bayesdec_cli.policy.solution import Solution
@@ -59,7 +59,7 @@ _TRIED_TOGETHER = 64
 _STRAYS = 0.01
 
 
-class _Shape(NamedTuple):
+class _Unfolded(NamedTuple):
     """A graph, with the `points` of its continuous nodes and how close those come."""
 
     flows: Flows
@@ -87,7 +87,7 @@ def _cases_to_try(values: Mapping[str, Array], most: int) -> tuple[dict[str, Arr
 
 class RecurringModel(Model[Tree]):
     @cached_property
-    def _shape(self) -> _Shape:
+    def _shape(self) -> _Unfolded:
         tree = self.problem
         if not tree.continuous:
             return self._unfolded(tree.covers, 0)
@@ -98,7 +98,7 @@ class RecurringModel(Model[Tree]):
             else shape
         )
 
-    def _with_shape(self, problem: Tree, shape: _Shape) -> Self:
+    def _with_shape(self, problem: Tree, shape: _Unfolded) -> Self:
         other = type(self)(problem, self.given)
         other._shape = shape
         return other
@@ -109,18 +109,18 @@ class RecurringModel(Model[Tree]):
     def itemised(self) -> Self:
         return self._with_shape(replace(self.problem, itemised=True), self._shape)
 
-    def _unfolded(self, fixed: Values, points: int, room: Limit = VERTICES) -> _Shape:
+    def _unfolded(self, fixed: Values, points: int, room: Limit = VERTICES) -> _Unfolded:
         dynamics = Dynamics(self.problem, fixed, points)
-        return _Shape(Flows(unfold(dynamics, start_of(dynamics, self.given), room)), points)
+        return _Unfolded(Flows(unfold(dynamics, start_of(dynamics, self.given), room)), points)
 
-    def _bound(self, shape: _Shape, fixed: Values) -> BoundStates:
+    def _numbers(self, shape: _Unfolded, fixed: Values) -> GraphNumbers:
         dynamics = Dynamics(self.problem, fixed, shape.points)
-        return BoundStates(dynamics, shape.flows.graph, start_of(dynamics, self.given))
+        return GraphNumbers(dynamics, shape.flows.graph, start_of(dynamics, self.given))
 
-    def _folded(self, shape: _Shape, fixed: Values, chooser: Chooser) -> Induction:
-        return Induction(self._bound(shape, fixed), shape.flows, chooser)
+    def _folded(self, shape: _Unfolded, fixed: Values, chooser: Chooser) -> Induction:
+        return Induction(self._numbers(shape, fixed), shape.flows, chooser)
 
-    def _refined(self) -> _Shape:
+    def _refined(self) -> _Unfolded:
         """The error is the last change, or the quarter of the one before that a kink leaves."""
         from bayesdec_cli.policy.continuous.accuracy import Accuracy
         from bayesdec_cli.policy.continuous.discretise import Mesh
@@ -128,11 +128,11 @@ class RecurringModel(Model[Tree]):
         found: list[Array] = []
         for points in (_FIRST_POINTS << n for n in range(_MOST_POINTS.bit_length())):
             shape = self._unfolded({}, points)
-            folded = self._folded(shape, {}, Chooser()).evaluation([], False)
-            found.append(folded.losses[np.isfinite(folded.losses)])
+            solved = self._folded(shape, {}, Chooser()).evaluation([], False)
+            found.append(solved.losses[np.isfinite(solved.losses)])
             changes = np.abs(np.diff(found[-3:], axis=0)).max(axis=1, initial=0)
             error = float(np.max(changes / [4, 1][-len(changes) :])) if len(changes) else np.inf
-            size, full = np.abs(found[-1]).max(), folded.cells > _MOST_BRANCHES / 2
+            size, full = np.abs(found[-1]).max(), solved.cells > _MOST_BRANCHES / 2
             if len(found) > 1 and (full or points >= _MOST_POINTS):
                 break
             if len(found) > 2 and error <= _PRECISE * size:
@@ -184,7 +184,7 @@ class RecurringModel(Model[Tree]):
         # Values that are out of bounds are the business of the analysis.
         with suppress(ProblemError):
             for _ in range(_ROUNDS):
-                if not (strays := np.flatnonzero(self._bound(shape, tried).strays).tolist()):
+                if not (strays := np.flatnonzero(self._numbers(shape, tried).strays).tolist()):
                     break
                 for at in [at for at in strays if at < extremes] or strays[:1]:
                     room = VERTICES if at < extremes else _room(max(_LARGER * size, _FEW_VERTICES))
@@ -202,12 +202,12 @@ class RecurringModel(Model[Tree]):
         shape = self._shape
         if coarser > 1:
             shape = self._unfolded(self.problem.covers, max(shape.points // coarser, 1))
-        folded = self._folded(shape, fixed, chooser)
-        if not fixed and folded.bound.strays.any():
-            folded = self._folded(self._unfolded({}, shape.points), {}, chooser := Chooser())
+        solved = self._folded(shape, fixed, chooser)
+        if not fixed and solved.numbers.strays.any():
+            solved = self._folded(self._unfolded({}, shape.points), {}, chooser := Chooser())
         if not (fixed or chooser.follows):
-            folded.simplify_ties()
-        return folded
+            solved.simplify_ties()
+        return solved
 
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
         tree, shape = self.problem, self._shape
@@ -215,9 +215,9 @@ class RecurringModel(Model[Tree]):
         channels += tree.channels if tree.itemised else []
         if chooser.pooled:
             self._check_one_policy(fixed)
-        folded = self._folded(shape, fixed, chooser)
-        found = folded.evaluation(channels, bool(self.given))
-        if len(strays := np.flatnonzero(folded.bound.strays)):
+        solved = self._folded(shape, fixed, chooser)
+        found = solved.evaluation(channels, bool(self.given))
+        if len(strays := np.flatnonzero(solved.numbers.strays)):
             if chooser.pooled:
                 self._allow_strays(fixed, len(strays) / len(found.loss))
             first, found = found.choice, self._with_own_graphs(found, fixed, strays, channels)
@@ -236,15 +236,15 @@ class RecurringModel(Model[Tree]):
         while len(strays):
             own = self._own_shape(cases(fixed, strays[:1]))
             near = strays[:_TRIED_TOGETHER]
-            fits = ~self._bound(own, cases(fixed, near)).strays
+            fits = ~self._numbers(own, cases(fixed, near)).strays
             fits[0] = True
-            folded = self._folded(own, cases(fixed, near[fits]), Chooser())
+            solved = self._folded(own, cases(fixed, near[fits]), Chooser())
             places[near[fits]] = sum(len(one.loss) for one in folds) + np.arange(fits.sum())
-            folds.append(folded.evaluation(channels, bool(self.given)))
+            folds.append(solved.evaluation(channels, bool(self.given)))
             strays = np.append(near[~fits], strays[len(near) :])
         return taken(joined(folds), places)
 
-    def _own_shape(self, case: Values) -> _Shape:
+    def _own_shape(self, case: Values) -> _Unfolded:
         """The ends of the ranges are covered, so no case between them should need far more."""
         size = self._shape.flows.graph.size
         most = max(_LARGER * size, _FEW_VERTICES) if self.problem.covers else VERTICES.most

@@ -21,6 +21,7 @@ from bayesdec_cli.kinds.tree.recurring.binding import LOSS
 from bayesdec_cli.kinds.tree.recurring.dynamics import EVERYWHERE, TOTAL_SO_FAR
 from bayesdec_cli.kinds.tree.recurring.induction import Induction
 from bayesdec_cli.policy.describe import OutlineNode, outline
+from bayesdec_cli.policy.profile import Profile, profile_of
 from bayesdec_cli.policy.rules import RuleSet, StatePolicy
 from bayesdec_cli.policy.solution import Branch, Step
 
@@ -34,24 +35,24 @@ _Drawn: TypeAlias = tuple[int, float, float, int]
 class RecurringPolicy:
     """The policy that backward induction has found for one set of parameter values."""
 
-    def __init__(self, folded: Induction) -> None:
-        self.folded, self.bound, self.graph = folded, folded.bound, folded.graph
-        self.nodes, self.tree = folded.nodes, folded.bound.dynamics.tree
-        visits, endless = folded.visits
+    def __init__(self, solved: Induction) -> None:
+        self.solved, self.numbers, self.graph = solved, solved.numbers, solved.graph
+        self.nodes, self.tree = solved.nodes, solved.numbers.dynamics.tree
+        visits, endless = solved.visits
         self.visits, self._endless = visits[:, 0], endless[:, 0]
 
     def steps(self) -> Iterator[Step]:
         """The first choice, if one comes first, and then the rules of each decision."""
-        folded, start = self.folded, self.bound.start
+        solved, start = self.solved, self.numbers.start
         rules = (
             replace(rule, node=self.nodes[at].name, given=self._ways[at])
             for at, rule_set in self.rule_sets.items()
             for rule in rule_set.rules()
         )
-        if not folded.options:
+        if not solved.options:
             return rules
-        node, option = self.nodes[start.node], folded.first_choice.item()
-        loss = folded.by_option()[folded.options.index(option)].item()
+        node, option = self.nodes[start.node], solved.first_choice.item()
+        loss = solved.by_option()[solved.options.index(option)].item()
         first = Step(
             node=node.name,
             given=given_along(start.said),
@@ -65,9 +66,9 @@ class RecurringPolicy:
     def rule_sets(self) -> dict[int, RuleSet]:
         """Of each decision that the policy can reach, but for a first one that never recurs."""
         found = {}
-        for at in self.folded.choices:
+        for at in self.solved.choices:
             own = self.graph.vertices[at]
-            once = at == self.bound.start.node and own.size == 1 and not self._endless[0]
+            once = at == self.numbers.start.node and own.size == 1 and not self._endless[0]
             if self.visits[own.span].any() and not (once and self.visits[0] <= 1):
                 found[at] = RuleSet(self._by_state(at))
         return found
@@ -101,33 +102,33 @@ class RecurringPolicy:
 
     def _by_state(self, at: int) -> StatePolicy:
         """The choice, the expected number of visits and the value in each state of one decision."""
-        folded, own, node = self.folded, self.graph.vertices[at], self.nodes[at]
-        state = {name: x[:, 0] for name, x in self.bound.states[at].items()}
-        visits, value = self.visits[own.span], folded.values[own.span]
+        solved, own, node = self.solved, self.graph.vertices[at], self.nodes[at]
+        state = {name: x[:, 0] for name, x in self.numbers.states[at].items()}
+        visits, value = self.visits[own.span], solved.values[own.span]
         if endless := bool(self._endless[own.span].any()):
             # The states that are left for good have no share in the long run.
             visits = visits * self._endless[own.span]
         if TOTAL_SO_FAR in state:
-            value = folded.attitude.certain(value) - self.tree.sign * state[TOTAL_SO_FAR][:, None]
+            value = solved.attitude.certain(value) - self.tree.sign * state[TOTAL_SO_FAR][:, None]
         value = self.tree.sign * value[:, 0]
         if DISCOUNT_SO_FAR in state:
             value /= state[DISCOUNT_SO_FAR]
         clocks = self._clocks(at, state)
         state = {name: x for name, x in state.items() if name not in clocks[1:]}
-        shared = sum(self.nodes[other].name == node.name for other in folded.choices) > 1
+        shared = sum(self.nodes[other].name == node.name for other in solved.choices) > 1
         where = ", ".join(f"{name} = {seen}" for name, seen in self._ways[at].items())
         policy = StatePolicy(
             f"{node.name} ({where})" if shared and where else node.name,
             [edge.label for edge in node.branches],
             state,
-            folded.choices[at][:, 0],
+            solved.choices[at][:, 0],
             visits,
             value,
             clock=clocks[0] if clocks else None,
             endless=endless or self.graph.cut_short,
         )
-        if self.bound.moved:
-            return _one_for_each_state(policy, self.bound.alive[at])
+        if self.numbers.moved:
+            return _one_for_each_state(policy, self.numbers.alive[at])
         return self._with_thresholds(at, policy) if self.tree.draws else policy
 
     def _clocks(self, at: int, state: dict[str, Array]) -> list[str]:
@@ -156,7 +157,7 @@ class RecurringPolicy:
             return policy
         others = [to_digits(x) for name, x in policy.state.items() if name != seen[0]]
         order = np.lexsort([policy.state[seen[0]], *others])
-        policy, scores = policy.take(order), self.folded.ahead(at, order)[..., 0]
+        policy, scores = policy.take(order), self.solved.ahead(at, order)[..., 0]
         lines = np.cumsum([0, *np.any([np.diff(x[order]) != 0 for x in [*others, 0 * order]], 0)])
         points, choice = policy.state[seen[0]].copy(), policy.choice
         for below in np.flatnonzero(
@@ -171,13 +172,13 @@ class RecurringPolicy:
         return policy
 
     def outline(self, loss: float) -> Branch:
-        bound, sign = self.bound, self.tree.sign
-        paid = bound.from_root(LOSS, np.zeros(1)).item()
+        numbers, sign = self.numbers, self.tree.sign
+        paid = numbers.from_root(LOSS, np.zeros(1)).item()
         return outline(
             Branch("", "end", None, sign * loss + 0.0),
-            (0, paid, bound.scale.item(), 0),
+            (0, paid, numbers.scale.item(), 0),
             self._expand,
-            lambda scores: self.folded.attitude.amounts(np.array(scores), sign),
+            lambda scores: self.solved.attitude.amounts(np.array(scores), sign),
         )
 
     def _expand(self, drawn: _Drawn) -> OutlineNode[_Drawn]:
@@ -186,7 +187,7 @@ class RecurringPolicy:
             (at, own) for at, own in self.graph.vertices.items() if vertex < own.span.stop
         )
         node, row = self.nodes[at], vertex - own.first
-        p, score, factor, children = self.folded.branches[at]
+        p, score, factor, children = self.solved.branches[at]
 
         def onward(way: int) -> _Drawn | None:
             later = scale if factor is None else scale * factor[way, row, 0]
@@ -198,10 +199,10 @@ class RecurringPolicy:
         kind = DRAWN_AS.get(node.kind, "end")
         if node.kind not in ("decision", "chance"):
             return OutlineNode(kind, node.name or None)
-        chances, scores = p[:, row, 0], self.folded.ahead(at, slice(row, row + 1)).ravel()
-        if self.folded.attitude.additive:
+        chances, scores = p[:, row, 0], self.solved.ahead(at, slice(row, row + 1)).ravel()
+        if self.solved.attitude.additive:
             scores = before + scale * scores
-        best = int(self.folded.choices[at][row, 0]) if at in self.folded.choices else None
+        best = int(self.solved.choices[at][row, 0]) if at in self.solved.choices else None
         ways = np.flatnonzero(chances).tolist()
         branches = [
             (
@@ -222,3 +223,56 @@ def _one_for_each_state(policy: StatePolicy, alive: Array) -> StatePolicy:
     table = np.column_stack([np.zeros(len(policy.choice)), *policy.state.values()])
     firsts, kinds = equal_rows(to_digits(table))
     return policy.take(firsts)._replace(visits=np.bincount(kinds, policy.visits))
+
+
+# Two paths have one discount if they agree to this share. States rarer than that are not compared.
+_SAME_DISCOUNT = 1e-9
+_TOO_RARE = 1e-14
+
+
+def risk_profile(solved: Induction, visits: Array, seed: int) -> tuple[Profile, int]:
+    """Of whole paths, and how many were sampled for it, if any. `visits` is [vertex]."""
+    if found := _by_state(solved, visits):
+        return profile_of(solved.numbers.from_root(LOSS, found.losses), found.probabilities), 0
+    from bayesdec_cli.kinds.tree.recurring.forward import Forward
+    from bayesdec_cli.model.measures import TOTAL, Variables
+    from bayesdec_cli.policy.paths import Walk, together
+
+    tree = solved.numbers.dynamics.tree
+    forward = Forward(solved, walk := Walk(tree, Variables(frozenset([TOTAL])), ()), seed)
+    forward.run()
+    ends = together(walk.ends)
+    losses = tree.sign * ends.state[TOTAL]
+    if forward.sampled:
+        losses += solved.mean_loss() - losses @ ends.p
+    return profile_of(losses, ends.p, walk.exact), forward.sampled
+
+
+def _by_state(solved: Induction, visits: Array) -> Profile | None:
+    """If the amounts all lie at the ends, and each state has one discount so far."""
+    if solved.flows.layers.core:
+        return None
+    vertices, chances = solved.graph.vertices, solved.chances
+    amounts = {at: own.score for at, own in solved.branches.items()}
+    amounts = amounts if solved.attitude.additive else solved.numbers.amounts(LOSS)
+    taken = {at: (p[..., 0] > 0) & (visits[vertices[at].span] > 0) for at, p in chances.items()}
+    inner = {at: taken[at] & (own.children >= 0) for at, own in vertices.items()}
+    if any(np.any(amounts[at][..., 0], where=inner[at]) for at in inner):
+        return None
+    scale = np.ones(len(visits))
+    if any(own.factor is not None for own in solved.branches.values()):
+        scale = solved.flows.visits(solved.discounted, np.ones(1))[:, 0]
+        np.divide(scale, visits, out=scale, where=visits > 0)
+    losses, p = [], []
+    for at, own in vertices.items():
+        here, factor = scale[own.span], solved.branches[at].factor
+        sizeable = visits[own.span] > _TOO_RARE
+        for branch, children in enumerate(own.children):
+            rows = np.flatnonzero(inner[at][branch] & sizeable)
+            onward = here[rows] * (1.0 if factor is None else factor[branch, rows, 0])
+            if not np.allclose(onward, scale[children[rows]], _SAME_DISCOUNT, 0):
+                return None
+        branches, rows = np.nonzero(taken[at] > inner[at])
+        losses.append(here[rows] * amounts[at][branches, rows, 0])
+        p.append(visits[own.first + rows] * chances[at][branches, rows, 0])
+    return Profile(np.concatenate(losses), np.concatenate(p))

@@ -1,20 +1,22 @@
 """`solve` for a recurring tree: the best policy by state, and all that is said about it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from itertools import islice
 
 import numpy as np
 
+from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, ProblemError, Source
 from bayesdec_cli.core.names import Names, folded
 from bayesdec_cli.kinds.tree.recurring.dynamics import NEGLIGIBLE
 from bayesdec_cli.kinds.tree.recurring.induction import Induction
-from bayesdec_cli.kinds.tree.recurring.information import price_of, single_events
-from bayesdec_cli.kinds.tree.recurring.policy import RecurringPolicy
-from bayesdec_cli.kinds.tree.recurring.profile import risk_profile
+from bayesdec_cli.kinds.tree.recurring.policy import RecurringPolicy, risk_profile
 from bayesdec_cli.model.result import Part
+from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.breakdown import breakdown_of
-from bayesdec_cli.policy.choice import tied_best
+from bayesdec_cli.policy.choice import MOST_UNASKED, Chooser, buying_price, tied_best
 from bayesdec_cli.policy.frontier import (
     Choice,
     Frontier,
@@ -38,12 +40,12 @@ def solve(
     best: Induction, request: Request, priced: Callable[[float], Induction], parts: Sequence[Part]
 ) -> Solution:
     """`priced` folds back at another willingness to pay, and `parts` are further sections."""
-    bound, policy = best.bound, RecurringPolicy(best)
-    tree, first = bound.dynamics.tree, best.evaluation([], False)
+    numbers, policy = best.numbers, RecurringPolicy(best)
+    tree, first = numbers.dynamics.tree, best.evaluation([], False)
     losses, chosen = first.losses[:, 0], first.choice.item()
     names = list(first.options) if best.options else []
     ties = np.flatnonzero(tied_best(first.losses)).tolist() if request.follow is None else []
-    remarks, parts = list(bound.start.remarks), list(parts)
+    remarks, parts = list(numbers.start.remarks), list(parts)
     profile = drawn = None
     if request.follow is None or not request.brief:
         profile, simulated = risk_profile(best, policy.visits, request.seed)
@@ -118,7 +120,7 @@ def _frontier(best: Induction, priced: Callable[[float], Induction], request: Re
         cost, effect = (x[means.choice.item()].item() for x in means.outcomes.values())
         return Plan(cost, effect).making(_choices(found))
 
-    tree, worth = best.bound.dynamics.tree, float(best.bound.dynamics.worth)
+    tree, worth = best.numbers.dynamics.tree, float(best.numbers.dynamics.worth)
     first = best.evaluation(["cost", "effect"], False)
     cells = first.cells + _LAYER_CELLS * sum(map(len, best.flows.layers))
     frontier = frontier_of(trace_frontier(plan, worth, cells), worth, request.rows, complete=False)
@@ -131,8 +133,64 @@ def _frontier(best: Induction, priced: Callable[[float], Induction], request: Re
 def _choices(found: Induction) -> Iterator[Choice]:
     """A first choice that recurs is told by its rules."""
     policy = RecurringPolicy(found)
-    repeated = bool(found.options) and found.bound.start.node in policy.rule_sets
+    repeated = bool(found.options) and found.numbers.start.node in policy.rule_sets
     for at, step in enumerate(policy.steps()):
         seen = [str(outcome) for outcome in step.given.values()] if at or not found.options else []
         if step.probability and (at or not repeated):
             yield (*seen, *range_names(step.ranges)), step.choose
+
+
+def single_events(best: Induction) -> dict[str, list[int]]:
+    """By folded name, the nodes of each event that lies outside all subtrees, once on a path.
+
+    They must have the same outcomes and probabilities, and no other event may lie beside them,
+    since a tree does not say what one would tell about the other.
+    """
+    nodes, tops = best.nodes, set(best.numbers.dynamics.tree.subtrees.values())
+    start, firsts = best.numbers.start.node, []
+    waiting = [] if start in tops else [start]
+    while waiting:
+        if nodes[at := waiting.pop()].kind in ("chance", "continuous"):
+            firsts.append(at)
+        else:
+            onward = (edge.to for edge in nodes[at].branches)
+            waiting += [to for to in onward if to in best.branches and to not in tops]
+    uses = Counter(folded(nodes[at].name) for at in best.branches)
+    kinds = {
+        (
+            folded(nodes[at].name),
+            *zip([edge.label for edge in nodes[at].branches], p.flat, strict=False),
+        )
+        for at in firsts
+        for p in [best.branches[at].p]
+    }
+    if (
+        len(kinds) != 1
+        or nodes[firsts[0]].distribution
+        or len(nodes[firsts[0]].branches) > MOST_UNASKED
+    ):
+        return {}
+    name = folded(nodes[firsts[0]].name)
+    ids = [best.graph.vertices[at].first for at in firsts]
+    once = uses[name] == len(firsts) and all(best.graph.vertices[at].size == 1 for at in firsts)
+    return {name: firsts} if once and not np.isin(ids, best.flows.core).any() else {}
+
+
+def price_of(best: Induction, event: list[int]) -> float | None:
+    """None under a utility that is not exponential."""
+    if not best.attitude.additive:
+        return None
+    p = best.branches[event[0]].p[:, 0]
+
+    def foreseen(outcome: int) -> Array:
+        numbers, sure = copy(best.numbers), np.eye(len(p))[outcome][:, None, None]
+        numbers.branches = best.branches | {at: best.branches[at]._replace(p=sure) for at in event}
+        return Induction(numbers, best.flows, Chooser()).values[0]
+
+    def informed(attitude: Attitude) -> Array:
+        possible = np.flatnonzero(p)
+        return attitude.mean(
+            p[possible], np.array([foreseen(outcome) for outcome in possible.tolist()])
+        )
+
+    return buying_price(best.attitude, best.values[0], informed) * best.numbers.scale.item()

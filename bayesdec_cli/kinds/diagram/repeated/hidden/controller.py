@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, distinct, equal_rows
-from bayesdec_cli.kinds.diagram.repeated.beliefs import BeliefProcess, Blocks, Link
+from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import Blocks, EpochMatrices, Pomdp
 from bayesdec_cli.kinds.diagram.repeated.states import summed_by
 from bayesdec_cli.numerics.markov_chains import fixed_point
 from bayesdec_cli.policy.choice import first_best
@@ -85,7 +85,7 @@ def idle(blocks: Blocks) -> Plans:
 
 
 def backup(
-    link: Link, block: Array, beliefs: Array, later: Plans, option: Array | None = None
+    link: EpochMatrices, block: Array, beliefs: Array, later: Plans, option: Array | None = None
 ) -> Plans:
     """The best plan for each belief, among those that go on with one of `later`.
 
@@ -115,7 +115,7 @@ def backup(
     return Plans(block, taken, sequels, link.loss[block, taken] + link.factor * ahead, beliefs)
 
 
-def first_beliefs(process: BeliefProcess) -> tuple[Array, Array, Array]:
+def first_beliefs(process: Pomdp) -> tuple[Array, Array, Array]:
     """For each thing that the first decision may see: its probability, block and belief."""
     start = process.links[0]
     joint = start.p[0, 0, :, 0]
@@ -125,7 +125,7 @@ def first_beliefs(process: BeliefProcess) -> tuple[Array, Array, Array]:
     return mass, start.into[0, 0], beliefs
 
 
-class PolicyGraph(NamedTuple):
+class Controller(NamedTuple):
     """The `plans` at each link of a process.
 
     Those of the start are one for each option that the first decision has, if it `decides` at once,
@@ -147,7 +147,7 @@ class PolicyGraph(NamedTuple):
         return np.asarray(self.plans[1].option[self.plans[0].next[:, 0]])
 
 
-def opened(process: BeliefProcess, later: Sequence[Plans]) -> list[Plans]:
+def opened(process: Pomdp, later: Sequence[Plans]) -> list[Plans]:
     """All the plans, from those of the second decision on."""
     start, link = process.links[:2]
     _, block, beliefs = first_beliefs(process)
@@ -165,7 +165,7 @@ def opened(process: BeliefProcess, later: Sequence[Plans]) -> list[Plans]:
 
 
 def values(
-    process: BeliefProcess,
+    process: Pomdp,
     plans: Sequence[Plans],
     amounts: Sequence[Array] | None = None,
     discounted: Array | bool = True,
@@ -205,11 +205,11 @@ def _through(steps: Sequence[Callable[[Array], Array]], x: Array) -> Array:
     return x
 
 
-def _loop_factor(process: BeliefProcess) -> float:
+def _loop_factor(process: Pomdp) -> float:
     return float(np.prod([link.factor for link in process.links[process.loop :]]))
 
 
-def visits(process: BeliefProcess, plans: Sequence[Plans]) -> list[Array]:
+def visits(process: Pomdp, plans: Sequence[Plans]) -> list[Array]:
     """The probability [plan, place] of each plan and state; in the loop, that of the long run."""
     links, loop = process.links, process.loop
 
@@ -229,7 +229,7 @@ def visits(process: BeliefProcess, plans: Sequence[Plans]) -> list[Array]:
     return [np.maximum(mass, 0) for mass in found]
 
 
-def reduced(process: BeliefProcess, plans: Sequence[Plans], start: int) -> list[Plans]:
+def reduced(process: Pomdp, plans: Sequence[Plans], start: int) -> list[Plans]:
     """Only what the plan `start` can lead to, with plans that behave alike as one.
 
     That is Moore's minimisation of an automaton. What cannot be seen in a plan has the sequel -1.

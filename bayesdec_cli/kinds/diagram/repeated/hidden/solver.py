@@ -7,16 +7,16 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.kinds.diagram.repeated.beliefs import BeliefProcess, Layout
-from bayesdec_cli.kinds.diagram.repeated.exact import (
+from bayesdec_cli.kinds.diagram.repeated.hidden.controller import Controller, values
+from bayesdec_cli.kinds.diagram.repeated.hidden.exact import (
     FEW_BELIEFS,
     MANY_BELIEFS,
-    TooManyError,
+    IntractableError,
     by_beliefs,
     by_vectors,
 )
-from bayesdec_cli.kinds.diagram.repeated.plans import PolicyGraph, values
-from bayesdec_cli.kinds.diagram.repeated.process import Process
+from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import Pomdp, PomdpBuilder
+from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess
 
 # Up to so many periods from the first open decision, every belief is listed if they fit at all.
 _SHORT = 3
@@ -24,16 +24,16 @@ _SHORT = 3
 _REMEMBERED = 256
 
 
-def best_graph(process: BeliefProcess, periods: int, tolerance: float, quick: bool) -> PolicyGraph:
+def best_graph(process: Pomdp, periods: int, tolerance: float, quick: bool) -> Controller:
     """If `quick`, bounds are not narrowed beyond the `tolerance`."""
     if process.loop is None:
-        with suppress(TooManyError):
+        with suppress(IntractableError):
             return by_beliefs(process, FEW_BELIEFS)
-        with suppress(TooManyError):
+        with suppress(IntractableError):
             return by_vectors(process)
-        with suppress(TooManyError):
+        with suppress(IntractableError):
             return by_beliefs(process, MANY_BELIEFS * (periods <= _SHORT))
-    from bayesdec_cli.kinds.diagram.repeated.bounds import SMALL_WORK, between_bounds
+    from bayesdec_cli.kinds.diagram.repeated.hidden.point_based import SMALL_WORK, between_bounds
 
     return between_bounds(process, tolerance, 0 if quick else SMALL_WORK)
 
@@ -43,9 +43,11 @@ class Planner:
 
     def __init__(self, tolerance: float) -> None:
         self._tolerance = tolerance
-        self._graphs: dict[Hashable, PolicyGraph] = {}
+        self._graphs: dict[Hashable, Controller] = {}
 
-    def graph(self, layout: Layout, case: int, name: Hashable, quick: bool = False) -> PolicyGraph:
+    def graph(
+        self, layout: PomdpBuilder, case: int, name: Hashable, quick: bool = False
+    ) -> Controller:
         graphs, key = self._graphs, (name, layout.signature)
         if (graph := graphs.pop(key, None)) is None:
             periods = len({*layout.process.periods} - {0})
@@ -57,7 +59,7 @@ class Planner:
 
     def evaluate(
         self,
-        process: Process,
+        process: DiagramProcess,
         names: Sequence[bytes],
         made_for: bytes | None,
         options: int,
@@ -67,7 +69,7 @@ class Planner:
 
         With `made_for`, all follow the policy of the last case of the process, which has that name.
         """
-        layout, gap, count = Layout(process), 0.0, len(names)
+        layout, gap, count = PomdpBuilder(process), 0.0, len(names)
         losses = np.full((options, count), np.inf)
         means = np.zeros((options, len(discounted), count))
         followed = None if made_for is None else self.graph(layout, -1, made_for)

@@ -18,17 +18,17 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.progress import watcher
-from bayesdec_cli.kinds.diagram.repeated.beliefs import BeliefProcess, Blocks, Link
-from bayesdec_cli.kinds.diagram.repeated.exact import SAME, successors
-from bayesdec_cli.kinds.diagram.repeated.plans import (
+from bayesdec_cli.kinds.diagram.repeated.hidden.controller import (
+    Controller,
     Plans,
-    PolicyGraph,
     backup,
     first_beliefs,
     idle,
     opened,
     values,
 )
+from bayesdec_cli.kinds.diagram.repeated.hidden.exact import SAME, successors
+from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import Blocks, EpochMatrices, Pomdp
 from bayesdec_cli.numerics.markov_chains import Chain, policy_iteration
 from bayesdec_cli.numerics.packing import pack
 
@@ -51,7 +51,7 @@ _BACKUPS, _VALUED = 5, 0.05
 _LEAST_SCALE = 1e-3
 
 
-class _Space:
+class _BeliefGrid:
     """The beliefs that have been met at a decision, each a mixture of those that are `kept`.
 
     `parts` [belief, 2 * place] has positions in `kept`, and `weights` their shares. The first half
@@ -120,10 +120,10 @@ class _Space:
         return work
 
 
-class _Moves:
+class _GridEpoch:
     """A link at the kept beliefs: `loss` [belief, option], and each sign's `mass` and `next`."""
 
-    def __init__(self, link: Link, before: _Space, after: _Space) -> None:
+    def __init__(self, link: EpochMatrices, before: _BeliefGrid, after: _BeliefGrid) -> None:
         self._link, self.before, self.after = link, before, after
         self.loss = np.zeros((0, link.p.shape[1]))
         self.mass = np.zeros((0, *link.p.shape[1:3]))
@@ -163,21 +163,20 @@ class _Relaxed(NamedTuple):
         return np.zeros(1) if at is None else np.asarray(self.scores[at].min(axis=1))
 
 
-def between_bounds(
-    process: BeliefProcess, tolerance: float, spare: float = SMALL_WORK
-) -> PolicyGraph:
+def between_bounds(process: Pomdp, tolerance: float, spare: float = SMALL_WORK) -> Controller:
     """A policy whose loss, after each first option, is within the `tolerance` if work allows."""
-    return _Search(process, tolerance, spare).run()
+    return _PointBased(process, tolerance, spare).run()
 
 
-class _Search:
-    def __init__(self, process: BeliefProcess, tolerance: float, spare: float) -> None:
+class _PointBased:
+    def __init__(self, process: Pomdp, tolerance: float, spare: float) -> None:
         self._process, self._tolerance, self._spare = process, tolerance, spare
         links = process.links
         blocks = {id(one): one for link in links for one in (link.before, link.after)}
-        spaces = {key: _Space(one) for key, one in blocks.items()}
+        spaces = {key: _BeliefGrid(one) for key, one in blocks.items()}
         moves = {
-            one: _Moves(one, spaces[id(one.before)], spaces[id(one.after)]) for one in set(links)
+            one: _GridEpoch(one, spaces[id(one.before)], spaces[id(one.after)])
+            for one in set(links)
         }
         self._spaces, self._moves = list(spaces.values()), [moves[link] for link in links]
         _, block, beliefs = first_beliefs(process)
@@ -190,7 +189,7 @@ class _Search:
         self._floors = [np.full(len(moves.before.kept), -np.inf) for moves in self._moves]
         self._work, self._begun = 0.0, False
 
-    def run(self) -> PolicyGraph:
+    def run(self) -> Controller:
         process, best, lower = self._process, None, np.array([-np.inf])
         wanted, first_gap, watch = np.ones(1, dtype=bool), 0.0, watcher.get()
         while True:
@@ -218,7 +217,7 @@ class _Search:
             alphas = values(process, plans)
             plans = [one._replace(alpha=x[:, 0]) for one, x in zip(plans, alphas, strict=True)]
         lower = np.minimum(lower, losses := plans[0].alpha[:, 0])
-        return PolicyGraph(plans, lower, float(((losses - lower) / scale).max()))
+        return Controller(plans, lower, float(((losses - lower) / scale).max()))
 
     def _extend(self, mixed: bool) -> None:
         """Meet what follows the beliefs that were kept last, and find its mixtures if `mixed`."""
@@ -277,7 +276,7 @@ class _Search:
             self._floors[at] = np.maximum(floor, relaxed.value(at))
         return relaxed
 
-    def _loop_scores(self, loop: Sequence[_Moves], floors: Sequence[Array]) -> list[Array]:
+    def _loop_scores(self, loop: Sequence[_GridEpoch], floors: Sequence[Array]) -> list[Array]:
         starts = np.cumsum([0, *(len(moves.loss) for moves in loop)])
         losses = np.full((max(moves.loss.shape[1] for moves in loop), starts[-1], 1), np.inf)
         for moves, start in zip(loop, starts, strict=False):
@@ -287,7 +286,7 @@ class _Search:
         def scores_under(choice: Array) -> Array:
             rewards = np.take_along_axis(losses, choice[None], axis=0)[0]
             parts = np.split(self._chain(loop, choice[:, 0]).values(rewards)[:, 0], starts[1:-1])
-            found[:] = map(_Moves.scores, loop, [*parts[1:], parts[0]])
+            found[:] = map(_GridEpoch.scores, loop, [*parts[1:], parts[0]])
             scores = losses.copy()
             for own, start in zip(found, starts, strict=False):
                 scores[: own.shape[1], start : start + len(own), 0] = own.T
@@ -297,7 +296,7 @@ class _Search:
         choice = losses.argmin(axis=0)
         if np.isfinite((known := floors)[0]).all():
             for _ in range(_BACKUPS):
-                found[:] = map(_Moves.scores, loop, [*known[1:], known[0]])
+                found[:] = map(_GridEpoch.scores, loop, [*known[1:], known[0]])
                 known = [own.min(axis=1) for own in found]
             choice = np.concatenate([own.argmin(axis=1) for own in found])[:, None]
         token = watcher.set(None)
@@ -307,7 +306,7 @@ class _Search:
             watcher.reset(token)
         return found
 
-    def _chain(self, loop: Sequence[_Moves], choice: Array) -> Chain:
+    def _chain(self, loop: Sequence[_GridEpoch], choice: Array) -> Chain:
         starts, edges = np.cumsum([0, *(len(moves.loss) for moves in loop)]), []
         for moves, start, end in zip(loop, starts, [*starts[1:-1], 0], strict=False):
             each = np.arange(len(moves.loss))
@@ -364,13 +363,13 @@ class _Search:
             found += ahead[:-1]
         return found
 
-    def _by_space(self) -> dict[_Space, list[int]]:
-        found: dict[_Space, list[int]] = {}
+    def _by_space(self) -> dict[_BeliefGrid, list[int]]:
+        found: dict[_BeliefGrid, list[int]] = {}
         for at, moves in enumerate(self._moves[2:], 2):
             found.setdefault(moves.before, []).append(at)
         return found
 
-    def _policy(self, arrivals: Sequence[Array]) -> PolicyGraph:
+    def _policy(self, arrivals: Sequence[Array]) -> Controller:
         process, loop, count = self._process, self._process.loop, len(self._plans)
         points = {}
         for at in range(2, count):
@@ -384,7 +383,7 @@ class _Search:
         for at in reversed(range(2, count if loop is None else loop)):
             later = plans[at + 1] if at + 1 < count else idle(process.links[at].after)
             self._plans[at] = plans[at] = self._backup(at, points[at], later)
-        return PolicyGraph(opened(process, plans[2:]))
+        return Controller(opened(process, plans[2:]))
 
     def _backup(self, at: int, points: tuple[Array, Array], later: Plans) -> Plans:
         link = self._process.links[at]

@@ -1,6 +1,6 @@
 """Solving a diagram that repeats for a batch of parameter values, by the method that suits it.
 
-Cases that agree on all that shapes the states share one `Process`. If its state is seen, a policy
+Cases that agree on all that shapes the states share one process. If its state is seen, a policy
 is an option for each of the base case's states and periods. If it is hidden, a policy is held as
 the parameter values for which it is the best, since its graph differs from case to case.
 """
@@ -17,7 +17,7 @@ from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.repeated import induction
 from bayesdec_cli.kinds.diagram.repeated.induction import Folded
 from bayesdec_cli.kinds.diagram.repeated.model import NeedsHistoriesError, RepeatedDiagram
-from bayesdec_cli.kinds.diagram.repeated.process import Epoch, Process, process_of
+from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess, Epoch, process_of
 from bayesdec_cli.kinds.diagram.repeated.schedule import WAIT
 from bayesdec_cli.model.parts import UNDISCOUNTED
 from bayesdec_cli.policy.attitude import attitude_of
@@ -25,7 +25,7 @@ from bayesdec_cli.policy.choice import MADE_FOR, Chooser, Policy, first_best, pi
 from bayesdec_cli.policy.model import Evaluation, Given, cases, joined, taken
 
 if TYPE_CHECKING:
-    from bayesdec_cli.kinds.diagram.repeated.hidden import Planner
+    from bayesdec_cli.kinds.diagram.repeated.hidden.solver import Planner
 
 # Beside `MADE_FOR`, a policy for a hidden state holds only its first choice.
 FIRST = "first"
@@ -49,13 +49,13 @@ class Solver:
         """The policies that it follows are laid out as those of `origin`."""
         self.problem, self.given, self.origin = problem, given, origin or self
 
-    def process(self, values: Values, points: int | None = None) -> Process:
+    def process(self, values: Values, points: int | None = None) -> DiagramProcess:
         problem = self.problem
         process = process_of(problem, values, self.given, points or self.origin.points.size)
         attitude = attitude_of(problem, values)
         if not attitude.additive:
             raise NeedsHistoriesError("a utility that is not exponential needs the total so far")
-        if problem.limited and not all(set(e.bearing) <= set(e.sees) for e in process.epochs):
+        if problem.limited and not all(set(e.relevant) <= set(e.sees) for e in process.epochs):
             raise NeedsHistoriesError("with limited recall, a decision does not see all its state")
         if not (attitude.linear or process.seen):
             raise NeedsHistoriesError(
@@ -64,12 +64,12 @@ class Solver:
         return induction.with_neutral_tail(process, attitude)
 
     @cached_property
-    def base(self) -> Process:
+    def base(self) -> DiagramProcess:
         return self.process(self.problem.parameters.resolve())
 
     @cached_property
     def planner(self) -> "Planner":
-        from bayesdec_cli.kinds.diagram.repeated.hidden import Planner
+        from bayesdec_cli.kinds.diagram.repeated.hidden.solver import Planner
 
         return Planner(self.problem.tolerance)
 
@@ -94,12 +94,12 @@ class Solver:
                 return Points(count, _error(losses))
             count *= 2
 
-    def _free(self, process: Process, values: Values) -> Evaluation:
+    def _free(self, process: DiagramProcess, values: Values) -> Evaluation:
         if process.seen:
             return self.evaluation(induction.fold(process, attitude_of(self.problem, values)), 1)
         return self._hidden(process, values, 1, None, None)
 
-    def options(self, process: Process) -> tuple[str, ...]:
+    def options(self, process: DiagramProcess) -> tuple[str, ...]:
         """The first choices."""
         if not process.decides:
             return ("",)
@@ -145,7 +145,7 @@ class Solver:
     # The state is seen.
 
     def _seen_group(
-        self, process: Process | None, values: Values, count: int, chooser: Chooser
+        self, process: DiagramProcess | None, values: Values, count: int, chooser: Chooser
     ) -> Evaluation:
         process = process or self.process(values)
         if not process.seen:
@@ -174,7 +174,7 @@ class Solver:
                     chooser.choose(key, folded.scores(at)[:, rows], None, weights)
         return self.evaluation(folded, count)
 
-    def _defaults(self, process: Process) -> Sequence[Array]:
+    def _defaults(self, process: DiagramProcess) -> Sequence[Array]:
         """What a policy holds for the states of the base case that a process does not have."""
         base = self.origin.base
         if process is base:
@@ -186,7 +186,7 @@ class Solver:
         values = self.problem.parameters.resolve()
         return induction.fold(self.base, attitude_of(self.problem, values)).choices
 
-    def folded(self, process: Process, values: Values, chooser: Chooser) -> Folded:
+    def folded(self, process: DiagramProcess, values: Values, chooser: Chooser) -> Folded:
         held: list[Array | None] = [None] * len(process.epochs)
         if chooser.follows:
             base, matches = self.origin.base, _Matches()
@@ -222,7 +222,7 @@ class Solver:
 
     def _evaluation(
         self,
-        process: Process,
+        process: DiagramProcess,
         losses: Array,
         choice: Array,
         means: Array,
@@ -275,7 +275,7 @@ class Solver:
         return found
 
     def _hidden_group(
-        self, process: Process | None, values: Values, count: int, chooser: Chooser
+        self, process: DiagramProcess | None, values: Values, count: int, chooser: Chooser
     ) -> Evaluation:
         made_for, own = chooser.follows.get(MADE_FOR), self.made_for(values, count)
         if made_for is None and chooser.pooled:
@@ -290,7 +290,7 @@ class Solver:
 
     def _hidden(
         self,
-        process: Process,
+        process: DiagramProcess,
         values: Values,
         count: int,
         made_for: bytes | None,
@@ -310,7 +310,7 @@ class Solver:
         return self._evaluation(process, losses, choice, means, count)
 
 
-def _without_last(process: Process) -> Process:
+def _without_last(process: DiagramProcess) -> DiagramProcess:
     from dataclasses import replace
 
     return replace(process, log_evidence=process.log_evidence[:-1])
@@ -321,7 +321,7 @@ def _error(losses: Sequence[float]) -> float:
     return float(max(changes[-1], changes[0] / 4)) if len(changes) else np.inf
 
 
-def _keys(process: Process) -> Iterator[Hashable]:
+def _keys(process: DiagramProcess) -> Iterator[Hashable]:
     """Of each epoch in a policy."""
     for at, (epoch, period) in enumerate(zip(process.epochs, process.periods, strict=True)):
         yield epoch.name, period if process.loop is None or at < process.loop else "later"

@@ -9,9 +9,9 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.kinds.diagram.repeated.induction import Folded, visits
 from bayesdec_cli.kinds.diagram.repeated.model import PERIOD, RepeatedDiagram
-from bayesdec_cli.kinds.diagram.repeated.process import Epoch, Process
+from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess, Epoch
 from bayesdec_cli.kinds.diagram.repeated.schedule import START, WAIT
-from bayesdec_cli.kinds.diagram.repeated.states import States, joined
+from bayesdec_cli.kinds.diagram.repeated.states import StateSet, joined
 from bayesdec_cli.policy.rules import Actions, Frequency, Rule, RuleSet, StatePolicy
 
 # A share in the long run that is less than this is what the first periods left.
@@ -24,7 +24,7 @@ def labels_of(problem: RepeatedDiagram, name: str) -> Sequence[str] | None:
     return None if node.numbers or node.states is None else node.states.all
 
 
-def outcomes_of(problem: RepeatedDiagram, states: States, at: int) -> dict[str, str]:
+def outcomes_of(problem: RepeatedDiagram, states: StateSet, at: int) -> dict[str, str]:
     """One state, in the file's words."""
     found = {}
     for name, column in states.columns.items():
@@ -38,7 +38,7 @@ def clock_of(problem: RepeatedDiagram) -> str:
     return f"{PERIOD} number" if PERIOD in problem.by_name else PERIOD
 
 
-class _Group(NamedTuple):
+class _RuleGroup(NamedTuple):
     """The epochs of one decision that have the same variables; `periods` is their range."""
 
     rules: RuleSet
@@ -55,11 +55,11 @@ class SeenPolicy:
         for at, epoch in enumerate(process.epochs):
             if epoch.name != WAIT:
                 members.setdefault((epoch.name, tuple(epoch.states.columns)), []).append(at)
-        self._groups: dict[str, list[_Group]] = {}
+        self._groups: dict[str, list[_RuleGroup]] = {}
         for (name, _), own in members.items():
             self._groups.setdefault(name, []).append(self._group(own))
 
-    def _group(self, members: Sequence[int]) -> _Group:
+    def _group(self, members: Sequence[int]) -> _RuleGroup:
         problem, folded, process = self._problem, self._folded, self._folded.process
         first, periods = process.epochs[members[0]], [process.periods[at] for at in members]
         rows = [self._arising[at] for at in members]
@@ -93,7 +93,7 @@ class SeenPolicy:
             self._clock if periods[0] != START else None,
             endless,
         )
-        return _Group(RuleSet(policy), (periods[0], periods[-1]), float(counts.sum()))
+        return _RuleGroup(RuleSet(policy), (periods[0], periods[-1]), float(counts.sum()))
 
     def rules(self) -> Iterator[Rule]:
         process = self._folded.process
@@ -137,7 +137,7 @@ def _arising(folded: Folded) -> list[Array]:
     A period's last decision may have taken any option, so that the policy also says what to do
     after a slip. Other decisions keep to the policy.
     """
-    process: Process = folded.process
+    process: DiagramProcess = folded.process
     found = [np.zeros(epoch.states.size, dtype=bool) for epoch in process.epochs]
     at: int | None = 0 if found else None
     if found:

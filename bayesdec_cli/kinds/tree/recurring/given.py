@@ -16,7 +16,7 @@ from bayesdec_cli.kinds.tree.given import (
     labels_of,
 )
 from bayesdec_cli.kinds.tree.model import Node
-from bayesdec_cli.kinds.tree.recurring.dynamics import EVERYWHERE, Dynamics, Move, State
+from bayesdec_cli.kinds.tree.recurring.dynamics import EVERYWHERE, Dynamics, State, Traversal
 from bayesdec_cli.policy.model import Given, reading
 
 
@@ -30,7 +30,7 @@ class Start(NamedTuple):
     node: int
     state: State
     alive: Array
-    path: list[tuple[Move, Value]]
+    path: list[tuple[Traversal, Value]]
     factor: Value
     log_evidence: Array
     said: list[tuple[str, str]]
@@ -93,7 +93,7 @@ def start_of(dynamics: Dynamics, given: Given) -> Start:
 
 def _along(
     dynamics: Dynamics, at: int, state: State, alive: Array, branch: int, value: Array | None
-) -> Move:
+) -> Traversal:
     """At a node with a distribution, the move to the `value` that is given, with its density."""
     node = dynamics.nodes[at]
     if value is None or node.distribution is None:

@@ -9,12 +9,12 @@ The states may be found for several cases of the parameters together. Two paths 
 only if they agree in each case, and a branch is followed if any case can take it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values, to_digits
+from bayesdec_cli.core.arrays import Array, Values, distinct, to_digits
 from bayesdec_cli.core.errors import CELLS, Limit, LimitError, Place, ProblemError, listing
 from bayesdec_cli.core.progress import watcher
 from bayesdec_cli.kinds.tree.model import DISCOUNT_SO_FAR
@@ -24,7 +24,7 @@ from bayesdec_cli.kinds.tree.recurring.dynamics import (
     Dynamics,
     as_branches,
 )
-from bayesdec_cli.kinds.tree.recurring.start import Start
+from bayesdec_cli.kinds.tree.recurring.given import Start
 
 VERTICES = Limit("states, over all the nodes of a tree that recurs", 10_000_000)
 UNCLOCKED = Limit("states of a tree that recurs, where no name counts the steps", 1_000_000)
@@ -88,7 +88,7 @@ class StateGraph(NamedTuple):
     cut_short: bool
 
 
-class _Arrival(NamedTuple):
+class _Incoming(NamedTuple):
     """`size` states, whose vertices go into `slot` [branch, vertex] where it is `reached`."""
 
     columns: Columns
@@ -97,7 +97,7 @@ class _Arrival(NamedTuple):
     reached: Array | None = None
 
 
-class _Found:
+class _NodeStates:
     """The states of one node so far, block by block. A column of length one holds for its block."""
 
     def __init__(self) -> None:
@@ -150,14 +150,14 @@ def _keys(columns: Columns, count: int) -> list[bytes]:
 
 def unfold(dynamics: Dynamics, start: Start, room: Limit = VERTICES) -> StateGraph:
     with np.errstate(all="ignore"):
-        return _Unfolding(dynamics, start, room).run()
+        return _StateSearch(dynamics, start, room).run()
 
 
-class _Unfolding:
+class _StateSearch:
     def __init__(self, dynamics: Dynamics, start: Start, room: Limit) -> None:
         self.dynamics, self.cases, self.room = dynamics, dynamics.cases, room
         self.order = _depth_first(dynamics, start.node)
-        self.found = {at: _Found() for at in self.order}
+        self.found = {at: _NodeStates() for at in self.order}
         self.blocks: list[Block] = []
         self.size = self.unclocked = 0
         self.layered = True
@@ -189,7 +189,7 @@ class _Unfolding:
                 watch("Finding the states", max(steps / STEPS.most, self.size / VERTICES.most))
         return self._graph()
 
-    def _admit(self, at: int, arrivals: list[_Arrival]) -> None:
+    def _admit(self, at: int, arrivals: list[_Incoming]) -> None:
         """Give the arriving states their rows, and go on from those that are new."""
         found, (columns, count) = self.found[at], _together(arrivals)
         if at in self.copies:
@@ -244,7 +244,7 @@ class _Unfolding:
                 if arrival := self._arrival(*dynamics.onward(move), slot):
                     self.waiting.setdefault(move.edge.to, []).append(arrival)
 
-    def _arrival(self, state: Values, reached: Array, slot: Array) -> _Arrival | None:
+    def _arrival(self, state: Values, reached: Array, slot: Array) -> _Incoming | None:
         """From arrays on some branches. A case that cannot get there takes another's values."""
         shape, some = (*slot.shape, self.cases), reached
         if self.cases > 1:
@@ -266,7 +266,7 @@ class _Unfolding:
                 x = x if x.shape == shape else np.broadcast_to(x, shape)
                 x = x if mask is None else x[mask]
             columns[name] = x.reshape(-1, self.cases)
-        return _Arrival(columns, slot.size if mask is None else int(mask.sum()), slot, mask)
+        return _Incoming(columns, slot.size if mask is None else int(mask.sum()), slot, mask)
 
     def _graph(self) -> StateGraph:
         found = {at: one for at, one in self.found.items() if one.size}
@@ -297,7 +297,7 @@ class _Unfolding:
             message = f"the recursion neither ends nor comes back to a state in {steps:,} steps"
             raise LimitError(message, self._busiest()[1], self._growth())
 
-    def _busiest(self) -> tuple[_Found, Place]:
+    def _busiest(self) -> tuple[_NodeStates, Place]:
         at = max(self.found, key=lambda at: (len(self.found[at].columns), self.found[at].size))
         return self.found[at], self.dynamics.nodes[at].place
 
@@ -344,7 +344,7 @@ def _depth_first(dynamics: Dynamics, root: int) -> list[int]:
     return done[::-1]
 
 
-def _together(arrivals: Sequence[_Arrival]) -> tuple[Columns, int]:
+def _together(arrivals: Sequence[_Incoming]) -> tuple[Columns, int]:
     first, count = arrivals[0].columns, sum(one.size for one in arrivals)
     if len(arrivals) == 1:
         return first, count
@@ -408,3 +408,68 @@ def _side_by_side(blocks: Sequence[Array]) -> Array:
         for x in blocks
     ]
     return np.concatenate(padded, axis=1)
+
+
+class Layer(NamedTuple):
+    """Some `rows` of one `node`, which are these `vertices` of the graph."""
+
+    node: int
+    rows: Array | slice
+    vertices: Array | slice
+
+
+class Layers(NamedTuple):
+    """Those `after` the core and `before` it, each following all that it leads to."""
+
+    after: Sequence[Layer]
+    core: Sequence[Layer] = ()
+    before: Sequence[Layer] = ()
+
+
+def layers_of(graph: StateGraph) -> Layers:
+    if graph.layered:
+        firsts = {at: own.first for at, own in graph.vertices.items()}
+        return Layers(
+            [
+                Layer(at, rows, slice(firsts[at] + rows.start, firsts[at] + rows.stop))
+                for at, rows in reversed(graph.blocks)
+            ]
+        )
+    moves = [
+        (own.first + np.nonzero(own.children >= 0)[1], own.children[own.children >= 0])
+        for own in graph.vertices.values()
+    ]
+    sources, targets = map(np.concatenate, zip(*moves, strict=True))
+    left = np.ones(graph.size, dtype=bool)
+    after = _peeled(sources, targets, left)
+    kept = left[sources] & left[targets]
+    before = _peeled(targets[kept], sources[kept], left)[::-1]
+    parts = after, [np.flatnonzero(left)], before
+    return Layers(
+        *([one for level in levels for one in _by_node(graph, level)] for levels in parts)
+    )
+
+
+def _peeled(sources: Array, targets: Array, left: Array) -> list[Array]:
+    """Level by level, take from those `left` the vertices with no move to any that is left."""
+    waiting = np.bincount(sources, minlength=len(left))
+    order = targets.argsort(kind="stable")
+    starts = targets[order].searchsorted(np.arange(len(left) + 1))
+    parents, levels = sources[order], []
+    level = np.flatnonzero(left & (waiting == 0))
+    while len(level):
+        levels.append(level)
+        left[level] = False
+        counts = starts[level + 1] - starts[level]
+        ends = counts.cumsum()
+        above = parents[np.arange(ends[-1]) + (starts[level] - ends + counts).repeat(counts)]
+        np.subtract.at(waiting, above, 1)
+        level = distinct(above[waiting[above] == 0])
+    return levels
+
+
+def _by_node(graph: StateGraph, vertices: Array) -> Iterator[Layer]:
+    for at, own in graph.vertices.items():
+        low, high = vertices.searchsorted([own.first, own.first + own.size])
+        if high > low:
+            yield Layer(at, vertices[low:high] - own.first, vertices[low:high])

@@ -5,7 +5,7 @@ from collections import Counter
 from bayesdec_cli.core.errors import Faults, ProblemError
 from bayesdec_cli.kinds.diagram.model import DiagramNode
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
-from bayesdec_cli.kinds.diagram.repeated.schedule import END, START, History, Time, nodes_at
+from bayesdec_cli.kinds.diagram.repeated.schedule import END, START, GivenHistory, Time, nodes_at
 from bayesdec_cli.policy.model import Given, reading
 
 
@@ -31,7 +31,7 @@ def timed(problem: RepeatedDiagram, given: Given, horizon: int | None) -> list[t
     return found
 
 
-def history_of(problem: RepeatedDiagram, given: Given, horizon: int | None) -> History:
+def history_of(problem: RepeatedDiagram, given: Given, horizon: int | None) -> GivenHistory:
     places = timed(problem, given, horizon)
     known = {
         place: _value(problem.nodes[place[1]], outcome)
@@ -45,20 +45,22 @@ def history_of(problem: RepeatedDiagram, given: Given, horizon: int | None) -> H
                 continue
             if (time, at) not in known:
                 _check_order(problem, known, time, at)
-                return History(known, (time, at), [one for one in recalled if one not in known])
+                return GivenHistory(
+                    known, (time, at), [one for one in recalled if one not in known]
+                )
             for parent in node.parents:
                 when = START if problem.once.get(parent) else time - (parent >= count)
                 if when or parent < count:
                     recalled[when, parent % count] = None
-    return History(known)
+    return GivenHistory(known)
 
 
-def is_opening(problem: RepeatedDiagram, history: History) -> bool:
+def is_opening(problem: RepeatedDiagram, history: GivenHistory) -> bool:
     """Whether all that the pending decision sees is given."""
     return history.pending is not None and not ungiven(problem, history)
 
 
-def ungiven(problem: RepeatedDiagram, history: History) -> list[tuple[Time, int]]:
+def ungiven(problem: RepeatedDiagram, history: GivenHistory) -> list[tuple[Time, int]]:
     """The period and the node of all that the pending decision knows, and is not given."""
     if history.pending is None:
         return []

@@ -13,15 +13,15 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, equal_rows
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.kinds.diagram.repeated.beliefs import BeliefProcess, Link
-from bayesdec_cli.kinds.diagram.repeated.plans import (
+from bayesdec_cli.kinds.diagram.repeated.hidden.controller import (
+    Controller,
     Plans,
-    PolicyGraph,
     backup,
     first_beliefs,
     idle,
     opened,
 )
+from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import EpochMatrices, Pomdp
 
 # The numbers in all the beliefs that are listed: for a short horizon, and for any.
 MANY_BELIEFS, FEW_BELIEFS = 40_000_000, 100_000
@@ -33,18 +33,18 @@ _MOST_CUTS = 15_000
 SAME = 1e-11
 
 
-class TooManyError(Exception):
+class IntractableError(Exception):
     pass
 
 
-def by_beliefs(process: BeliefProcess, most: int) -> PolicyGraph:
+def by_beliefs(process: Pomdp, most: int) -> Controller:
     """By listing every belief that can arise, if they hold no more than `most` numbers."""
     _, block, beliefs = first_beliefs(process)
     points = []
     for link in process.links[1:-1]:
         most -= len(block) * link.p[0, :, :, 0].size
         if most < 0:
-            raise TooManyError
+            raise IntractableError
         joint = successors(link, block, beliefs)
         mass = joint.sum(axis=-1)
         possible = (mass > 0) & ~link.barred[block][..., None]
@@ -57,10 +57,10 @@ def by_beliefs(process: BeliefProcess, most: int) -> PolicyGraph:
     plans = [idle(process.links[-1].after)]
     for link, (block, beliefs) in zip(process.links[:1:-1], points[::-1], strict=True):
         plans.append(backup(link, block, beliefs, plans[-1]).distinct())
-    return PolicyGraph(opened(process, plans[:0:-1]))
+    return Controller(opened(process, plans[:0:-1]))
 
 
-def successors(link: Link, block: Array, beliefs: Array) -> Array:
+def successors(link: EpochMatrices, block: Array, beliefs: Array) -> Array:
     """The probability of each sign and next state, as [belief, option, sign, next place]."""
     found = np.empty((len(block), *link.p.shape[1:3], link.p.shape[4]))
     for own in set(block.tolist()):
@@ -68,7 +68,7 @@ def successors(link: Link, block: Array, beliefs: Array) -> Array:
     return found
 
 
-def by_vectors(process: BeliefProcess) -> PolicyGraph:
+def by_vectors(process: Pomdp) -> Controller:
     """By finding every alpha vector that is best at some belief."""
     plans, cuts = [idle(process.links[-1].after)], 0
     for link in track(process.links[:1:-1], "Finding the alpha vectors"):
@@ -82,14 +82,14 @@ def by_vectors(process: BeliefProcess) -> PolicyGraph:
                 np.vstack([beliefs, plans[-1].belief]),
             )
 
-        def best(block: Array, beliefs: Array, link: Link = link) -> Plans:
+        def best(block: Array, beliefs: Array, link: EpochMatrices = link) -> Plans:
             return backup(link, block, beliefs, plans[-1])
 
         found, work = supported(best, best(block, beliefs), sizes)
         plans.append(found)
         if (cuts := cuts + work) > _MOST_CUTS + 10 * len(plans):
-            raise TooManyError
-    return PolicyGraph(opened(process, plans[:0:-1]))
+            raise IntractableError
+    return Controller(opened(process, plans[:0:-1]))
 
 
 def supported(
@@ -132,7 +132,7 @@ def _regions(alphas: Array) -> tuple[Array, Array, Array]:
     """Which of `alphas` are best somewhere, a belief inside each one's region, and all vertices."""
     count, size = alphas.shape
     if count > _FEW_VECTORS or comb(count + size // 2, size // 2) > _FEW_VERTICES:
-        raise TooManyError
+        raise IntractableError
     if count == 1 or size == 1:
         return (
             alphas[:, 0].argmin(axis=0, keepdims=True),

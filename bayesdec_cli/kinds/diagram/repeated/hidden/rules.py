@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.kinds.diagram.repeated.beliefs import BeliefProcess, Blocks
-from bayesdec_cli.kinds.diagram.repeated.branching import Step
+from bayesdec_cli.kinds.diagram.repeated.branching import PhaseBranches
+from bayesdec_cli.kinds.diagram.repeated.hidden.controller import Plans, reduced, values, visits
+from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import Blocks, Pomdp
 from bayesdec_cli.kinds.diagram.repeated.model import PREVIOUS, RepeatedDiagram
-from bayesdec_cli.kinds.diagram.repeated.plans import Plans, reduced, values, visits
-from bayesdec_cli.kinds.diagram.repeated.process import Epoch, Process
-from bayesdec_cli.kinds.diagram.repeated.rows import (
+from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess, Epoch
+from bayesdec_cli.kinds.diagram.repeated.rules import (
     TRANSIENT,
     clock_of,
     frequencies_of,
@@ -32,7 +32,7 @@ from bayesdec_cli.policy.rules import Actions, RuleSet, StatePolicy
 _SPELT_DECISIONS, _SPELT_ROWS = 3, 16
 
 
-class _Level(NamedTuple):
+class _EpochPlans(NamedTuple):
     """One epoch's plans, with their `mass` [plan, place], and the beliefs and values there."""
 
     epoch: Epoch
@@ -52,8 +52,8 @@ class HiddenPolicy:
     def __init__(
         self,
         problem: RepeatedDiagram,
-        process: Process,
-        beliefs: BeliefProcess,
+        process: DiagramProcess,
+        beliefs: Pomdp,
         plans: Sequence[Plans],
         start: int,
     ) -> None:
@@ -74,7 +74,7 @@ class HiddenPolicy:
                 # A decision that is spelt out leaves the loop, which gains a copy at its end.
                 links, plans, loop = [*links, links[loop]], [*plans, plans[loop]], loop + 1
                 epochs, periods = [*epochs, epochs[loop - 2]], [*periods, periods[loop - 2] + 1]
-        self.process = BeliefProcess(links, loop, beliefs.decides)
+        self.process = Pomdp(links, loop, beliefs.decides)
         self.plans = _unfolded(reduced(self.process, plans, 0), self._spelt)
         alphas, masses = values(self.process, self.plans), visits(self.process, self.plans)
         self._levels = []
@@ -88,10 +88,10 @@ class HiddenPolicy:
             flows = link.forwards(own.block, own.option)(mass).sum(axis=2)
             signs = link.signs[own.block, own.option]
             self._levels.append(
-                _Level(epoch, period, link.before, own, mass, belief, worth, signs, flows)
+                _EpochPlans(epoch, period, link.before, own, mass, belief, worth, signs, flows)
             )
-        self._signs: dict[tuple[Step, int], dict[str, str]] = {}
-        self._blocks: dict[tuple[Step, int], tuple[dict[str, str], list[str]]] = {}
+        self._signs: dict[tuple[PhaseBranches, int], dict[str, str]] = {}
+        self._blocks: dict[tuple[PhaseBranches, int], tuple[dict[str, str], list[str]]] = {}
 
     def _following(self, at: int) -> int | None:
         following = self.process.following(at + 1)
@@ -100,10 +100,10 @@ class HiddenPolicy:
     def _looped(self, at: int) -> bool:
         return self.process.loop is not None and at + 1 >= self.process.loop
 
-    def _option(self, level: _Level, plan: int) -> str:
+    def _option(self, level: _EpochPlans, plan: int) -> str:
         return (self._problem.by_name[level.epoch.name].states or ())[level.plans.option[plan]]
 
-    def _seen(self, level: _Level, sign: int) -> dict[str, str]:
+    def _seen(self, level: _EpochPlans, sign: int) -> dict[str, str]:
         if (key := (level.epoch.decision, sign)) not in self._signs:
             state = int(np.argmax(level.blocks.signs == sign))
             self._signs[key] = outcomes_of(
@@ -111,18 +111,20 @@ class HiddenPolicy:
             )
         return dict(self._signs[key])
 
-    def _hidden(self, level: _Level) -> list[str]:
+    def _hidden(self, level: _EpochPlans) -> list[str]:
         """The variables that differ within some block."""
         members, columns = level.blocks.members, level.epoch.states.columns
         filled = np.where(members < 0, members[:, :1], members)
-        return [name for name in level.epoch.bearing if np.ptp(columns[name][filled], axis=1).any()]
+        return [
+            name for name in level.epoch.relevant if np.ptp(columns[name][filled], axis=1).any()
+        ]
 
-    def _states(self, level: _Level, block: int) -> tuple[dict[str, str], list[str]]:
+    def _states(self, level: _EpochPlans, block: int) -> tuple[dict[str, str], list[str]]:
         """What is known in a block, and the names of its states."""
         if (key := (level.epoch.decision, block)) not in self._blocks:
             states, hidden = level.epoch.states, self._hidden(level)
             members = [at for at in level.blocks.members[block].tolist() if at >= 0]
-            known = states.only(name for name in level.epoch.bearing if name not in hidden)
+            known = states.only(name for name in level.epoch.relevant if name not in hidden)
             each = [outcomes_of(self._problem, states.only(hidden), at) for at in members]
             names = [
                 ", ".join(f"{n} = {x}" if len(one) > 1 else x for n, x in one.items())
@@ -219,7 +221,7 @@ class HiddenPolicy:
             return name
         return recalled_name(own, period - (own != name))
 
-    def _counted(self) -> Iterator[tuple[int, _Level]]:
+    def _counted(self) -> Iterator[tuple[int, _EpochPlans]]:
         """The levels that frequencies count: of a decision without end, only those of the loop."""
         for at, level in enumerate(self._levels):
             finite = self.process.loop is None or level.period == START
@@ -257,7 +259,7 @@ class HiddenPolicy:
 
     def actions(self) -> Actions:
         """The map of a decision has its rules by period, and by one figure of their beliefs."""
-        by_name: dict[str, list[_Level]] = {}
+        by_name: dict[str, list[_EpochPlans]] = {}
         for _, level in self._counted():
             by_name.setdefault(level.epoch.name, []).append(level)
         frequencies, maps = {}, []
@@ -282,7 +284,7 @@ class HiddenPolicy:
                 )
         return Actions(frequencies, maps)
 
-    def _figure(self, name: str, levels: Sequence[_Level]) -> tuple[str, Array]:
+    def _figure(self, name: str, levels: Sequence[_EpochPlans]) -> tuple[str, Array]:
         """The mean of a hidden number, or the probability of a hidden node's first outcome."""
         labels, heights = labels_of(self._problem, name), []
         for level in levels:

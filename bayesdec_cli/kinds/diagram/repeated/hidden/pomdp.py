@@ -15,9 +15,9 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Limit
-from bayesdec_cli.kinds.diagram.repeated.branching import Step
+from bayesdec_cli.kinds.diagram.repeated.branching import PhaseBranches
 from bayesdec_cli.kinds.diagram.repeated.model import NeedsHistoriesError
-from bayesdec_cli.kinds.diagram.repeated.process import Chance, Epoch, Process
+from bayesdec_cli.kinds.diagram.repeated.process import Chance, DiagramProcess, Epoch
 from bayesdec_cli.kinds.diagram.repeated.states import kinds_of, runs, summed_by
 
 TRANSITIONS = Limit("numbers in the transitions between a hidden state's beliefs", 20_000_000)
@@ -45,7 +45,7 @@ class Blocks(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
+class EpochMatrices:
     """One case's way from a decision to the next, for each block, option and sign that is seen.
 
     Attributes
@@ -104,13 +104,13 @@ def _multiplier(matrices: Array, block: Array, option: Array) -> Callable[[Array
     return lambda rows: np.asarray(rows @ gathered)
 
 
-class BeliefProcess(NamedTuple):
-    """The first of the `links` leads from the start, and each other from an epoch of a `Process`.
+class Pomdp(NamedTuple):
+    """The first of the `links` leads from the start, and each other from an epoch of a diagram.
 
     The last leads to the one at `loop`, or to the end, which has one state and no loss.
     """
 
-    links: Sequence[Link]
+    links: Sequence[EpochMatrices]
     loop: int | None
     decides: bool
 
@@ -118,7 +118,7 @@ class BeliefProcess(NamedTuple):
         return at + 1 if at + 1 < len(self.links) else self.loop
 
 
-class _Edges(NamedTuple):
+class _Arcs(NamedTuple):
     """From the state `source` by an `option` to the state `target`, along `row` of the moves."""
 
     source: Array
@@ -127,15 +127,15 @@ class _Edges(NamedTuple):
     target: Array
 
 
-class Layout:
+class PomdpBuilder:
     """The blocks of a process, and its links for any case of its batch."""
 
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: DiagramProcess) -> None:
         self.process = process
         self._links = list(process.links())
         self._epochs = {epoch.decision: epoch for epoch in process.epochs}
         self._kinds = {
-            step: epoch.states.only(epoch.bearing).kinds() for step, epoch in self._epochs.items()
+            step: epoch.states.only(epoch.relevant).kinds() for step, epoch in self._epochs.items()
         }
         self._signs = {
             step: epoch.states.only(epoch.sees).kinds()[1] for step, epoch in self._epochs.items()
@@ -155,7 +155,7 @@ class Layout:
         """Alike for layouts on which the same policy graphs can be followed."""
         return hash(tuple((shape, cells.tobytes()) for shape, cells, *_ in self._cells.values()))
 
-    def _edges_of(self, epoch: Epoch | None, chance: Chance) -> _Edges:
+    def _edges_of(self, epoch: Epoch | None, chance: Chance) -> _Arcs:
         option, source, middle = np.zeros((3, 1), dtype=np.intp)
         if epoch:
             firsts = self._kinds[epoch.decision][0]
@@ -167,9 +167,9 @@ class Layout:
             np.diff(starts)[middle].sum(), self.process.place, "let the states take fewer values"
         )
         rows, owners = runs(starts, middle)
-        return _Edges(source[owners], option[owners], rows, chance.moves.targets[rows])
+        return _Arcs(source[owners], option[owners], rows, chance.moves.targets[rows])
 
-    def _blocks(self) -> dict[Step, Blocks]:
+    def _blocks(self) -> dict[PhaseBranches, Blocks]:
         """A kind of state takes the least label of those it can be taken for, until none moves."""
         labels = {step: np.arange(len(firsts)) for step, (firsts, _) in self._kinds.items()}
         moved = True
@@ -189,7 +189,9 @@ class Layout:
             found[step] = Blocks(block[kinds], place[kinds], members, self._signs[step])
         return found
 
-    def _groups(self, before: Epoch | None, after: Epoch, labels: dict[Step, Array]) -> Array:
+    def _groups(
+        self, before: Epoch | None, after: Epoch, labels: dict[PhaseBranches, Array]
+    ) -> Array:
         source, option, _, target = self._edges[before]
         known = (
             labels[before.decision][self._kinds[before.decision][1][source]] if before else source
@@ -221,13 +223,13 @@ class Layout:
         places = (block, option, slot, here.place[source], there.place[target])
         return whole, np.ravel_multi_index(places, whole), into, signs, there
 
-    def case(self, case: int) -> BeliefProcess:
+    def case(self, case: int) -> Pomdp:
         process = self.process
         links = {before: self._link(before, chance, case) for before, chance, _ in self._links}
         loop = None if process.loop is None else process.loop + 1
-        return BeliefProcess([links[one] for one in (None, *process.epochs)], loop, process.decides)
+        return Pomdp([links[one] for one in (None, *process.epochs)], loop, process.decides)
 
-    def _link(self, epoch: Epoch | None, chance: Chance, case: int) -> Link:
+    def _link(self, epoch: Epoch | None, chance: Chance, case: int) -> EpochMatrices:
         shape, cells, into, signs, after = self._cells[epoch]
         p = of_case(chance.moves.p, case)[self._edges[epoch].row]
         p = summed_by(cells, p[:, None], int(np.prod(shape))).reshape(shape)
@@ -239,7 +241,9 @@ class Layout:
         if (barred[..., None] & real & ~broken).any() or barred.all(axis=1).any():
             raise NeedsHistoriesError("whether an option breaks 'subject_to' is hidden")
         factor = float(of_case(chance.factor, case))
-        return Link(before, after, p, np.where(broken, 0.0, loss), barred, into, signs, factor)
+        return EpochMatrices(
+            before, after, p, np.where(broken, 0.0, loss), barred, into, signs, factor
+        )
 
     def _by_place(self, epoch: Epoch | None, table: Array) -> Array:
         """A table [option, state, ...] as [block, option, place, ...]; the start has no option."""

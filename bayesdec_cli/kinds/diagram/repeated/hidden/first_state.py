@@ -18,18 +18,23 @@ from bayesdec_cli.core.errors import Limit, LimitError, ProblemError
 from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.diagram.model import Entry
-from bayesdec_cli.kinds.diagram.repeated.beliefs import BeliefProcess, Layout
-from bayesdec_cli.kinds.diagram.repeated.evaluation import Solver
-from bayesdec_cli.kinds.diagram.repeated.exact import SAME, TooManyError, by_vectors, supported
-from bayesdec_cli.kinds.diagram.repeated.graph_rows import HiddenPolicy
-from bayesdec_cli.kinds.diagram.repeated.hidden import best_graph
+from bayesdec_cli.kinds.diagram.repeated.hidden.controller import Controller, Plans, opened
+from bayesdec_cli.kinds.diagram.repeated.hidden.exact import (
+    SAME,
+    IntractableError,
+    by_vectors,
+    supported,
+)
+from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import Pomdp, PomdpBuilder
+from bayesdec_cli.kinds.diagram.repeated.hidden.rules import HiddenPolicy
+from bayesdec_cli.kinds.diagram.repeated.hidden.solver import best_graph
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
-from bayesdec_cli.kinds.diagram.repeated.plans import Plans, PolicyGraph, opened
 from bayesdec_cli.kinds.diagram.repeated.sections import (
     AdmissiblePolicies,
     JudgedPolicy,
     MinimaxPolicies,
 )
+from bayesdec_cli.kinds.diagram.repeated.solver import Solver
 from bayesdec_cli.numerics.games import Game, solve_game
 
 FIRST_STATES = Limit("hidden first states of a diagram that repeats", 200)
@@ -40,10 +45,10 @@ _TRACE = 1e-10
 _ROWS, _MOST_ROUNDS = 100, 300
 
 
-class _Response(NamedTuple):
+class _BestResponse(NamedTuple):
     prior: Array
-    process: BeliefProcess
-    graph: PolicyGraph
+    process: Pomdp
+    graph: Controller
     risk: Array
 
 
@@ -72,10 +77,10 @@ class FirstStates:
             values |= sure
         solver = Solver(replace(problem, nodes=nodes, starts=starts), (), Solver(problem, ()))
         self._process = replace(solver.process(values), decides=False)
-        layout = Layout(self._process)
+        layout = PomdpBuilder(self._process)
         self._cases = [layout.case(case) for case in range(len(cases))]
-        self._later, self.responses = None, list[_Response]()
-        with suppress(TooManyError):
+        self._later, self.responses = None, list[_BestResponse]()
+        with suppress(IntractableError):
             self._later = (
                 by_vectors(self._cases[0]).plans[2:] if layout.process.loop is None else None
             )
@@ -118,10 +123,10 @@ class FirstStates:
             periods = len({*self._process.periods})
             graph = best_graph(process, periods, self._problem.tolerance / 4, quick=False)
         else:
-            graph = PolicyGraph(opened(process, self._later))
+            graph = Controller(opened(process, self._later))
         alphas = graph.plans[1].alpha[graph.plans[0].next[0]]
         risk = [s.loss[0, 0, 0] + s.factor * (s.p[0, 0, :, 0] * alphas).sum() for s in starts]
-        self.responses.append(_Response(prior, process, graph, np.array(risk)))
+        self.responses.append(_BestResponse(prior, process, graph, np.array(risk)))
         return len(self.responses) - 1
 
     @property
@@ -157,7 +162,7 @@ def admissible(problem: RepeatedDiagram, limit: int | None) -> AdmissiblePolicie
     corners = best(np.zeros(count, dtype=np.intp), np.eye(count))
     finite = problem.periods is not None
     for same in ([SAME] * (finite and states.exact)) + [problem.tolerance / 4]:
-        with suppress(TooManyError):
+        with suppress(IntractableError):
             plans = supported(best, corners, np.array([count]), same)[0]
             break
     else:

@@ -1,0 +1,1 @@
+"""Diagrams whose state is hidden, as partially observable Markov decision processes."""
