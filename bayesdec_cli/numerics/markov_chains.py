@@ -49,6 +49,8 @@ class Chain(NamedTuple):
     def values(self, rewards: Array) -> Array:
         """The mean total of `rewards` [state, ..., case] from each state on."""
         size, cases = self.size, max(self.weights.shape[-1], rewards.shape[-1])
+        if not len(self.sources):
+            return rewards
         if self.weights.shape[-1] == 1:
             return self._solved(self.weights, rewards.reshape(size, -1, 1)).reshape(rewards.shape)
         shape = (*rewards.shape[:-1], cases)

@@ -24,6 +24,8 @@ from bayesdec_cli.policy.solution import Step
 
 # A variable that matters nearly always shows it within so many states, which spares a long sort.
 _SAMPLE = 8192
+# A share in the long run that is less than this is what the first periods left.
+TRANSIENT = 1e-7
 
 
 class StatePolicy(NamedTuple):
@@ -84,6 +86,12 @@ class Frequency:
     times: float | None
 
 
+def frequencies_of(times: Mapping[str, float], endless: bool) -> dict[str, Frequency]:
+    """Of each action that is taken at all, from its mean number of `times`."""
+    total = sum(times.values())
+    return {name: Frequency(x / total, None if endless else x) for name, x in times.items() if x}
+
+
 class RuleSet:
     """The rules of one decision.
 
@@ -129,14 +137,9 @@ class RuleSet:
         )
 
     def frequencies(self) -> dict[str, Frequency]:
-        """Of each action that is taken at all."""
         policy = self.policy
-        times = np.bincount(policy.choice, policy.visits, len(policy.options))
-        return {
-            action: Frequency(count / float(times.sum()), None if policy.endless else count)
-            for action, count in zip(policy.options, times.tolist(), strict=True)
-            if count > 0
-        }
+        times = np.bincount(policy.choice, policy.visits, len(policy.options)).tolist()
+        return frequencies_of(dict(zip(policy.options, times, strict=True)), policy.endless)
 
     def rules(self) -> Iterator[Rule]:
         """By the labelled variables, then by period, then along the thresholds."""

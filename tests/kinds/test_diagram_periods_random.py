@@ -6,10 +6,10 @@ import pytest
 import bayesdec_cli as bayesdec
 from bayesdec_cli.core.errors import Limit, LimitError
 from bayesdec_cli.kinds.diagram.repeated import process
-from bayesdec_cli.kinds.diagram.repeated.hidden.exact import by_beliefs, by_vectors
-from bayesdec_cli.kinds.diagram.repeated.hidden.point_based import between_bounds
+from bayesdec_cli.kinds.diagram.repeated.hidden.exact import by_linear_support, by_reachable_beliefs
+from bayesdec_cli.kinds.diagram.repeated.hidden.point_based import point_based
 from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import PomdpBuilder
-from bayesdec_cli.kinds.diagram.repeated.solver import Solver
+from bayesdec_cli.kinds.diagram.repeated.solve import solver_for
 
 SIGNS, ACTS = ["lo", "hi"], ["a", "b", "c"]
 
@@ -129,11 +129,11 @@ def test_following_the_printed_policy_gives_the_value(seed, periods, sees):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_exact_methods_agree_and_the_bounds_enclose_them(seed):
     problem = bayesdec.load(Chain(seed, "sign").repeated(5))
-    process = PomdpBuilder(Solver(problem, ()).base).case(0)
-    exact = by_beliefs(process, 10**7).losses
-    assert by_vectors(process).losses == pytest.approx(exact, rel=1e-9)
+    process = PomdpBuilder(solver_for(problem, ()).base).case(0)
+    exact = by_reachable_beliefs(process, 10**7).losses
+    assert by_linear_support(process).losses == pytest.approx(exact, rel=1e-9)
     for tolerance in (0.2, 1e-3):
-        graph = between_bounds(process, tolerance, spare=0)
+        graph = point_based(process, tolerance, spare=0)
         assert graph.lower - 1e-9 <= exact <= graph.losses + 1e-9
         assert graph.gap <= tolerance
 

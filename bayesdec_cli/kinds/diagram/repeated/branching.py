@@ -1,8 +1,8 @@
 """One phase of a period, evaluated in a set of states: its branches, and the states they reach."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,11 @@ from bayesdec_cli.kinds.diagram.repeated.model import (
     is_continuous,
 )
 from bayesdec_cli.kinds.diagram.repeated.schedule import Instruction, Phase, cell_names
-from bayesdec_cli.kinds.diagram.repeated.states import StateSet
 from bayesdec_cli.model.parts import UNDISCOUNTED
 from bayesdec_cli.model.problem import OUTLAY
+from bayesdec_cli.numerics.grouping import group_rows
 from bayesdec_cli.policy.continuous.discretise import Mesh, common_grids
+from bayesdec_cli.policy.mdp import Branches
 
 # A count this unlikely changes no digit of a mean, and is left out.
 _NEGLIGIBLE = 1e-17
@@ -30,35 +31,87 @@ _NEGLIGIBLE = 1e-17
 _DEVIATIONS = 10
 # A value this small is what rounding left of zero.
 _CANCELLED = 1e-12
+# A density stands for the probability of a value that is given, and is kept finite.
+_DENSEST = 1e150
+_NOTHING = np.zeros((1, 1, 1))
 _FEWER = "let states and options take fewer values"
 
 
-@dataclass(frozen=True, eq=False)
-class PhaseBranches:
-    """The branches from each of `states`, as [branch, state, ...].
+class StateSet(NamedTuple):
+    """A column for each variable: the index of its outcome if that has a name, else its value."""
 
-    Attributes
-    ----------
-    targets
-        The state that each leads to, among the `size` of the next step.
-    p : [branch, state or 1, batch]
-        None at a decision.
-    loss : [branch, state, batch]
-        Infinite where a constraint is broken, or there is no such option.
-    amounts : [branch, state, channel, batch]
-        The problem's outcome channels, or None where they are all 0.
-    factor : [batch]
-        Discounts the step's own amounts, and all that follows.
+    size: int
+    columns: dict[str, Array]
+
+    @classmethod
+    def joined(cls, sets: Sequence["StateSet"]) -> "StateSet":
+        columns = {n: np.concatenate([one.columns[n] for one in sets]) for n in sets[0].columns}
+        return cls(sum(one.size for one in sets), columns)
+
+    def take(self, which: Array) -> "StateSet":
+        size = int(np.count_nonzero(which)) if which.dtype == bool else len(which)
+        return StateSet(size, {name: column[which] for name, column in self.columns.items()})
+
+    def only(self, names: Iterable[str]) -> "StateSet":
+        return StateSet(self.size, {name: self.columns[name] for name in names})
+
+    def groups(self) -> tuple[Array, Array]:
+        """One from each group of equal states, in rising order, and the group of each state."""
+        return group_rows(list(self.columns.values()), self.size)
+
+    def distinct(self) -> "StateSet":
+        return self.take(self.groups()[0])
+
+    def keys(self) -> list[bytes]:
+        if not self.columns:
+            return [b""] * self.size
+        rows = np.column_stack([self.columns[name] + 0.0 for name in sorted(self.columns)])
+        return list(rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist())
+
+    def find(self, others: "StateSet") -> Array:
+        """Where each of `others` is among these, or -1."""
+        if others is self:
+            return np.arange(self.size)
+        if others.columns.keys() != self.columns.keys():
+            return np.full(others.size, -1)
+        firsts, groups = StateSet.joined([self, others]).groups()
+        places = np.full(len(firsts), -1)
+        places[groups[: self.size]] = np.arange(self.size)
+        return np.asarray(places[groups[self.size :]])
+
+
+@dataclass(frozen=True, eq=False)
+class PhaseBranches(Branches):
+    """The branches of a `phase` from each of `states`.
+
+    A phase that begins a period has a `factor` [case], by which its own `loss` is discounted too.
+    `amounts` has the undiscounted outcome channels that are not 0, each shaped like the loss.
     """
 
     phase: Phase
     states: StateSet
-    targets: Array
-    size: int
+    amounts: Mapping[str, Array]
+
+    def counting(self, channel: str) -> Branches:
+        """The same branches, with an outcome channel in place of the loss."""
+        amount = self.amounts.get(channel.removeprefix(UNDISCOUNTED), _NOTHING)
+        if self.factor is None or channel.startswith(UNDISCOUNTED):
+            return Branches(self.targets, self.size, self.p, amount, None)
+        return Branches(self.targets, self.size, self.p, amount * self.factor, self.factor)
+
+
+class _Expanded(NamedTuple):
+    """The variables on each branch that can be taken, as `rows`, and the probabilities `p`.
+
+    `cells` are their places in a table [branch, state] of some `shape`, and `broken` the places
+    where a constraint is.
+    """
+
+    rows: StateSet
+    shape: tuple[int, int]
+    cells: Array
+    broken: Array
     p: Array | None
-    loss: Array
-    amounts: Array | None
-    factor: Array | None
 
 
 class DeadEndError(Exception):
@@ -85,55 +138,43 @@ class Brancher:
 
     def reached(self, phase: Phase, states: StateSet, period: int) -> StateSet:
         """The next states alone, which needs no amounts."""
-        rows = self._branches(phase, states, period, False)[0].only(phase.kept)
-        return rows.take(rows.kinds()[0])
+        return self._expanded(phase, states, period).rows.only(phase.kept).distinct()
 
     def step(self, phase: Phase, states: StateSet, period: int) -> tuple[PhaseBranches, StateSet]:
-        rows, shape, cells, broken, p, paid = self._branches(phase, states, period, True)
+        """The branches, and the next states."""
+        rows, shape, cells, broken, p = self._expanded(phase, states, period)
+        paid = [(one, self._amount(one, rows)) for one in phase.then if one.kind == "amount"]
         rows = rows.only(phase.kept)
-        firsts, kinds = rows.kinds()
-        targets = np.zeros(shape[0] * shape[1], dtype=np.intp)
-        targets[cells] = kinds
+        targets = np.zeros(shape, dtype=np.int32)
+        firsts, targets.ravel()[cells] = rows.groups()
 
         def spread(parts: Sequence[Array], elsewhere: float = 0.0) -> Array:
             total = np.atleast_2d(sum(parts, 0.0))
-            table = np.full((len(targets), total.shape[-1]), elsewhere)
+            table = np.full((targets.size, total.shape[-1]), elsewhere)
             table[cells] = total
             return table.reshape(*shape, -1)
 
         signs = {**OUTLAY, "effect": -self._worth}
-        losses = [signs[one.key] * x for one, x in paid if one.key in signs]
-        loss = np.zeros((1, 1, 1))
+        losses, loss = [signs[one.key] * x for one, x in paid if one.key in signs], _NOTHING
         if losses or p is None or len(broken):
             loss = spread(losses, np.inf if p is None else 0.0)
-            loss.reshape(len(targets), -1)[broken] = np.inf
-        if p is not None and len(cells) + len(broken) < len(targets):
+            loss.reshape(targets.size, -1)[broken] = np.inf
+        if p is not None and len(cells) + len(broken) < targets.size:
             # What is given leaves some branches out.
-            left = np.zeros(len(targets), dtype=bool)
+            left = np.zeros(targets.size, dtype=bool)
             left[cells] = left[broken] = True
             p = p * left.reshape(*shape, 1)
-        amounts = None
-        if paid and (channels := self._problem.channels):
-            tables = [
-                spread([*_counted_in(channel.removeprefix(UNDISCOUNTED), paid)])
-                for channel in channels
-            ]
-            amounts = np.stack(np.broadcast_arrays(*tables), axis=2)
+        amounts = {
+            channel: spread(parts)
+            for channel in self._problem.channels
+            if (parts := [*_counted_in(channel, paid)])
+        }
         factor = self._factor if phase.shifts else None
-        step = PhaseBranches(
-            phase, states, targets.reshape(shape), len(firsts), p, loss, amounts, factor
-        )
+        loss = loss if factor is None else loss * factor
+        step = PhaseBranches(targets, len(firsts), p, loss, factor, phase, states, amounts)
         return step, rows.take(firsts)
 
-    def _branches(
-        self, phase: Phase, states: StateSet, period: int, priced: bool
-    ) -> tuple[
-        StateSet, tuple[int, int], Array, Array, Array | None, list[tuple[Instruction, Array]]
-    ]:
-        """The variables on each branch that is left, and its place in a table of some shape.
-
-        Then come the places where a constraint is broken, the probabilities, and the amounts.
-        """
+    def _expanded(self, phase: Phase, states: StateSet, period: int) -> _Expanded:
         if self._has_period:
             self._values[PERIOD] = float(period)
         if phase.shifts:
@@ -155,7 +196,7 @@ class Brancher:
             if not rows.size:
                 raise DeadEndError(phase.opens)
         rows = StateSet(rows.size, dict(rows.columns))
-        broken, paid = [cells[:0]], []
+        broken = [cells[:0]]
         for one in phase.then:
             if one.kind in ("is", "part"):
                 rows.columns[one.name] = self._column(one, rows)
@@ -169,10 +210,7 @@ class Brancher:
                 rows, cells = rows.take(holds), cells[holds]
                 if not rows.size:
                     raise DeadEndError(one)
-        for one in phase.then if priced else ():
-            if one.kind == "amount":
-                paid.append((one, self._amount(one, rows)))
-        return rows, shape, cells, np.concatenate(broken), p, paid
+        return _Expanded(rows, shape, cells, np.concatenate(broken), p)
 
     def _opened(
         self, opens: Instruction | None, states: StateSet
@@ -320,12 +358,12 @@ class Brancher:
         if (found := self._constants.get(id(table))) is not None:
             return found
         # A distribution is dear to tabulate, and many states share each.
-        firsts, kinds = states.only(sorted(table.inputs)).kinds()
+        firsts, groups = states.only(sorted(table.inputs)).groups()
         cells = list(self._cells(table, states.take(firsts)))
         bound = [formula.bind(known) for formula, _, known in cells]
         if table.value is not None:
             point = np.full((1, 1, 1), table.value)
-            grids = [(point, np.minimum(one.pdf(point), 1e150)) for one in bound]
+            grids = [(point, np.minimum(one.pdf(point), _DENSEST)) for one in bound]
         elif is_continuous(node):
             # Points that differed with a hidden parent would give it away.
             found = common_grids(bound, Mesh(node.points or self._points))
@@ -342,7 +380,7 @@ class Brancher:
             for part in zip(*grids, strict=True)
         )
         if table.inputs:
-            return tuple(x[:, kinds] if x.shape[1] > 1 else x for x in (outcomes[..., 0], p))  # type: ignore[return-value]
+            return tuple(x[:, groups] if x.shape[1] > 1 else x for x in (outcomes[..., 0], p))  # type: ignore[return-value]
         if PERIOD not in cell_names(cells[0][0]):
             self._constants[id(table)] = outcomes[..., 0], p
         return outcomes[..., 0], p
@@ -361,11 +399,11 @@ def _support(distribution: Distribution, count: int) -> tuple[Array, Array]:
     """The likely values of a discrete distribution or a sure number, and their probabilities."""
     if not distribution.discrete:
         return np.reshape(distribution.low, (1, 1, 1)), np.ones((1, 1, 1))
-    if spikes := distribution.name == "finite":
+    if distribution.name == "finite":
         values = distribution.values.reshape(-1, 1, 1)  # type: ignore[attr-defined]
         return values, distribution.pdf(values)
     mean, reach = distribution.mean, _DEVIATIONS * (np.nan_to_num(distribution.sd, posinf=1e9) + 1)
-    while not spikes:
+    while True:
         low = np.ceil(np.min(np.maximum(distribution.low, mean - reach)))
         high = np.floor(np.max(np.minimum(distribution.high, mean + reach)))
         VALUES.check(high - low)

@@ -13,30 +13,38 @@ from bayesdec_cli.core.errors import LimitError, ProblemError
 from bayesdec_cli.core.expression import evaluate, names_of
 from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.kinds.diagram.repeated.model import NeedsHistoriesError, RepeatedDiagram
-from bayesdec_cli.kinds.diagram.repeated.solve import solve
+from bayesdec_cli.kinds.diagram.repeated.solve import solve, solver_for
 from bayesdec_cli.kinds.diagram.repeated.solver import Solver
 from bayesdec_cli.model.result import Result
-from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import Evaluation, Given, Model, Request, cases, joined, taken
+from bayesdec_cli.policy.choice import Chooser, Policy
+from bayesdec_cli.policy.model import Evaluation, Model, Request, cases, joined, taken
 from bayesdec_cli.policy.multilinear import CONSTANT, Degrees, LossForm, sum_of
 from bayesdec_cli.policy.solution import Solution
 
+# Simulated paths share so many values of the parameters, or as many as fit in so many numbers.
+_PATH_CASES, _PATH_CELLS = (40, 1000), 10_000_000
+
 
 class RepeatedModel(Model[RepeatedDiagram]):
-    def __init__(self, problem: RepeatedDiagram, given: Given = ()) -> None:
-        super().__init__(problem, given)
-        self._solver = Solver(problem, given)
-        self._from: tuple[RepeatedModel, Mapping[str, float]] | None = None
+    # The model whose policies can be followed in this one, and the base values that have moved.
+    _origin: "RepeatedModel | None" = None
+    _moved: Mapping[str, float] | None = None
 
     def at(self, values: Mapping[str, float]) -> Self:
-        moved = super().at(values)
-        moved._solver.origin, moved._from = self._solver.origin, (self, values)
-        return moved
+        if (model := super().at(values)) is not self:
+            model._origin, model._moved = self, values
+        return model
 
     def itemised(self) -> Self:
         model = self.of(replace(self.problem, itemised=True))
-        model._solver.origin = self._solver.origin
+        model._origin = self
         return model
+
+    @cached_property
+    def _solver(self) -> Solver:
+        if self._origin:
+            return self._origin._solver.of(self.problem)
+        return solver_for(self.problem, self.given)
 
     @cached_property
     def _why_written_out(self) -> str | None:
@@ -65,9 +73,9 @@ class RepeatedModel(Model[RepeatedDiagram]):
     def _plain(self) -> Model[Diagram] | None:
         if self._why_written_out is None:
             return None
-        if self._from and names_of(self.problem.periods).isdisjoint(self._from[1]):
-            origin = self._from[0]._plain
-            return origin and origin.at(self._from[1])
+        origin, moved = self._origin, self._moved
+        if origin and moved is not None and names_of(self.problem.periods).isdisjoint(moved):
+            return origin._plain and origin._plain.at(moved)
         return self._written_out({})
 
     @contextmanager
@@ -122,17 +130,52 @@ class RepeatedModel(Model[RepeatedDiagram]):
 
             plain = self._plain
             return measured(plain, DiagramPaths(plain.problem, plain.given), result)
-        from bayesdec_cli.kinds.diagram.repeated.averaged_measures import with_averaged_measures
+        return result if isinstance(result, Solution) else self._averaged_measures(result)
 
-        return result if isinstance(result, Solution) else with_averaged_measures(self, result)
+    def _averaged_measures(self, result: Result) -> Result:
+        """Over uncertain parameters, where each simulated path has its own values of them."""
+        from bayesdec_cli.analyses.averaged.integration import integrate
+        from bayesdec_cli.analyses.averaged.policy import typical
+        from bayesdec_cli.analyses.averaged.result import Averaged
+        from bayesdec_cli.analyses.averaged.solve import recommendation
+        from bayesdec_cli.analyses.batches import Evaluator
+        from bayesdec_cli.analyses.draws import JointSampler
+        from bayesdec_cli.kinds.diagram.repeated.measures import measures_of
+        from bayesdec_cli.policy.sections import Measures
+
+        averaged = cast(Averaged, result)
+        seed = (request := cast(Solution, averaged.described).request).seed
+        base = found = next(x for x in self.solve(request).parts if isinstance(x, Measures))
+        if averaged.averaging.method != "base-case":
+            sampler = JointSampler(self.problem.parameters)
+            evaluator = Evaluator(sampler.covered(self))
+            samples = integrate(evaluator, sampler, seed).samples
+            advice = recommendation(evaluator, sampler, seed, averaged)
+            assert advice is not None
+            assert samples.weights is not None
+            count = int(np.clip(_PATH_CELLS // evaluator.base.cells, *_PATH_CASES))
+            # In random order, the cases of each batch of paths are a sample of their own.
+            order = np.random.default_rng(seed).permutation(count)
+            drawn = cases(typical(samples.inputs, samples.weights, count), order)
+            problem = replace(cast(RepeatedDiagram, evaluator.problem), itemised=True)
+            values = problem.parameters.resolve(drawn)
+            values |= {n: float(np.ravel(values[n])[0]) for n in problem.shaped_by & values.keys()}
+            policy = evaluator.policy(advice.policy) if evaluator.entries else Policy()
+            follower = solver_for(problem, self.given).follower(values, count, policy)
+            found = measures_of(problem, follower, None, None, seed, count)
+        return replace(
+            averaged,
+            answer=replace(averaged.answer, measured=found),
+            base_case=replace(averaged.base_case, measured=base),
+        )
 
     def admissible(self, limit: int | None) -> Result:
-        from bayesdec_cli.kinds.diagram.repeated.hidden.first_state import admissible
+        from bayesdec_cli.kinds.diagram.repeated.first_state import admissible
 
         return admissible(self.problem, limit)
 
     def minimax(self, regret: bool, pure: bool) -> Result:
-        from bayesdec_cli.kinds.diagram.repeated.hidden.first_state import minimax
+        from bayesdec_cli.kinds.diagram.repeated.first_state import minimax
 
         return minimax(self.problem, regret, pure)
 

@@ -46,16 +46,15 @@ def measures_of(
             found[key] = np.array([of(one, sums, profile.probabilities)])
         else:
             if not sample:
-                losses, totals = simulated(follower, len(problem.channels), seed, cases)
-                sample = _sums(problem, losses, dict(zip(problem.channels, totals.T, strict=True)))
+                sample = _sums(problem, *simulated(follower, problem.channels, seed, cases))
             count = np.size(sample[TOTAL])
             parts = [np.arange(count), *np.array_split(np.arange(count), _BATCHES)]
-            each = [({k: np.take(x, at) for k, x in sample.items()}, at + 1.0 > 0) for at in parts]
-            found[key] = np.array([of(one, sums, p * 1.0) for sums, p in each])
+            each = (({k: np.take(x, at) for k, x in sample.items()}, len(at)) for at in parts)
+            found[key] = np.array([of(one, sums, np.ones(size)) for sums, size in each])
     measures, errors = {}, {}
     for name, (formula, _) in problem.measures.items():
-        whole, *batches = np.atleast_1d(formula.unchecked({**values, **found})).tolist()
-        measures[name] = whole + 0.0 if np.isfinite(whole) else None
+        overall, *batches = np.atleast_1d(formula.unchecked({**values, **found})).tolist()
+        measures[name] = overall + 0.0 if np.isfinite(overall) else None
         spread = [x for x in batches if np.isfinite(x)]
         errors[name] = float(np.std(spread, ddof=1) / len(spread) ** 0.5) if spread[1:] else 0.0
     return Measures(measures, errors if sample else None)
@@ -65,8 +64,7 @@ def _sums(problem: RepeatedDiagram, loss: Value, channels: Mapping[str, Value]) 
     """By the names that a statistic has for them."""
     found: dict[str, Value] = {}
     for channel, x in channels.items():
-        for name in (
-            set(channel.split(".", 1)) if is_part(channel) and is_discounted(channel) else ()
-        ):
-            found[MARK + name] = found.get(MARK + name, 0.0) + x
+        if is_part(channel) and is_discounted(channel):
+            for name in set(channel.split(".", 1)):
+                found[MARK + name] = found.get(MARK + name, 0.0) + x
     return found | {TOTAL: problem.sign * loss}

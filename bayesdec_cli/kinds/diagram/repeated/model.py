@@ -92,6 +92,19 @@ class RepeatedDiagram(Problem):
     def by_name(self) -> dict[str, DiagramNode]:
         return {node.name: node for node in self.nodes}
 
+    def labels(self, name: str) -> Sequence[str] | None:
+        """The outcomes of a variable that holds their indices. It may be of an earlier period."""
+        node = self.by_name.get(name) or self.by_name[name.rpartition(" (")[0]]
+        return None if node.numbers or node.states is None else node.states.all
+
+    def options(self, decision: str) -> tuple[str, ...]:
+        return tuple(self.by_name[decision].states or ())
+
+    @property
+    def clock(self) -> str:
+        """The name of the period in a policy's rows, where no node has it."""
+        return f"{PERIOD} number" if PERIOD in self.by_name else PERIOD
+
     @cached_property
     def tabled(self) -> list[DiagramNode]:
         """Every node that has tables of its own."""

@@ -7,32 +7,38 @@ serves them all. The steps from one decision to the next make an `Epoch` (Puterm
 probabilities on the steps before the first decision.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import accumulate, count
+from functools import cached_property, reduce
+from itertools import accumulate, count, pairwise, starmap
 from operator import mul
-from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values
-from bayesdec_cli.core.errors import CELLS, Limit, LimitError, Place, ProblemError, listing
+from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.errors import Limit, LimitError, Place, ProblemError, listing
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.kinds.diagram.repeated.branching import Brancher, DeadEndError, PhaseBranches
+from bayesdec_cli.kinds.diagram.repeated.branching import (
+    Brancher,
+    DeadEndError,
+    PhaseBranches,
+    StateSet,
+)
 from bayesdec_cli.kinds.diagram.repeated.given import history_of, is_opening
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.schedule import (
     END,
     START,
     WAIT,
+    WAITING,
     Phase,
     phases_at,
     relevant,
     trimmed,
 )
-from bayesdec_cli.kinds.diagram.repeated.states import StateSet, joined, kinds_of, runs, summed_by
+from bayesdec_cli.numerics.grouping import group_rows
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, ExponentialUtility
+from bayesdec_cli.policy.mdp import Mdp, StateLayer, Transitions, Weighted, branch_values, deferred
 from bayesdec_cli.policy.model import CannotHappen, Given
 
 STATES = Limit("states at the start of a period", 1_000_000)
@@ -44,110 +50,19 @@ CHOICES = Limit("states of a diagram that repeats, over all its periods", 50_000
 
 # Points that move with the state come back to the same ones within so many periods, or never.
 _MOST_REGRIDDED = 10
-
-
-class Moves(NamedTuple):
-    """Chance from one decision to the next, with its `p` [move, batch]; sorted by `sources`."""
-
-    sources: Array
-    targets: Array
-    p: Array
-
-    def starts(self, size: int) -> Array:
-        return self.sources.searchsorted(np.arange(size + 1))
-
-
-@dataclass(frozen=True, eq=False)
-class Chance:
-    """The `steps` from `size` states up to the next decision, or to the end.
-
-    What comes `after` them may have one row, which then holds for every state.
-    """
-
-    size: int
-    steps: Sequence[PhaseBranches]
-
-    @cached_property
-    def factor(self) -> Array:
-        """The discount [batch] over all of them."""
-        found = np.ones(1)
-        for step in self.steps:
-            found = found if step.factor is None else found * step.factor
-        return found
-
-    @cached_property
-    def moves(self) -> Moves:
-        """Without those that break a constraint."""
-        sources = np.arange(self.size)
-        targets, p = sources, np.ones((self.size, 1))
-        for step in self.steps:
-            assert step.p is not None
-            CELLS.check(len(sources) * len(step.targets), hint="let states take fewer values")
-            shape = step.targets.shape
-            usable = np.broadcast_to(step.p.any(axis=-1) & np.isfinite(step.loss[..., 0]), shape)
-            row, branch = np.nonzero(usable.T[targets])
-            state = targets[row]
-            own = np.broadcast_to(step.p, (*shape, step.p.shape[-1]))[branch, state]
-            sources, targets, p = sources[row], step.targets[branch, state], p[row] * own
-            if step.size < usable.size:
-                firsts, kinds = kinds_of([sources * step.size + targets], len(sources))
-                sources, targets = sources[firsts], targets[firsts]
-                p = summed_by(kinds, p, len(firsts))
-        return Moves(sources, targets, p)
-
-    def scores(self, after: Array, attitude: Attitude = NEUTRAL, scale: Value = 1.0) -> Array:
-        """The loss [state, batch] from here on, given that `after` the last step.
-
-        Amounts here count `scale` times in the total, to which the `attitude` applies.
-        """
-        scales = accumulate((1.0 if s.factor is None else s.factor for s in self.steps), mul)
-        for step, own in reversed(list(zip(self.steps, scales, strict=True))):
-            assert step.p is not None
-            scores = step.loss + after.take(step.targets, axis=0, mode="clip")
-            broken = np.isinf(scores) if np.isinf(scores.max()) else None
-            if broken is not None:
-                scores = np.where(broken, 0.0, scores)
-            mean = _later(attitude, scale * own).mean
-            after = scores[0] if len(scores) == 1 else mean(step.p, scores)
-            if broken is not None:
-                after = np.where((broken & (step.p > 0)).any(axis=0), np.inf, after)
-            after = after if step.factor is None else after * step.factor
-        return after
-
-    def means(self, after: Array, discounted: Array) -> Array:
-        """The same for outcome channels [state, channel, batch], some of them `discounted`."""
-        for step in reversed(self.steps):
-            assert step.p is not None
-            total = after.take(step.targets, axis=0, mode="clip")
-            total = total if step.amounts is None else total + step.amounts
-            after = NEUTRAL.mean(step.p[:, :, None], total)
-            if step.factor is not None:
-                after = after * np.where(discounted[:, None], step.factor, 1.0)
-        return after
-
-    def pushed(self, mass: Array) -> Array:
-        """Where the probability [state, batch] goes."""
-        sources, targets, p = self.moves
-        return summed_by(targets, mass[sources] * p, self.ends)
-
-    @property
-    def ends(self) -> int:
-        return self.steps[-1].size if self.steps else self.size
-
-
-def _later(attitude: Attitude, scale: Value) -> Attitude:
-    """The attitude to amounts that count `scale` times."""
-    if not isinstance(attitude, ExponentialUtility):
-        return attitude
-    return ExponentialUtility(attitude.tolerance / np.maximum(scale, 1e-100))
+# The share of the amounts by which a risk-neutral tail may be off.
+_TAIL_ERROR = 1e-11
 
 
 @dataclass(frozen=True, eq=False)
 class Epoch:
-    """A `decision`, and the `chance` that follows it. Periods that are alike share one."""
+    """The `steps` from a decision up to the next. Periods that are alike share one epoch."""
 
-    decision: PhaseBranches
-    chance: Chance
+    steps: Sequence[PhaseBranches]
+
+    @property
+    def decision(self) -> PhaseBranches:
+        return self.steps[0]
 
     @property
     def states(self) -> StateSet:
@@ -168,34 +83,42 @@ class Epoch:
         assert self.decision.phase.opens is not None
         return self.relevant if self.name == WAIT else sorted(self.decision.phase.opens.inputs)
 
-    def scores(self, after: Array, attitude: Attitude = NEUTRAL, scale: Value = 1.0) -> Array:
-        """The loss [option, state, batch] from here on, given that at the next epoch."""
-        later = self.chance.scores(after, attitude, scale)
-        return np.asarray(
-            self.decision.loss + later.take(self.decision.targets, axis=0, mode="clip")
-        )
+    @cached_property
+    def factor(self) -> Array:
+        """The discount [case] over all its steps."""
+        return reduce(mul, (s.factor for s in self.steps if s.factor is not None), np.ones(1))
 
-    def means(self, after: Array, discounted: Array) -> Array:
-        """The same for outcome channels, as [option, state, channel, batch]."""
-        own = 0.0 if self.decision.amounts is None else self.decision.amounts
-        later = self.chance.means(after, discounted)
-        return np.asarray(own + later.take(self.decision.targets, axis=0, mode="clip"))
+    @cached_property
+    def cases(self) -> int:
+        tables = (x for step in self.steps for x in (step.p, step.loss, *step.amounts.values()))
+        return int(max(x.shape[-1] for x in tables if x is not None))
 
-    def moves_under(self, choice: Array, states: Array) -> tuple[Array, Array]:
-        """The rows of `chance.moves` that follow each `choice` in `states`, and whose they are."""
-        starts = self.chance.moves.starts(self.chance.size)
-        return runs(starts, self.decision.targets[choice, states])
+    @cached_property
+    def moves(self) -> Transitions:
+        """From each post-decision state, with its probability; none that breaks a constraint."""
+        steps = [
+            Weighted(step.targets, step.size, step.p * np.isfinite(step.loss[..., :1]))
+            for step in self.steps
+            if step.p is not None
+        ]
+        return Transitions.through(steps, self.decision.size).merged()
+
+    def expected(self, channel: str | None = None, later: Array | None = None) -> Array:
+        """The mean loss or outcome `channel` [option, state, case], with any `later` totals."""
+        steps = self.steps if channel is None else [step.counting(channel) for step in self.steps]
+        nothing = np.zeros((self.steps[-1].size, self.cases))
+        return branch_values(steps, nothing if later is None else later)
 
 
 @dataclass(frozen=True, eq=False)
 class DiagramProcess:
-    """From one state, `opening` leads to the first of `epochs`, which lie in `periods`.
+    """The `epochs` in order of time, which lie in `periods`.
 
-    After the last comes the one at `loop`, or the end. `decides` says that all which the first one
-    sees is given, and `log_evidence` [batch] is the log probability of what is.
+    The first is the start, with one state and one option. After the last comes the one at `loop`,
+    or the end. `decides` says that all which the second one sees is given, and `log_evidence`
+    [case] is the log probability of what is.
     """
 
-    opening: Chance
     epochs: Sequence[Epoch]
     periods: Sequence[int]
     loop: int | None
@@ -204,54 +127,79 @@ class DiagramProcess:
     branches: int
     place: Place
 
-    def following(self, at: int) -> int | None:
-        return at + 1 if at + 1 < len(self.epochs) else self.loop
+    def following(self, t: int) -> int | None:
+        return t + 1 if t + 1 < len(self.epochs) else self.loop
 
-    def links(self) -> Iterator[tuple[Epoch | None, Chance, Epoch | None]]:
-        """Each distinct stretch of chance, with the epochs before and after it."""
-        after = [*self.epochs, None if self.loop is None else self.epochs[self.loop]]
-        for before, later in dict.fromkeys(zip([None, *self.epochs], after, strict=True)):
-            yield before, before.chance if before else self.opening, later
+    def in_loop(self, t: int) -> bool:
+        return self.loop is not None and t >= self.loop
+
+    @cached_property
+    def pairs(self) -> list[tuple[Epoch, Epoch | None]]:
+        """Each distinct epoch with the one after it."""
+        last = None if self.loop is None else self.epochs[self.loop]
+        return [*dict.fromkeys(zip(self.epochs, [*self.epochs[1:], last], strict=True))]
 
     @cached_property
     def seen(self) -> bool:
         """Whether each decision can tell its state from the one before and what it has seen."""
-        for _, chance, epoch in self.links():
+        for before, epoch in self.pairs:
             if epoch and not set(epoch.relevant) <= set(epoch.sees):
-                sources, targets, _ = chance.moves
-                signs, states = (
-                    epoch.states.only(names).kinds()[1][targets]
+                sources, targets, _ = before.moves
+                observations, states = (
+                    epoch.states.only(names).groups()[1][targets]
                     for names in (epoch.sees, epoch.relevant)
                 )
-                told = kinds_of([sources, signs], len(sources))[0]
-                if len(kinds_of([sources, signs, states], len(sources))[0]) > len(told):
+                known = group_rows([sources, observations], len(sources))[0]
+                if len(group_rows([sources, observations, states], len(sources))[0]) > len(known):
                     return False
         return True
 
     @cached_property
-    def scales(self) -> list[Array]:
-        """The discount [batch] from the start to each epoch."""
-        found = [self.opening.factor]
-        for epoch in self.epochs[:-1]:
-            found.append(found[-1] * epoch.chance.factor)
-        return found
+    def spans(self) -> list[slice]:
+        """The states of each epoch among those of the `mdp`, and then the end."""
+        sizes = [*(epoch.states.size for epoch in self.epochs), 1]
+        return [*starmap(slice, pairwise(accumulate(sizes, initial=0)))]
 
     @property
     def cells(self) -> int:
         """About how many numbers a case takes."""
-        return self.branches + sum(epoch.states.size for epoch in self.epochs)
+        return int(self.branches + self.spans[-1].start - 1)
 
-    def unwound(self, rounds: int) -> "DiagramProcess":
-        """The same, with its loop written out so many times more."""
-        assert self.loop is not None
-        own, period = self.epochs[self.loop :], self.periods[-1]
-        CHOICES.check(rounds * sum(epoch.states.size for epoch in own), self.place)
-        later = [period + 1 + at for at in range(rounds) for _ in own]
+    def mdp(self, attitude: Attitude, cases: int = 1) -> Mdp:
+        """With a layer for each epoch, whose values are discounted to its own time."""
+        count, layers, scale = len(self.epochs), [], np.ones(1)
+        for t, epoch in enumerate(self.epochs):
+            own = NEUTRAL
+            if not (attitude.linear or self.in_loop(t)):
+                own, scale = deferred(attitude, scale), scale * epoch.factor
+            onward = self.spans[self.following(t) or count]
+            layers.append(StateLayer(self.spans[t], epoch.steps, onward, own))
+        if isinstance(attitude, ExponentialUtility):
+            cases = max(cases, np.size(attitude.tolerance))
+        cases = max(cases, *(epoch.cases for epoch, _ in self.pairs))
+        return Mdp(self.spans[-1].start, cases, layers, range(self.loop or count, count))
+
+    def with_neutral_tail(self, attitude: Attitude) -> "DiagramProcess":
+        """With as many periods before its loop as an exponential utility matters in.
+
+        The risk tolerance R grows as amounts are discounted, so an endless policy tends to the
+        risk-neutral one (Jaquette, 1976). A total that spans w has a certain equivalent within
+        w^2 / 8R of its mean (Hoeffding's lemma).
+        """
+        if self.loop is None or not isinstance(attitude, ExponentialUtility):
+            return self
+        loop, factor = self.epochs[self.loop :], float(self.epochs[-1].factor.max())
+        losses = (step.loss for epoch in loop for step in epoch.steps)
+        width = sum(np.ptp(loss[np.isfinite(loss)]) for loss in losses) / (1 - factor)
+        ratio = 8 * _TAIL_ERROR * np.abs(attitude.tolerance).min() / (width or 1.0)
+        rounds = max(int(np.ceil(np.log(ratio) / (2 * np.log(factor)))), 0)
+        CHOICES.check(rounds * sum(epoch.states.size for epoch in loop), self.place)
+        later = [self.periods[-1] + 1 + at for at in range(rounds) for _ in loop]
         return replace(
             self,
-            epochs=[*self.epochs, *[*own] * rounds],
+            epochs=[*self.epochs, *[*loop] * rounds],
             periods=[*self.periods, *later],
-            loop=self.loop + rounds * len(own),
+            loop=self.loop + rounds * len(loop),
         )
 
 
@@ -284,8 +232,8 @@ class _Builder:
         self._history = history_of(problem, given, self._horizon)
         last = max((time for time, _ in self._history.given), default=0)
         self._alike = last + 2
-        self._timeline: list[tuple[PhaseBranches, int]] = []
-        self._states = StateSet(1, {})
+        start, self._states = self._brancher.step(WAITING, StateSet(1, {}), START)
+        self._timeline = [(start, START)]
         self._branches = self._values = 0
 
     def process(self) -> DiagramProcess:
@@ -293,10 +241,10 @@ class _Builder:
         end, needed = trimmed(phases_at(problem, END, history) if horizon else [], frozenset())
         usual: list[Phase] = []
         if repeats := horizon is None or horizon >= self._alike:
-            whole, after = phases_at(problem, self._alike, history), None
+            every, after = phases_at(problem, self._alike, history), None
             while after is None or not needed <= after:
                 after = needed | (after or needed)
-                usual, needed = trimmed(whole, after)
+                usual, needed = trimmed(every, after)
         early = []
         for time in reversed(range(START, min(self._alike - 1, horizon or self._alike) + 1)):
             phases, needed = trimmed(phases_at(problem, time, history), needed)
@@ -370,7 +318,7 @@ class _Builder:
     def _retarget(self, states: StateSet) -> None:
         """Let the last step lead into a larger set of `states`."""
         step, period = self._timeline.pop()
-        targets = states.find(self._states)[step.targets]
+        targets = states.find(self._states).astype(np.int32)[step.targets]
         self._timeline.append((replace(step, targets=targets, size=states.size), period))
         self._states = states
 
@@ -387,23 +335,24 @@ class _Builder:
             if (size := max(len(known), states.size)) > STATES.most:
                 if self._horizon:
                     return None
-                STATES.check(size, self._problem.place, self._growth(joined(found)))
+                STATES.check(size, self._problem.place, self._growth(StateSet.joined(found)))
             keys = states.keys()
             fresh = np.array([key not in known for key in keys])
             if not fresh.any():
-                states = joined(found)
-                return states.take(states.kinds()[0])
+                return StateSet.joined(found).distinct()
             known.update(keys)
             found.append(states.take(fresh))
         if self._horizon is None:
-            SEARCHED.check(SEARCHED.most + 1, self._problem.place, self._growth(joined(found)))
+            SEARCHED.check(
+                SEARCHED.most + 1, self._problem.place, self._growth(StateSet.joined(found))
+            )
         return None
 
     def _growth(self, states: StateSet) -> str:
         """A hint that names the variable with the most values."""
         if not states.columns or (self._held <= HELD.most and states is self._states):
             return ""
-        name = max(states.columns, key=lambda name: len(states.only([name]).kinds()[0]))
+        name = max(states.columns, key=lambda name: states.only([name]).distinct().size)
         column = states.columns[name]
         return (
             f"'{name}' takes ever more values, from {column.min():.7g} to {column.max():.7g}; "
@@ -413,16 +362,11 @@ class _Builder:
     def _assembled(self, loop: int | None) -> DiagramProcess:
         steps = [step for step, _ in self._timeline]
         cuts = [at for at, step in enumerate(steps) if step.p is None]
-        shared: dict[tuple[PhaseBranches, ...], Epoch] = {}
-        epochs = []
-        for first, last in zip(cuts, [*cuts[1:], len(steps)], strict=False):
-            if (own := tuple(steps[first:last])) not in shared:
-                shared[own] = Epoch(own[0], Chance(own[0].size, own[1:]))
-            epochs.append(shared[own])
-        opening, log_evidence = self._conditioned(steps[: cuts[0] if cuts else None])
+        runs = [tuple(steps[first:last]) for first, last in pairwise([*cuts, len(steps)])]
+        opening, log_evidence = self._conditioned([*runs[0][1:]])
+        shared = {own: Epoch(own) for own in set(runs[1:])}
         return DiagramProcess(
-            Chance(1, opening),
-            epochs,
+            [Epoch([steps[0], *opening]), *(shared[own] for own in runs[1:])],
             [self._timeline[at][1] for at in cuts],
             None if loop is None else cuts.index(loop),
             is_opening(self._problem, self._history),

@@ -24,7 +24,7 @@ from bayesdec_cli.kinds.diagram.repeated.model import PERIOD, PREVIOUS, Repeated
 
 # Before period 1, and after the last.
 START, END = 0, -1
-# The name of the one decision of a diagram that has none.
+# The name of a decision with one option, which stands at the start and where a period has none.
 WAIT = ""
 
 Time: TypeAlias = int
@@ -63,6 +63,9 @@ class Phase(NamedTuple):
     @property
     def decides(self) -> bool:
         return self.opens is not None and self.opens.kind == "decision"
+
+
+WAITING = Phase(Instruction("decision", WAIT, frozenset()), [])
 
 
 class GivenHistory(NamedTuple):
@@ -177,9 +180,7 @@ class _Period:
         ]
         phases[0] = phases[0]._replace(shifts=self._time not in (START, 1))
         late = self._time > max([time for time, _ in history.given], default=0)
-        return [*phases, Phase(Instruction("decision", WAIT, frozenset()), [])][
-            : len(phases) + (waits and late)
-        ]
+        return [*phases, WAITING] if waits and late else phases
 
     def _given(self, at: int) -> float | None:
         return self._history.given.get((self._time, at))

@@ -1,51 +1,72 @@
 """`solve` for a diagram that repeats: the best policy of the base case, and what is said of it."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
-from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values, batch_size
-from bayesdec_cli.core.errors import ProblemError, listing, note
+from bayesdec_cli.core.errors import LimitError, ProblemError, listing, note
 from bayesdec_cli.core.expression import evaluate
-from bayesdec_cli.kinds.diagram.repeated import induction
 from bayesdec_cli.kinds.diagram.repeated.given import history_of, ungiven
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
-from bayesdec_cli.kinds.diagram.repeated.paths import (
-    ControllerFollower,
-    Follower,
-    SeenFollower,
-    profile_of_policy,
-)
-from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess
-from bayesdec_cli.kinds.diagram.repeated.rules import SeenPolicy
+from bayesdec_cli.kinds.diagram.repeated.paths import risk_profile
 from bayesdec_cli.kinds.diagram.repeated.schedule import START
-from bayesdec_cli.kinds.diagram.repeated.sections import Horizon
-from bayesdec_cli.kinds.diagram.repeated.solver import FIRST, Solver
+from bayesdec_cli.kinds.diagram.repeated.solver import Solver, markov_process
 from bayesdec_cli.model.parts import TALLY, kind_of
-from bayesdec_cli.model.result import Part
-from bayesdec_cli.policy.attitude import NEUTRAL, attitude_of
+from bayesdec_cli.policy.attitude import attitude_of
 from bayesdec_cli.policy.breakdown import breakdown_of
-from bayesdec_cli.policy.choice import MADE_FOR, Chooser, pick, tied_best
+from bayesdec_cli.policy.choice import Chooser, pick, tied_best
 from bayesdec_cli.policy.continuous.accuracy import Accuracy
+from bayesdec_cli.policy.continuous.discretise import Mesh
 from bayesdec_cli.policy.frontier import Frontier, Plan, frontier_of, trace_frontier
 from bayesdec_cli.policy.model import Evaluation, Given, Request
-from bayesdec_cli.policy.solution import Solution, Step, assemble
+from bayesdec_cli.policy.solution import Solution, assemble
 
-# Continuous nodes have settled where their error is within this share of the value.
+# Points for continuous nodes double beyond the first count, and to the second at most.
+_POINTS_SEEN, _POINTS_HIDDEN = (32, 2048), (8, 32)
+# They stop where the value changes by less than this share, or a case takes so many numbers.
+_PRECISE, _MOST_CELLS = 1e-4, 3_000_000
+# The value is said to have settled where its error is within this share.
 _SETTLED = 2e-3
 # For the search of a frontier, one solution costs as much as so many cells of a plain diagram.
 _FRONTIER_CELLS = 10**9
 
 
-class _Described(NamedTuple):
-    folded: Evaluation
-    steps: Iterable[Step]
-    parts: list[Part]
-    follower: Follower
-    mean: float
+def solver_for(problem: RepeatedDiagram, given: Given) -> Solver:
+    """The one that suits the base case, with points that are doubled until its value settles.
+
+    A jump converges unevenly, so the error is the last change or a quarter of the one before.
+    """
+    if all(node.points for node in problem.approximated):
+        return _solver_at(problem, given, 1)
+    points, losses = _POINTS_HIDDEN[0], list[float]()
+    while True:
+        try:
+            finer = _solver_at(problem, given, points)
+            losses.append(finer.evaluate({}, Chooser()).loss.item())
+        except LimitError:
+            if len(losses) < 2:
+                raise
+            break
+        solver, changes = finer, np.abs(np.diff(losses[-3:]))
+        solver.error = float(max(changes[-1], changes[0] / 4)) if len(changes) else np.inf
+        least, most = _POINTS_SEEN if solver.base.seen else _POINTS_HIDDEN
+        precise = points > least and solver.error <= _PRECISE * abs(losses[-1])
+        if precise or points >= most or (solver.base.cells > _MOST_CELLS and len(changes)):
+            break
+        points *= 2
+    return solver
+
+
+def _solver_at(problem: RepeatedDiagram, given: Given, points: int) -> Solver:
+    base = markov_process(problem, problem.parameters.resolve(), given, points)
+    if base.seen:
+        from bayesdec_cli.kinds.diagram.repeated.seen import SeenSolver
+
+        return SeenSolver(problem, given, points, base)
+    from bayesdec_cli.kinds.diagram.repeated.hidden.solver import HiddenSolver
+
+    return HiddenSolver(problem, given, points, base)
 
 
 def solve(solver: Solver, request: Request) -> Solution:
@@ -57,32 +78,34 @@ def solve(solver: Solver, request: Request) -> Solution:
         note("--explain has no working to show for a diagram that repeats", problem.place)
     brief = request.follow is not None and request.brief
     if not brief and (_has_parts(problem) or problem.measures):
-        solver = Solver(replace(problem, itemised=True), solver.given, solver.origin)
-    describe = _seen if solver.origin.base.seen else _hidden
-    folded, steps, parts, follower, mean = describe(solver, Chooser(request.follow), brief)
-    losses, choice = folded.losses[:, 0], int(folded.choice.item())
-    names = folded.options if follower.process.decides else ()
+        solver = solver.of(replace(problem, itemised=True))
+    evaluation, steps, parts, follower, mean = solver.describe(Chooser(request.follow), brief)
+    losses, choice = evaluation.losses[:, 0], int(evaluation.choice.item())
+    names = evaluation.options if follower.process.decides else ()
     offered = np.flatnonzero(np.isfinite(losses)).tolist() if names else []
-    tied = np.flatnonzero(tied_best(losses[:, None])).tolist()
-    means = {name: x[offered or [0]] for name, x in folded.outcomes.items()}
+    ties = np.flatnonzero(tied_best(losses[:, None])).tolist()
+    means = {name: x[offered or [0]] for name, x in evaluation.outcomes.items()}
     if not brief and _has_parts(problem):
         parts.append(breakdown_of([names[at] for at in offered], means))
     if problem.willingness_to_pay is not None and request.follow is None:
-        frontier = _frontier(solver, folded, request.rows)
+        frontier = _frontier(solver, evaluation, request.rows)
         parts.append(
             frontier.with_increments(
                 problem, [names[at] for at in offered] or [""], means, bool(request.given)
             )
         )
-    if (points := solver.origin.points).error is not None:
-        parts.append(_accuracy(points.size, points.error, losses[choice]))
-    profile = None if brief else profile_of_policy(follower)
-    if profile and points.error is not None:
+    if (error := solver.error) is not None:
+        points, settled = solver.points, bool(error <= _SETTLED * abs(losses[choice]))
+        parts.append(
+            Accuracy({"points": points, "error": error, "settled": settled}, Mesh(points), [])
+        )
+    profile = None if brief else risk_profile(follower)
+    if profile and solver.error is not None:
         profile = profile._replace(exact=False)
     if problem.measures and not brief:
         from bayesdec_cli.kinds.diagram.repeated.measures import measures_of
 
-        own = {name: x[choice].item() for name, x in folded.outcomes.items()}
+        own = {name: x[choice].item() for name, x in evaluation.outcomes.items()}
         parts.append(measures_of(solver.problem, follower, (mean, own), profile, request.seed))
     solution = assemble(
         problem,
@@ -90,7 +113,7 @@ def solve(solver: Solver, request: Request) -> Solution:
         attitude_of(problem, values),
         loss=float(losses[choice]),
         options={names[at]: float(losses[at]) for at in offered},
-        best=[names[at] for at in dict.fromkeys([choice, *tied])] if names else [],
+        best=[names[at] for at in dict.fromkeys([choice, *ties])] if names else [],
         steps=steps,
         profile=profile,
         outline=None,
@@ -121,99 +144,7 @@ def _has_parts(problem: RepeatedDiagram) -> bool:
     return len(channels) > 1 or TALLY in map(kind_of, channels)
 
 
-def _horizon(solver: Solver, state: Literal["seen", "hidden"]) -> Horizon:
-    problem = solver.problem
-    count = problem.horizon(problem.parameters.resolve())
-    horizon = Horizon(periods=count or "endless", state=state, tolerance=problem.tolerance)
-    return horizon if "periods" in problem.places else replace(horizon, periods=None)
-
-
-def _opening(solver: Solver, process: DiagramProcess, folded: Evaluation) -> list[Step]:
-    """The row of a first decision that can be taken at once."""
-    if not process.decides:
-        return []
-    value = solver.problem.sign * folded.loss.item() + 0.0
-    choose = folded.options[folded.choice.item()]
-    return [
-        Step(node=process.epochs[0].name, given={}, choose=choose, probability=1.0, value=value)
-    ]
-
-
-def _seen(solver: Solver, chooser: Chooser, brief: bool) -> _Described:
-    problem, process = solver.problem, solver.base
-    folded = solver.folded(process, problem.parameters.resolve(), chooser)
-    evaluation = solver.evaluation(folded, 1)
-    policy, mean = SeenPolicy(problem, folded), evaluation.loss.item()
-    if not folded.attitude.linear:
-        neutral = induction.fold(process, NEUTRAL, folded.choices)
-        mean = neutral.total(neutral.values[0] if process.epochs else np.zeros((1, 1))).item()
-    steps = chain(_opening(solver, process, evaluation), policy.rules())
-    horizon = _horizon(solver, "seen")
-    if chooser.follows and not brief:
-        best = solver.evaluate({}, Chooser()).loss.item()
-        if not tied_best(np.array([[evaluation.loss.item()], [best]]))[0, 0]:
-            horizon.optimum, horizon.bound = "bounded", problem.sign * best + 0.0
-    parts: list[Part] = [horizon, policy.actions()]
-    return _Described(evaluation, steps, parts, SeenFollower(process, folded.choices), mean)
-
-
-def _hidden(solver: Solver, chooser: Chooser, brief: bool) -> _Described:
-    from bayesdec_cli.kinds.diagram.repeated.hidden.exact import SAME
-    from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import PomdpBuilder
-    from bayesdec_cli.kinds.diagram.repeated.hidden.rules import HiddenPolicy
-
-    problem, values = solver.problem, solver.problem.parameters.resolve()
-    evaluation, made_for = solver.evaluate({}, chooser), chooser.made[MADE_FOR][:, 0]
-    wider = solver.beside(values, 1, made_for) if chooser.follows else None
-    layout = PomdpBuilder(solver.process(wider) if wider else solver.base)
-    name = made_for if wider else solver.made_for(values, 1)[:, 0]
-    graph, process = solver.origin.planner.graph(layout, -1, name.tobytes()), layout.process
-    rows = graph.options if process.decides else np.zeros(1, dtype=np.intp)
-    start = int(np.argmax(rows == evaluation.choice))
-    policy = HiddenPolicy(problem, process, layout.case(0), graph.plans, start)
-    horizon, own = _horizon(solver, "hidden"), solver.made_for(values, 1)[:, 0]
-    follower = ControllerFollower(process, layout.case(0), graph.plans, start)
-    if (name != own).any() and not brief:
-        graph = solver.origin.planner.graph(PomdpBuilder(solver.base), 0, own.tobytes())
-    if graph.gap > 100 * SAME or (name != own).any():
-        lower = graph.losses if graph.lower is None else graph.lower
-        bounds = {
-            evaluation.options[at]: problem.sign * x + 0.0
-            for at, x in zip(rows, lower.tolist(), strict=True)
-        }
-        horizon.optimum, horizon.bound = "bounded", problem.sign * float(lower.min()) + 0.0
-        horizon.option_bounds = bounds if process.decides else None
-        horizon.gap = graph.gap if (name == own).all() else None
-    parts: list[Part] = [horizon, policy.responses(), policy.actions()]
-    return _Described(evaluation, policy.rules(), parts, follower, evaluation.loss.item())
-
-
-def follower_of(solver: Solver, fixed: Values, policy: Mapping[Hashable, Array]) -> Follower:
-    """A `policy` on the process of a batch, whose cases agree on all that shapes the states."""
-    values, chooser = solver.problem.parameters.resolve(fixed), Chooser(policy)
-    values |= {n: float(np.ravel(values[n])[0]) for n in solver.problem.shaped_by & values.keys()}
-    if solver.base.seen:
-        process = solver.process(values)
-        return SeenFollower(process, solver.folded(process, values, chooser).choices)
-    from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import PomdpBuilder
-
-    made_for = policy[MADE_FOR][:, 0]
-    layout = PomdpBuilder(
-        solver.process(solver.beside(values, batch_size(fixed), made_for) or values)
-    )
-    graph = solver.planner.graph(layout, -1, made_for.tobytes())
-    start = np.argmax(graph.options == policy[FIRST]) if layout.process.decides else 0
-    return ControllerFollower(layout.process, layout.case(0), graph.plans, int(start))
-
-
-def _accuracy(count: int, error: float, loss: float) -> Accuracy:
-    from bayesdec_cli.policy.continuous.discretise import Mesh
-
-    settled = bool(error <= _SETTLED * abs(loss))
-    return Accuracy({"points": count, "error": error, "settled": settled}, Mesh(count), [])
-
-
-def _frontier(solver: Solver, folded: Evaluation, rows: int | None) -> Frontier:
+def _frontier(solver: Solver, evaluation: Evaluation, rows: int | None) -> Frontier:
     """Policies are too many to list, so each corner is named by a price at which it is best."""
     problem = solver.problem
     assert problem.willingness_to_pay is not None
@@ -222,7 +153,11 @@ def _frontier(solver: Solver, folded: Evaluation, rows: int | None) -> Frontier:
 
     def best(price: float) -> Plan:
         priced = replace(problem, willingness_to_pay=price, utility=None, itemised=False)
-        own = folded if price == worth else Solver(priced, solver.given).evaluate({}, Chooser())
+        own = (
+            evaluation
+            if price == worth
+            else solver_for(priced, solver.given).evaluate({}, Chooser())
+        )
         cost, effect = (pick(own.choice, own.outcomes[key]).item() for key in ("cost", "effect"))
         first = own.options[own.choice.item()]
         name = (

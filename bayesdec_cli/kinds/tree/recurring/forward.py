@@ -14,10 +14,10 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.numbers import plain_numbers
 from bayesdec_cli.kinds.tree.recurring.binding import COSTS, LOSS
-from bayesdec_cli.kinds.tree.recurring.flows import OnBranches
 from bayesdec_cli.kinds.tree.recurring.induction import Induction
 from bayesdec_cli.model.measures import COST, EFFECT, MARK, TOTAL, event_name
 from bayesdec_cli.model.parts import TALLY
+from bayesdec_cli.policy.mdp import OutcomeSampler
 from bayesdec_cli.policy.paths import CASE, ROOM, Rows, Walk, at_rows, together
 
 VERTEX, SCALE = "vertex", "discount"
@@ -42,7 +42,8 @@ class Forward:
         self.vertices, self.random = solved.graph.vertices, np.random.default_rng([seed, walk.room])
         self.sums = sorted(walk.summed | walk.variables.sums)
         self.sampled = 0
-        self._running: dict[int, Array] = {}
+        self._chances = {at: solved.chances(at) for at in self.vertices}
+        self._samplers: dict[int, OutcomeSampler] = {}
 
     def run(self) -> None:
         walk, rows = self.walk, self._first_rows()
@@ -50,10 +51,10 @@ class Forward:
         if not (watched or walk.variables.sums):
             self._stop(rows)
             return
-        share, endless = walk.room / ROOM, bool(self.solved.flows.layers.core)
+        share, endless = walk.room / ROOM, bool(self.solved.graph.cycle)
         paths = min(max(_ALL_STEPS / self._steps, _FEWEST_PATHS), _MOST_PATHS)
         most = max(int(share * paths), self.numbers.cases)
-        widest = max(map(len, self.solved.chances.values()))
+        widest = max(map(len, self._chances.values()))
         for _ in range(int(share * _LONGEST) if endless else self.solved.graph.size):
             if not self.sampled and rows.size * max(widest / _BRANCHING, 1) > most:
                 rows = self._sample(rows, most)
@@ -81,10 +82,10 @@ class Forward:
         """About how many a sampled path takes."""
         solved, variables = self.solved, self.walk.variables
         steps = float(solved.visits[0][:-1].sum(axis=0).max())
-        if not solved.flows.layers.core:
+        if not solved.graph.cycle:
             return steps
         if not (variables.events or variables.nodes):
-            discounted = solved.flows.visits(solved.discounted, np.ones(1))[:-1].sum(axis=0).max()
+            discounted = solved.under_policy().visits()[:-1].sum(axis=0).max()
             steps = min(steps, -np.log(_SMALL_DISCOUNT) * discounted)
         return min(steps, _LONGEST)
 
@@ -98,17 +99,14 @@ class Forward:
         return known.get(name, (name.replace(MARK, f"{TALLY}.", 1), 1))
 
     @cached_property
-    def _amounts(self) -> dict[str, OnBranches]:
+    def _amounts(self) -> dict[str, dict[int, Array]]:
         return {name: self.numbers.amounts(self._channel(name)[0]) for name in self.sums}
 
     @cached_property
     def _rest(self) -> dict[str, Array]:
         """The mean of each sum from each vertex on."""
-        solved, cases = self.solved, self.numbers.cases
-        return {
-            name: solved.flows.totals(solved.chances, solved.discounted, amounts, cases)
-            for name, amounts in self._amounts.items()
-        }
+        solved, chain = self.solved, self.solved.under_policy()
+        return {name: solved.totals(amounts, chain) for name, amounts in self._amounts.items()}
 
     def _first_rows(self) -> Rows:
         numbers, rows = self.numbers, self.walk.start(self.numbers.cases)
@@ -148,11 +146,12 @@ class Forward:
     def _branches(self, at: int, rows: Rows) -> tuple[Rows, Array]:
         """The rows that leave a node, and the branch of each."""
         solved, places = self.solved, self._places(at, rows)
-        if at in solved.choices:
-            return rows, solved.choices[at][places]
+        if at in solved.decisions:
+            return rows, solved.decisions[at][places]
         if self.sampled:
-            return rows, self._drawn(at, *places)
-        return rows.branch(at_rows(solved.chances[at], *places))
+            self._samplers[at] = self._samplers.get(at) or OutcomeSampler(self._chances[at])
+            return rows, self._samplers[at].draw(*places, self.random)
+        return rows.branch(at_rows(self._chances[at], *places))
 
     def _onward(self, at: int, rows: Rows) -> Rows:
         """The rows at one node, at the ends of the branches that they take."""
@@ -179,15 +178,3 @@ class Forward:
                 rows.state[key] = np.maximum(rows.state[key], branch == labels.index(event[1]))
         if MARK + name in self.walk.variables.nodes and (numbers := plain_numbers(labels)):
             rows.state[MARK + name] = np.array(numbers)[branch]
-
-    def _drawn(self, at: int, row: Array, case: Array) -> Array:
-        """A branch for each path, by one search in the running sum of all the probabilities."""
-        p = self.solved.chances[at]
-        p = p[:, : None if p.strides[1] else 1]
-        if at not in self._running:
-            self._running[at] = np.append(0.0, np.moveaxis(p, 0, -1).cumsum())
-        running = self._running[at]
-        firsts = (row * (p.shape[1] > 1) * p.shape[2] + case * (p.shape[2] > 1)) * len(p)
-        low, high = running[firsts], running[firsts + len(p)]
-        levels = low + self.random.random(len(row)) * (high - low)
-        return np.minimum(running.searchsorted(levels, "right") - 1 - firsts, len(p) - 1)

@@ -1,41 +1,40 @@
-"""The optimal policy of a Markov decision process, by backward induction and policy iteration.
+"""A recurring tree solved as a Markov decision process (see `policy.mdp`), for a batch of cases.
 
-On the graph of states of a recursive tree, it solves Bellman's equation
+When one policy must serve all the cases, each is weighted at a vertex by its discounted probability
+of getting there.
 
-    V(vertex) = min over options, or M over outcomes, of  amount + factor * V(successor)
-
-where the factor is the discount, and M is the expectation, or the certainty equivalent under the
-risk attitude. Acyclic layers are solved by backward induction, which is exact. On the core, the
-vertices on cycles and between them, policy iteration solves the equation (Howard, 1960). A policy
-is evaluated there by Newton's method, which needs a single step without a utility. The solution is
-unique if every policy is sure to end or to meet a discount, which is checked first (see `ending`).
-
-A case is one set of parameter values. When one policy must serve all the cases of a batch, each
-is weighted at a vertex by its discounted probability of reaching it.
+An endless tree has a value only if every policy is sure to end or to meet a discount. A policy
+fails that if it can stay for ever in some set of states with no discount. The largest such set is
+found by striking out, until none is left to strike, each decision with no option into the set and
+each chance node with an outcome out of it (Bertsekas and Tsitsiklis, 1991).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import ConvergenceError, ProblemError
+from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import failing_case
-from bayesdec_cli.core.progress import track
-from bayesdec_cli.kinds.tree.recurring.binding import LOSS, GraphNumbers
-from bayesdec_cli.kinds.tree.recurring.flows import Flows, OnBranches
-from bayesdec_cli.kinds.tree.recurring.state_graph import Layer
+from bayesdec_cli.kinds.tree.recurring.binding import LOSS, GraphNumbers, NodeBranches
+from bayesdec_cli.kinds.tree.recurring.state_graph import NodeRows
 from bayesdec_cli.model.parts import is_discounted
-from bayesdec_cli.numerics.markov_chains import policy_iteration
-from bayesdec_cli.policy.attitude import ExponentialUtility, Extreme
+from bayesdec_cli.policy.attitude import NEUTRAL, ExponentialUtility, Extreme
 from bayesdec_cli.policy.choice import Chooser, Decision, first_best, if_open, pick
+from bayesdec_cli.policy.mdp import (
+    Branches,
+    MarkovRewardProcess,
+    Mdp,
+    MdpSolver,
+    StateLayer,
+    branch_values,
+    one_hot,
+)
 from bayesdec_cli.policy.model import Evaluation
 from bayesdec_cli.policy.staged import SCORE
 
-# Newton's method has settled when its step is this share of the values, and fails after so many.
-_SETTLED, _MOST_STEPS = 1e-12, 100
 # Choices made by regression may never settle, but gain little after so many improvements.
 _MOST_DEPARTURES = 8
 # The chance of trying another option, by which a policy also weighs the cases where it never goes.
@@ -49,185 +48,124 @@ _LEAKS, _GROWING = (1e-10, 1e-11), 0.01
 _STEEPEST = 30.0
 
 
-class Induction:
-    """The solution: `values` are [vertex, case], and each decision's `choices` [row, case]."""
+def _process(
+    numbers: GraphNumbers, by_node: Mapping[int, NodeBranches], decisions: Collection[int]
+) -> Mdp:
+    graph, layers = numbers.graph, []
+    live = {at: counts for at in by_node if not (counts := numbers.counts(at)).all()}
+    for at, rows, vertices in graph.layers:
+        steps = [_step(by_node[at], rows, at in decisions, graph.size)]
+        own = live[at][rows] if at in live else None
+        layers.append(StateLayer(vertices, steps, slice(None), numbers.attitude, own))
+    return Mdp(graph.size, numbers.cases, layers, graph.cycle, numbers.dynamics.tree.place)
 
-    def __init__(self, numbers: GraphNumbers, flows: Flows, chooser: Chooser) -> None:
-        self.numbers, self.flows, self.chooser = numbers, flows, chooser
-        self.graph, self.nodes, self.attitude = (
-            numbers.graph,
-            numbers.dynamics.nodes,
-            numbers.attitude,
-        )
-        self.branches = numbers.branches
-        self.values = np.zeros((self.graph.size + 1, numbers.cases))
-        self.choices = {
-            at: np.zeros((own.size, numbers.cases), dtype=np.min_scalar_type(len(own.children)))
-            for at, own in self.graph.vertices.items()
-            if self.nodes[at].kind == "decision"
-        }
-        after, core, before = flows.layers
-        if core:
-            check_ending(numbers, flows)
-        for key, layer in enumerate(track(after, "Folding back")):
-            self._fold(key, layer)
-        if core:
-            self._solve_core(len(after))
-        for key, layer in enumerate(before, len(after) + len(core)):
-            self._fold(key, layer)
+
+def _step(node: NodeBranches, rows: Array | slice, decides: bool, vertices: int) -> Branches:
+    p, score, factor, children = node
+    return Branches(
+        children[:, rows],
+        vertices + 1,
+        None if decides else p[:, rows],
+        score[:, rows],
+        None if factor is None else factor[:, rows],
+    )
+
+
+class Induction(MdpSolver):
+    """The solution, in which the `chooser` makes each decision. Its key is the layer's number."""
+
+    def __init__(self, numbers: GraphNumbers, chooser: Chooser) -> None:
+        self.numbers, self.chooser, self.branches = numbers, chooser, numbers.branches
+        self.graph, self.nodes = numbers.graph, numbers.dynamics.nodes
+        self.attitude = numbers.attitude
+        decisions = [at for at in self.graph.vertices if self.nodes[at].kind == "decision"]
+        super().__init__(_process(numbers, self.branches, set(decisions)))
+        # By node, its rows of `choices`.
+        self.decisions = {at: self.choices[self.graph.vertices[at].span] for at in decisions}
+        if self.graph.cycle:
+            _check_ending(numbers, self.process.cyclic)
+        self.solve()
 
     def ahead(self, at: int, rows: Array | slice) -> Array:
-        """The action values, amount + factor * V(successor), as [branch, row, case]."""
-        _, score, factor, children = self.branches[at]
-        found = self.values.take(children[:, rows], axis=0)
-        if factor is not None:
-            found *= factor[:, rows]
-        found += score[:, rows]
-        return found
+        """The loss [branch, row, case] down each branch of a node."""
+        return branch_values([_step(self.branches[at], rows, True, self.graph.size)], self.values)
 
-    def _fold(self, key: int, layer: Layer) -> None:
-        at, rows, vertices = layer
-        scores = self.ahead(at, rows)
-        if at in self.choices:
-            self.choices[at][rows] = choice = self._decide(key, layer, scores)
-            self.values[vertices] = pick(choice, scores)
-        elif len(scores) > 1:
-            self.values[vertices] = self.attitude.mean(self.branches[at].p[:, rows], scores)
-        else:
-            self.values[vertices] = scores[0]
+    def choose(self, t: int, scores: Array) -> Array:
+        chooser = self.chooser
+        if chooser.pooled and not chooser.forgot and self._merges_evidence:
+            chooser.forgot = bool(np.ptp(first_best(scores), axis=-1).any())
+        return chooser.among_open(self._decision(t, scores))
 
-    def _decide(self, key: int, layer: Layer, scores: Array) -> Array:
-        chooser, reach = self.chooser, None
-        if chooser.pooled:
-            reach = self._reach[layer.vertices]
-            if not chooser.forgot and self._blurred:
-                chooser.forgot = bool(np.ptp(first_best(scores), axis=-1).any())
-        return chooser.among_open(Decision(key, scores, None, reach, self.attitude))
+    def _decision(self, t: int, scores: Array) -> Decision:
+        reach = self._reach[self.graph.layers[t].vertices] if self.chooser.pooled else None
+        return Decision(t, scores, None, reach, self.attitude)
+
+    def solve_cycle(self) -> None:
+        chooser, layers = self.chooser, self.process.layers
+        deciding = {t: layers[t].states for t in self.graph.cycle if layers[t].decides}
+        if not deciding.keys() <= chooser.follows.keys():
+            super().solve_cycle()
+            if not chooser.pooled:
+                self._choose_anew(deciding)
+                return
+            # The cases' own best values propose a policy, which the caller goes on to improve.
+            for t in deciding:
+                chooser.follows[t] = first_best(self._decision(t, self.scores(t)).pooled()[1])
+        for t, states in deciding.items():
+            self.choices[states] = if_open(chooser.follows[t], self.scores(t))
+        self.evaluate_policy()
+        # A chooser that knows something of each case departs from that policy.
+        for _ in range(_MOST_DEPARTURES):
+            if not self._choose_anew(deciding):
+                break
+            self.evaluate_policy()
+
+    def _choose_anew(self, deciding: Mapping[int, Array | slice]) -> bool:
+        """Asks the chooser at the present values. True if any choice changes."""
+        changed = False
+        for t, states in deciding.items():
+            choice = self.choose(t, self.scores(t))
+            changed |= bool((choice != self.choices[states]).any())
+            self.choices[states] = choice
+        return changed
 
     def simplify_ties(self) -> None:
         """In one case, a state whose options tie follows its nearest neighbour where they do not.
 
         That keeps the rules few: an option that has become worthless is held, and not exercised.
         """
-        for at, choices in self.choices.items():
+        for at, choices in self.decisions.items():
             scores, choice = self.ahead(at, slice(None))[..., 0], choices[:, 0]
             best = scores == self.values[self.graph.vertices[at].span, 0]
-            tied = best.sum(axis=0, dtype=np.int16) > 1
-            tied[0] &= at != self.numbers.start.node
-            if not tied.any():
+            ties = best.sum(axis=0, dtype=np.int16) > 1
+            ties[0] &= at != self.numbers.start.node
+            if not ties.any():
                 continue
-            starts = np.zeros(len(tied) + 1, dtype=bool)
-            starts[[len(tied), *(rows.start for node, rows in self.graph.blocks if node == at)]] = (
-                True
-            )
-            # Runs of ties within a layer, each with the state before it, or else the one after.
-            firsts = np.flatnonzero(tied & (starts[:-1] | ~np.roll(tied, 1)))
-            ends = np.flatnonzero(tied & (starts[1:] | ~np.roll(tied, -1))) + 1
+            starts = np.zeros(len(ties) + 1, dtype=bool)
+            starts[[len(ties), *self.graph.block_starts(at)]] = True
+            # Runs of ties within a block, each with the state before it, or else the one after.
+            firsts = np.flatnonzero(ties & (starts[:-1] | ~np.roll(ties, 1)))
+            ends = np.flatnonzero(ties & (starts[1:] | ~np.roll(ties, -1))) + 1
             beside = np.where(starts[firsts], ends - starts[ends], firsts - 1)
-            rows, usual = np.flatnonzero(tied), choice[beside].repeat(ends - firsts)
+            rows, usual = np.flatnonzero(ties), choice[beside].repeat(ends - firsts)
             choice[rows] = np.where(best[usual, rows], usual, choice[rows])
 
-    def _solve_core(self, first_key: int) -> None:
-        chooser, layers = self.chooser, enumerate(self.flows.layers.core, first_key)
-        deciding = {key: layer for key, layer in layers if layer.node in self.choices}
-        ends = np.cumsum([len(self.flows.children(one).T) for one in deciding.values()])
-
-        def scores_under(choice: Array) -> Array:
-            for layer, own in zip(deciding.values(), np.split(choice, ends[:-1]), strict=True):
-                self.choices[layer.node][layer.rows] = own
-            self._evaluate_core()
-            return self._all_scores([*deciding.values()])
-
-        if not deciding:
-            self._evaluate_core()
-            return
-        if not deciding.keys() <= chooser.follows.keys():
-            policy_iteration(self._all_scores([*deciding.values()]).argmin(axis=0), scores_under)
-            for key, layer in deciding.items() if chooser.pooled else ():
-                # The cases' own best values propose a policy, which the caller goes on to improve.
-                scores, reach = self.ahead(*layer[:2]), self._reach[layer.vertices]
-                pooled = Decision(key, scores, None, reach, self.attitude).pooled()[1]
-                chooser.follows[key] = first_best(pooled)
-        if deciding.keys() <= chooser.follows.keys():
-            for key, (at, rows, _) in deciding.items():
-                self.choices[at][rows] = if_open(chooser.follows[key], self.ahead(at, rows))
-            self._evaluate_core()
-            # A chooser that knows something of each case departs from that policy.
-            for _ in range(_MOST_DEPARTURES):
-                if not self._choose_anew(deciding):
-                    break
-                self._evaluate_core()
-            return
-        self._choose_anew(deciding)
-
-    def _choose_anew(self, deciding: dict[int, Layer]) -> bool:
-        """Asks the chooser at the present values. True if any choice changes."""
-        changed = False
-        for key, layer in deciding.items():
-            choice = self._decide(key, layer, self.ahead(*layer[:2]))
-            changed |= bool((choice != self.choices[layer.node][layer.rows]).any())
-            self.choices[layer.node][layer.rows] = choice
-        return changed
-
-    def _all_scores(self, layers: list[Layer]) -> Array:
-        """Of several decisions side by side. An option that one lacks is never taken there."""
-        parts = [self.ahead(at, rows) for at, rows, _ in layers]
-        most = max(map(len, parts))
-        filled = [
-            np.concatenate([x, np.full((most - len(x), *x.shape[1:]), np.inf)]) for x in parts
-        ]
-        return np.concatenate(filled, axis=1)
-
-    def _evaluate_core(self) -> None:
-        """Policy evaluation: the values of the present choices on the core, by Newton's method."""
-        flows, values = self.flows, self.values
-        for _ in range(_MOST_STEPS):
-            means, slopes = zip(*map(self._linearised, flows.layers.core), strict=True)
-            try:
-                step = flows.chain(slopes).values(np.concatenate(means) - values[flows.core])
-            except (np.linalg.LinAlgError, RuntimeError):
-                break
-            values[flows.core] += step
-            if self.attitude.linear or (np.abs(step) <= _SETTLED * np.abs(values).max(0)).all():
-                return
-        message = "a policy that may go on and on has no finite value"
-        message += "" if self.attitude.linear else " under this utility"
-        raise ConvergenceError(message, self.numbers.dynamics.tree.place, "give it a last step")
-
-    def _linearised(self, layer: Layer) -> tuple[Array, Array]:
-        """A layer's values from its successors', and their derivatives by those."""
-        at, rows, _ = layer
-        (p, _, factor, _), scores = self.branches[at], self.ahead(at, rows)
-        p = p[:, rows]
-        branches = np.arange(len(scores))[:, None, None]
-        if at in self.choices:
-            choice = self.choices[at][rows]
-            mean, slopes = pick(choice, scores), (branches == choice) * 1.0
-        else:
-            mean, slopes = self.attitude.mean(p, scores), p
-            if isinstance(self.attitude, ExponentialUtility):
-                slopes = p * np.exp(np.where(p > 0, (scores - mean) / self.attitude.tolerance, 0))
-            elif isinstance(self.attitude, Extreme):
-                slopes = (branches == ((scores == mean) & (p > 0)).argmax(axis=0)) * 1.0
-        slopes = slopes * self.numbers.counts(at)[rows]
-        return mean, slopes if factor is None else slopes * factor[:, rows]
-
     @cached_property
-    def _tried(self) -> OnBranches:
-        """The discounted chance of each branch for one who tries every option."""
-        flows, attitude, found = self.flows, self.attitude, {}
+    def _exploring(self) -> dict[int, Array]:
+        """By node, the discounted chance of each branch for one who tries every option."""
+        graph, found = self.graph, {}
         for at, (p, score, factor, _) in self.branches.items():
-            weights = p / np.maximum(p.sum(axis=0), 1) if at in self.choices else p
+            weights = p / np.maximum(p.sum(axis=0), 1) if at in self.decisions else p
             weights = weights * self.numbers.counts(at)
-            if isinstance(attitude, ExponentialUtility) and not flows.layers.core:
+            if isinstance(self.attitude, ExponentialUtility) and not graph.cycle:
                 weights = weights * self._utility_of(score)
             found[at] = weights if factor is None else weights * factor
-        for key, (at, rows, _) in enumerate(flows.layers.core, len(flows.layers.after)):
-            if (choice := self.chooser.follows.get(key)) is not None and choice.shape[-1] == 1:
+        for t in graph.cycle:
+            if (choice := self.chooser.follows.get(t)) is not None and choice.shape[-1] == 1:
+                at, rows, _ = graph.layers[t]
                 p = self.branches[at].p[:, rows]
-                own = np.arange(len(p))[:, None, None] == if_open(choice, np.where(p, 0, np.inf))
-                share = _EXPLORING + (1 - _EXPLORING) * own * p.sum(axis=0)
-                found[at][:, rows] *= share
+                own = one_hot(if_open(choice, np.where(p, 0, np.inf)), len(p))
+                found[at][:, rows] *= _EXPLORING + (1 - _EXPLORING) * own * p.sum(axis=0)
         return found
 
     def _utility_of(self, loss: Array) -> Array:
@@ -240,65 +178,60 @@ class Induction:
 
     @cached_property
     def _reach(self) -> Array:
-        weight = self.numbers.start.alive.ravel() * self.numbers.scale
+        """The weight [vertex, case or 1] of each case, where one policy must serve them all."""
+        numbers, weights = self.numbers, self._exploring
+        start = numbers.start.alive.ravel() * numbers.scale
         if isinstance(self.attitude, ExponentialUtility):
-            weight = weight * self._utility_of(self.numbers.from_root(SCORE, np.zeros(1)))
-        return self.flows.visits(self._tried, weight)
+            start = start * self._utility_of(numbers.from_root(SCORE, np.zeros(1)))
+        by_node = {at: x._replace(p=weights[at], factor=None) for at, x in self.branches.items()}
+        cases = max(x.shape[-1] for x in (start, *weights.values()))
+        explorer = MarkovRewardProcess(_process(numbers, by_node, ()), self.choices)
+        return explorer.visits(np.broadcast_to(start, cases))
 
     @cached_property
-    def _blurred(self) -> bool:
+    def _merges_evidence(self) -> bool:
         """Whether paths with different likelihood ratios between the cases meet in one state."""
-        if self.flows.layers.core and not self.attitude.linear:
+        if self.graph.cycle and not self.attitude.linear:
             return True
         pair = [0, -1]
         reach = self._reach[:, pair]
         for at, own in self.graph.vertices.items():
-            flow, there = self._tried[at][..., pair] * reach[own.span], reach[own.children]
+            flow, there = self._exploring[at][..., pair] * reach[own.span], reach[own.children]
             one, other = flow[..., 0] * there[..., 1], flow[..., 1] * there[..., 0]
             if ((np.abs(one - other) > _SAME_EVIDENCE * (one + other)) & (own.children >= 0)).any():
                 return True
         return False
 
-    @cached_property
-    def chances(self) -> OnBranches:
-        """The probability of each branch under the policy."""
-        found = {}
-        for at, (p, *_) in self.branches.items():
-            if at in self.choices:
-                p = np.arange(len(p))[:, None, None] == self.choices[at]
-            counts = self.numbers.counts(at)
-            found[at] = p if counts.all() else p * counts
-        return found
+    def chances(self, at: int) -> Array:
+        """The probability [branch, row, case] of each branch of a node, under the policy."""
+        p, counts = self.branches[at].p, self.numbers.counts(at)
+        p = one_hot(self.decisions[at], len(p)) if at in self.decisions else p
+        return p if counts.all() else p * counts
 
-    @cached_property
-    def discounted(self) -> OnBranches:
-        factors = {at: own.factor for at, own in self.branches.items()}
-        return {at: p if (f := factors[at]) is None else p * f for at, p in self.chances.items()}
+    def totals(self, amounts: Mapping[int, Array], chain: MarkovRewardProcess) -> Array:
+        """The mean sum [vertex, case] from each vertex on, of `amounts` on each node's branches."""
+        rewards = np.zeros(self.values.shape)
+        for at, own in self.graph.vertices.items():
+            rewards[own.span] = NEUTRAL.mean(self.chances(at), amounts[at])
+        return chain.totals(rewards[:, None])[:, 0]
 
-    def undiscounted(self, add_up: Callable[[OnBranches], Array]) -> tuple[Array, Array]:
-        """What `add_up` makes of the plain probabilities, and where that grows without end.
-
-        There, it is in proportion to the mean in the long run (the Abel limit).
-        """
-        if not self.flows.layers.core:
-            return (found := add_up(self.chances)), np.zeros(found.shape, dtype=bool)
-        tops = self.numbers.dynamics.tree.subtrees.values()
-        rough, fine = (
-            add_up({at: p * (1 - leak * (at in tops)) for at, p in self.chances.items()})
-            for leak in _LEAKS
-        )
+    def undiscounted(self, add_up: Callable[[MarkovRewardProcess], Array]) -> tuple[Array, Array]:
+        """What `add_up` makes of the policy with no discount, and where that grows without end."""
+        if not self.graph.cycle:
+            return (found := add_up(self.under_policy(0.0))), np.zeros(found.shape, dtype=bool)
+        rough, fine = (add_up(self.under_policy(leak)) for leak in _LEAKS)
         return fine, np.abs(fine - rough) > _GROWING * np.abs(rough)
 
     @cached_property
     def visits(self) -> tuple[Array, Array]:
         """The mean number of visits to each vertex, and where they have no end."""
-        return self.undiscounted(lambda p: self.flows.visits(p, np.ones(1)))
+        return self.undiscounted(MarkovRewardProcess.visits)
 
     @cached_property
     def options(self) -> list[int]:
         """The first options, but for those that are closed in every case of the analysis."""
         numbers, at = self.numbers, self.numbers.start.node
-        if at not in self.choices:
+        if at not in self.decisions:
             return []
         edges, p = self.nodes[at].branches, self.branches[at].p[:, 0]
         return [
@@ -317,15 +250,15 @@ class Induction:
             return np.where(closed, np.inf, losses)
         amounts, (_, _, factor, children) = numbers.amounts(channel), self.branches[at]
 
-        def add_up(weights: OnBranches) -> Array:
-            totals = self.flows.totals(self.chances, weights, amounts, numbers.cases)
+        def add_up(chain: MarkovRewardProcess) -> Array:
+            totals = self.totals(amounts, chain)
             if not self.options:
                 return totals[:1]
             scale = factor[:, 0] if factor is not None and is_discounted(channel) else 1.0
             return (amounts[at][:, 0] + scale * totals[children[:, 0]])[self.options]
 
         if is_discounted(channel):
-            return numbers.from_root(channel, add_up(self.discounted))
+            return numbers.from_root(channel, add_up(self.under_policy()))
         found, endless = self.undiscounted(add_up)
         return numbers.from_root(channel, np.where(endless | self.graph.cut_short, np.nan, found))
 
@@ -337,7 +270,9 @@ class Induction:
 
     @property
     def first_choice(self) -> Array:
-        return self.choices[self.numbers.start.node][0] if self.options else np.zeros(1, dtype=int)
+        return (
+            self.decisions[self.numbers.start.node][0] if self.options else np.zeros(1, dtype=int)
+        )
 
     def evaluation(self, channels: list[str], given: bool) -> Evaluation:
         numbers, edges = self.numbers, self.nodes[self.numbers.start.node].branches
@@ -359,20 +294,20 @@ class Induction:
 
 
 class _Ways(NamedTuple):
-    """The branches of a `layer` of the core that are `possible`, and those `free` of a discount."""
+    """The branches of a `layer` that are `possible`, and those that are `free` of a discount."""
 
-    layer: Layer
+    layer: NodeRows
     children: Array
     possible: Array
     free: Array
 
 
-def check_ending(numbers: GraphNumbers, flows: Flows) -> None:
-    nodes = numbers.dynamics.nodes
-    layers = sorted(flows.layers.core, key=lambda layer: nodes[layer.node].kind != "decision")
-    ways = [_ways(numbers, flows, layer) for layer in layers]
-    stays = np.zeros((numbers.graph.size + 1, max(way.free.shape[-1] for way in ways)), dtype=bool)
-    stays[flows.core], count = True, -1
+def _check_ending(numbers: GraphNumbers, cyclic: Array) -> None:
+    nodes, graph = numbers.dynamics.nodes, numbers.graph
+    ways = [_ways(numbers, graph.layers[t], cyclic) for t in graph.cycle]
+    ways.sort(key=lambda way: nodes[way.layer.node].kind != "decision")
+    stays = np.zeros((graph.size + 1, max(way.free.shape[-1] for way in ways)), dtype=bool)
+    stays[cyclic], count = True, -1
     # The worst case and the best choose an outcome, as a decision does an option.
     chance_chooses = isinstance(numbers.attitude, Extreme)
     while count != (count := int(np.count_nonzero(stays))):
@@ -386,13 +321,13 @@ def check_ending(numbers: GraphNumbers, flows: Flows) -> None:
             raise _endless_error(numbers, way, stays)
 
 
-def _ways(numbers: GraphNumbers, flows: Flows, layer: Layer) -> _Ways:
+def _ways(numbers: GraphNumbers, layer: NodeRows, cyclic: Array) -> _Ways:
     at, rows, _ = layer
-    p, _, factor, _ = numbers.branches[at]
-    children, possible = flows.children(layer), (p[:, rows] > 0) & numbers.counts(at)[rows]
+    p, _, factor, children = numbers.branches[at]
+    children, possible = children[:, rows], (p[:, rows] > 0) & numbers.counts(at)[rows]
     if factor is None:
         return _Ways(layer, children, possible, possible)
-    growing = possible & (factor[:, rows] > 1) & np.isin(children, flows.core)[..., None]
+    growing = possible & (factor[:, rows] > 1) & np.isin(children, cyclic)[..., None]
     if growing.any():
         message = "a 'discount' is negative where a state recurs, so the total may have no limit"
         raise ProblemError(message, numbers.dynamics.nodes[at].place, cases=growing)

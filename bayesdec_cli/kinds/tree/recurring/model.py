@@ -28,11 +28,10 @@ from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.tree.model import Tree
 from bayesdec_cli.kinds.tree.recurring.binding import GraphNumbers
 from bayesdec_cli.kinds.tree.recurring.dynamics import Dynamics
-from bayesdec_cli.kinds.tree.recurring.flows import Flows
 from bayesdec_cli.kinds.tree.recurring.given import start_of
 from bayesdec_cli.kinds.tree.recurring.induction import Induction
 from bayesdec_cli.kinds.tree.recurring.solve import solve
-from bayesdec_cli.kinds.tree.recurring.state_graph import VERTICES, unfold
+from bayesdec_cli.kinds.tree.recurring.state_graph import VERTICES, StateGraph, unfold
 from bayesdec_cli.policy.choice import Chooser, if_open, pick
 from bayesdec_cli.policy.model import Evaluation, Model, Request, as_followed, cases, joined, taken
 from bayesdec_cli.policy.solution import Solution
@@ -62,7 +61,7 @@ _STRAYS = 0.01
 class _Unfolded(NamedTuple):
     """A graph, with the `points` of its continuous nodes and how close those come."""
 
-    flows: Flows
+    graph: StateGraph
     points: int
     accuracy: "Accuracy | None" = None
 
@@ -93,7 +92,7 @@ class RecurringModel(Model[Tree]):
             return self._unfolded(tree.covers, 0)
         shape = self._refined()
         return (
-            shape._replace(flows=self._unfolded(tree.covers, shape.points).flows)
+            shape._replace(graph=self._unfolded(tree.covers, shape.points).graph)
             if tree.covers
             else shape
         )
@@ -111,14 +110,14 @@ class RecurringModel(Model[Tree]):
 
     def _unfolded(self, fixed: Values, points: int, room: Limit = VERTICES) -> _Unfolded:
         dynamics = Dynamics(self.problem, fixed, points)
-        return _Unfolded(Flows(unfold(dynamics, start_of(dynamics, self.given), room)), points)
+        return _Unfolded(unfold(dynamics, start_of(dynamics, self.given), room), points)
 
     def _numbers(self, shape: _Unfolded, fixed: Values) -> GraphNumbers:
         dynamics = Dynamics(self.problem, fixed, shape.points)
-        return GraphNumbers(dynamics, shape.flows.graph, start_of(dynamics, self.given))
+        return GraphNumbers(dynamics, shape.graph, start_of(dynamics, self.given))
 
-    def _folded(self, shape: _Unfolded, fixed: Values, chooser: Chooser) -> Induction:
-        return Induction(self._numbers(shape, fixed), shape.flows, chooser)
+    def _solved(self, shape: _Unfolded, fixed: Values, chooser: Chooser) -> Induction:
+        return Induction(self._numbers(shape, fixed), chooser)
 
     def _refined(self) -> _Unfolded:
         """The error is the last change, or the quarter of the one before that a kink leaves."""
@@ -128,7 +127,7 @@ class RecurringModel(Model[Tree]):
         found: list[Array] = []
         for points in (_FIRST_POINTS << n for n in range(_MOST_POINTS.bit_length())):
             shape = self._unfolded({}, points)
-            solved = self._folded(shape, {}, Chooser()).evaluation([], False)
+            solved = self._solved(shape, {}, Chooser()).evaluation([], False)
             found.append(solved.losses[np.isfinite(solved.losses)])
             changes = np.abs(np.diff(found[-3:], axis=0)).max(axis=1, initial=0)
             error = float(np.max(changes / [4, 1][-len(changes) :])) if len(changes) else np.inf
@@ -152,13 +151,13 @@ class RecurringModel(Model[Tree]):
             raise ProblemError("'willingness_to_pay' is negative", self.problem.place)
 
     def check(self) -> None:
-        self._folded(self._shape, {}, Chooser())
+        self._solved(self._shape, {}, Chooser())
 
     @cached_property
     def outcome_inputs(self) -> frozenset[str]:
         """Those that shape the states, and those in a probability that is 0 somewhere."""
         tree, names = self.problem, Dynamics(self.problem, {}, 0).shaping
-        for at, own in self._shape.flows.graph.vertices.items():
+        for at, own in self._shape.graph.vertices.items():
             if at < len(tree.nodes) and isinstance(row := tree.nodes[at].p, ProbabilityRow):
                 pairs = zip(tree.nodes[at].branches, own.children, strict=True)
                 if any(edge.to is not None and (ends < 0).any() for edge, ends in pairs):
@@ -167,18 +166,16 @@ class RecurringModel(Model[Tree]):
 
     @property
     def decides_again(self) -> bool:
-        nodes = self.problem.nodes
-        recurring = [
-            nodes[one.node] for one in self._shape.flows.layers.core if one.node < len(nodes)
-        ]
-        return bool(self.problem.moving) or any(node.kind == "decision" for node in recurring)
+        graph, nodes = self._shape.graph, self.problem.nodes
+        recurs = any(nodes[graph.layers[t].node].kind == "decision" for t in graph.cycle)
+        return recurs or bool(self.problem.moving)
 
     def covering(self, values: Values) -> Self:
         moving = {name: np.ravel(x) for name, x in values.items() if name in self.outcome_inputs}
         if not moving:
             return self
         shape, base = self._shape, self.problem.parameters.resolve()
-        size, covers = shape.flows.graph.size, self.problem.covers
+        size, covers = shape.graph.size, self.problem.covers
         tried, extremes = _cases_to_try(moving, _TRIED_CELLS // size)
         chosen: list[int] = []
         # Values that are out of bounds are the business of the analysis.
@@ -189,11 +186,11 @@ class RecurringModel(Model[Tree]):
                 for at in [at for at in strays if at < extremes] or strays[:1]:
                     room = VERTICES if at < extremes else _room(max(_LARGER * size, _FEW_VERTICES))
                     own = self._unfolded(cases(tried, slice(at, at + 1)), shape.points, room)
-                    size += own.flows.graph.size
+                    size += own.graph.size
                     chosen.append(at)
                 together = {name: np.append(base[name], x[chosen]) for name, x in tried.items()}
-                flows = self._unfolded(together, shape.points, _room(_SPLITTING * size)).flows
-                shape, covers = shape._replace(flows=flows), together
+                graph = self._unfolded(together, shape.points, _room(_SPLITTING * size)).graph
+                shape, covers = shape._replace(graph=graph), together
         problem = replace(self.problem, covers=covers, moving=frozenset(moving))
         return self._with_shape(problem, shape)
 
@@ -202,9 +199,9 @@ class RecurringModel(Model[Tree]):
         shape = self._shape
         if coarser > 1:
             shape = self._unfolded(self.problem.covers, max(shape.points // coarser, 1))
-        solved = self._folded(shape, fixed, chooser)
+        solved = self._solved(shape, fixed, chooser)
         if not fixed and solved.numbers.strays.any():
-            solved = self._folded(self._unfolded({}, shape.points), {}, chooser := Chooser())
+            solved = self._solved(self._unfolded({}, shape.points), {}, chooser := Chooser())
         if not (fixed or chooser.follows):
             solved.simplify_ties()
         return solved
@@ -215,7 +212,7 @@ class RecurringModel(Model[Tree]):
         channels += tree.channels if tree.itemised else []
         if chooser.pooled:
             self._check_one_policy(fixed)
-        solved = self._folded(shape, fixed, chooser)
+        solved = self._solved(shape, fixed, chooser)
         found = solved.evaluation(channels, bool(self.given))
         if len(strays := np.flatnonzero(solved.numbers.strays)):
             if chooser.pooled:
@@ -238,7 +235,7 @@ class RecurringModel(Model[Tree]):
             near = strays[:_TRIED_TOGETHER]
             fits = ~self._numbers(own, cases(fixed, near)).strays
             fits[0] = True
-            solved = self._folded(own, cases(fixed, near[fits]), Chooser())
+            solved = self._solved(own, cases(fixed, near[fits]), Chooser())
             places[near[fits]] = sum(len(one.loss) for one in folds) + np.arange(fits.sum())
             folds.append(solved.evaluation(channels, bool(self.given)))
             strays = np.append(near[~fits], strays[len(near) :])
@@ -246,7 +243,7 @@ class RecurringModel(Model[Tree]):
 
     def _own_shape(self, case: Values) -> _Unfolded:
         """The ends of the ranges are covered, so no case between them should need far more."""
-        size = self._shape.flows.graph.size
+        size = self._shape.graph.size
         most = max(_LARGER * size, _FEW_VERTICES) if self.problem.covers else VERTICES.most
         try:
             return self._unfolded(case, self._shape.points, _room(most))

@@ -45,7 +45,7 @@ class RecurringPaths(TreePaths):
 class EveryOption(Forward):
     def run(self) -> None:
         tree, walk, rows = self.numbers.dynamics.tree, self.walk, self._first_rows()
-        if self.solved.flows.layers.core or tree.continuous:
+        if self.solved.graph.cycle or tree.continuous:
             raise ProblemError(
                 "'subject_to' does not apply where subtrees recur without end, or through "
                 "continuous nodes: a bound ties together the choices of all the paths",

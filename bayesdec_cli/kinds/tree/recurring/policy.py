@@ -66,7 +66,7 @@ class RecurringPolicy:
     def rule_sets(self) -> dict[int, RuleSet]:
         """Of each decision that the policy can reach, but for a first one that never recurs."""
         found = {}
-        for at in self.solved.choices:
+        for at in self.solved.decisions:
             own = self.graph.vertices[at]
             once = at == self.numbers.start.node and own.size == 1 and not self._endless[0]
             if self.visits[own.span].any() and not (once and self.visits[0] <= 1):
@@ -115,13 +115,13 @@ class RecurringPolicy:
             value /= state[DISCOUNT_SO_FAR]
         clocks = self._clocks(at, state)
         state = {name: x for name, x in state.items() if name not in clocks[1:]}
-        shared = sum(self.nodes[other].name == node.name for other in solved.choices) > 1
+        shared = sum(self.nodes[other].name == node.name for other in solved.decisions) > 1
         where = ", ".join(f"{name} = {seen}" for name, seen in self._ways[at].items())
         policy = StatePolicy(
             f"{node.name} ({where})" if shared and where else node.name,
             [edge.label for edge in node.branches],
             state,
-            solved.choices[at][:, 0],
+            solved.decisions[at][:, 0],
             visits,
             value,
             clock=clocks[0] if clocks else None,
@@ -133,7 +133,7 @@ class RecurringPolicy:
 
     def _clocks(self, at: int, state: dict[str, Array]) -> list[str]:
         """The variables that index time: constant in each layer, and monotone across layers."""
-        firsts = [rows.start for node, rows in self.graph.blocks if node == at]
+        firsts = self.graph.block_starts(at)
         found = []
         for name, x in state.items() if self.graph.layered and len(firsts) > 1 else ():
             ticks = np.diff(x[firsts])
@@ -202,7 +202,7 @@ class RecurringPolicy:
         chances, scores = p[:, row, 0], self.solved.ahead(at, slice(row, row + 1)).ravel()
         if self.solved.attitude.additive:
             scores = before + scale * scores
-        best = int(self.solved.choices[at][row, 0]) if at in self.solved.choices else None
+        best = int(self.solved.decisions[at][row, 0]) if at in self.solved.decisions else None
         ways = np.flatnonzero(chances).tolist()
         branches = [
             (
@@ -250,9 +250,10 @@ def risk_profile(solved: Induction, visits: Array, seed: int) -> tuple[Profile, 
 
 def _by_state(solved: Induction, visits: Array) -> Profile | None:
     """If the amounts all lie at the ends, and each state has one discount so far."""
-    if solved.flows.layers.core:
+    if solved.graph.cycle:
         return None
-    vertices, chances = solved.graph.vertices, solved.chances
+    vertices = solved.graph.vertices
+    chances = {at: solved.chances(at) for at in vertices}
     amounts = {at: own.score for at, own in solved.branches.items()}
     amounts = amounts if solved.attitude.additive else solved.numbers.amounts(LOSS)
     taken = {at: (p[..., 0] > 0) & (visits[vertices[at].span] > 0) for at, p in chances.items()}
@@ -261,7 +262,7 @@ def _by_state(solved: Induction, visits: Array) -> Profile | None:
         return None
     scale = np.ones(len(visits))
     if any(own.factor is not None for own in solved.branches.values()):
-        scale = solved.flows.visits(solved.discounted, np.ones(1))[:, 0]
+        scale = solved.under_policy().visits()[:, 0]
         np.divide(scale, visits, out=scale, where=visits > 0)
     losses, p = [], []
     for at, own in vertices.items():

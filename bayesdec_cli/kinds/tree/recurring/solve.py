@@ -78,7 +78,7 @@ def solve(
 
 
 def _remarks(best: Induction, profile: Profile, simulated: int) -> Iterator[str]:
-    if best.flows.layers.core:
+    if best.graph.cycle:
         yield "States recur, so the horizon is endless."
     if best.graph.cut_short:
         yield (
@@ -122,7 +122,7 @@ def _frontier(best: Induction, priced: Callable[[float], Induction], request: Re
 
     tree, worth = best.numbers.dynamics.tree, float(best.numbers.dynamics.worth)
     first = best.evaluation(["cost", "effect"], False)
-    cells = first.cells + _LAYER_CELLS * sum(map(len, best.flows.layers))
+    cells = first.cells + _LAYER_CELLS * len(best.graph.layers)
     frontier = frontier_of(trace_frontier(plan, worth, cells), worth, request.rows, complete=False)
     shown = np.flatnonzero(first.losses[:, 0] < np.inf)
     outcomes = {channel: x[shown] for channel, x in first.outcomes.items()}
@@ -173,7 +173,7 @@ def single_events(best: Induction) -> dict[str, list[int]]:
     name = folded(nodes[firsts[0]].name)
     ids = [best.graph.vertices[at].first for at in firsts]
     once = uses[name] == len(firsts) and all(best.graph.vertices[at].size == 1 for at in firsts)
-    return {name: firsts} if once and not np.isin(ids, best.flows.core).any() else {}
+    return {name: firsts} if once and not np.isin(ids, best.process.cyclic).any() else {}
 
 
 def price_of(best: Induction, event: list[int]) -> float | None:
@@ -185,7 +185,7 @@ def price_of(best: Induction, event: list[int]) -> float | None:
     def foreseen(outcome: int) -> Array:
         numbers, sure = copy(best.numbers), np.eye(len(p))[outcome][:, None, None]
         numbers.branches = best.branches | {at: best.branches[at]._replace(p=sure) for at in event}
-        return Induction(numbers, best.flows, Chooser()).values[0]
+        return Induction(numbers, Chooser()).values[0]
 
     def informed(attitude: Attitude) -> Array:
         possible = np.flatnonzero(p)

@@ -1,15 +1,19 @@
-"""The states that a recurring tree can reach, found breadth first, a layer at a time.
+"""The states that a recurring tree can reach, and the order in which they are solved.
 
-Each node is evaluated for all its new states as one array. Their successors are sorted, those that
-agree to 12 digits are merged, and those that were met before are looked up. A clock spares the
-look-up: a name that has one value in each layer, which it never had before. So a lattice of n
-steps takes n sorts.
+The search is breadth first. Each node is evaluated for all its new states as one array. Their
+successors are sorted, those that agree to 12 digits are merged, and those that were met before are
+looked up. A clock spares the look-up: a name that has one value in each block of states, which it
+never had before. So a lattice of n steps takes n sorts.
 
 The states may be found for several cases of the parameters together. Two paths then share a vertex
 only if they agree in each case, and a branch is followed if any case can take it.
+
+A vertex can be solved once all its successors are. Topological sorting (Kahn, 1962), first from the
+leaves and then from the start, leaves the vertices on cycles and between them, which are solved
+together.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,6 +29,7 @@ from bayesdec_cli.kinds.tree.recurring.dynamics import (
     as_branches,
 )
 from bayesdec_cli.kinds.tree.recurring.given import Start
+from bayesdec_cli.numerics.grouping import runs
 
 VERTICES = Limit("states, over all the nodes of a tree that recurs", 10_000_000)
 UNCLOCKED = Limit("states of a tree that recurs, where no name counts the steps", 1_000_000)
@@ -47,6 +52,14 @@ class Block(NamedTuple):
 
     node: int
     rows: slice
+
+
+class NodeRows(NamedTuple):
+    """Some `rows` of one `node`, which are these `vertices` of the graph."""
+
+    node: int
+    rows: Array | slice
+    vertices: Array | slice
 
 
 class Vertices(NamedTuple):
@@ -76,7 +89,7 @@ class StateGraph(NamedTuple):
 
     It was found at these `values`, for one case or for several. If it is `layered`, every branch
     leads to a later one of the `blocks`. If `cut_short`, some paths end where their discount so
-    far is negligible.
+    far is negligible. `layers` and `cycle` are as in an `Mdp`.
     """
 
     vertices: dict[int, Vertices]
@@ -86,6 +99,12 @@ class StateGraph(NamedTuple):
     values: Values
     cases: int
     cut_short: bool
+    layers: Sequence[NodeRows] = ()
+    cycle: range = range(0)
+
+    def block_starts(self, at: int) -> list[int]:
+        """The first row of each block of a node."""
+        return [rows.start for node, rows in self.blocks if node == at]
 
 
 class _Incoming(NamedTuple):
@@ -150,7 +169,7 @@ def _keys(columns: Columns, count: int) -> list[bytes]:
 
 def unfold(dynamics: Dynamics, start: Start, room: Limit = VERTICES) -> StateGraph:
     with np.errstate(all="ignore"):
-        return _StateSearch(dynamics, start, room).run()
+        return _ordered(_StateSearch(dynamics, start, room).run())
 
 
 class _StateSearch:
@@ -410,44 +429,28 @@ def _side_by_side(blocks: Sequence[Array]) -> Array:
     return np.concatenate(padded, axis=1)
 
 
-class Layer(NamedTuple):
-    """Some `rows` of one `node`, which are these `vertices` of the graph."""
-
-    node: int
-    rows: Array | slice
-    vertices: Array | slice
-
-
-class Layers(NamedTuple):
-    """Those `after` the core and `before` it, each following all that it leads to."""
-
-    after: Sequence[Layer]
-    core: Sequence[Layer] = ()
-    before: Sequence[Layer] = ()
-
-
-def layers_of(graph: StateGraph) -> Layers:
+def _ordered(graph: StateGraph) -> StateGraph:
+    """With its `layers` and `cycle`."""
     if graph.layered:
         firsts = {at: own.first for at, own in graph.vertices.items()}
-        return Layers(
-            [
-                Layer(at, rows, slice(firsts[at] + rows.start, firsts[at] + rows.stop))
-                for at, rows in reversed(graph.blocks)
-            ]
-        )
+        layers = [
+            NodeRows(at, rows, slice(firsts[at] + rows.start, firsts[at] + rows.stop))
+            for at, rows in graph.blocks
+        ]
+        return graph._replace(layers=layers)
     moves = [
         (own.first + np.nonzero(own.children >= 0)[1], own.children[own.children >= 0])
         for own in graph.vertices.values()
     ]
     sources, targets = map(np.concatenate, zip(*moves, strict=True))
     left = np.ones(graph.size, dtype=bool)
-    after = _peeled(sources, targets, left)
+    after = [one for level in _peeled(sources, targets, left) for one in _by_node(graph, level)]
     kept = left[sources] & left[targets]
-    before = _peeled(targets[kept], sources[kept], left)[::-1]
-    parts = after, [np.flatnonzero(left)], before
-    return Layers(
-        *([one for level in levels for one in _by_node(graph, level)] for levels in parts)
-    )
+    levels = _peeled(targets[kept], sources[kept], left)
+    before = [one for level in levels for one in _by_node(graph, level)[::-1]]
+    cyclic = _by_node(graph, np.flatnonzero(left))
+    cycle = range(len(before), len(before) + len(cyclic))
+    return graph._replace(layers=[*before, *cyclic, *after[::-1]], cycle=cycle)
 
 
 def _peeled(sources: Array, targets: Array, left: Array) -> list[Array]:
@@ -460,16 +463,16 @@ def _peeled(sources: Array, targets: Array, left: Array) -> list[Array]:
     while len(level):
         levels.append(level)
         left[level] = False
-        counts = starts[level + 1] - starts[level]
-        ends = counts.cumsum()
-        above = parents[np.arange(ends[-1]) + (starts[level] - ends + counts).repeat(counts)]
+        above = parents[runs(starts, level)[0]]
         np.subtract.at(waiting, above, 1)
         level = distinct(above[waiting[above] == 0])
     return levels
 
 
-def _by_node(graph: StateGraph, vertices: Array) -> Iterator[Layer]:
+def _by_node(graph: StateGraph, vertices: Array) -> list[NodeRows]:
+    found = []
     for at, own in graph.vertices.items():
         low, high = vertices.searchsorted([own.first, own.first + own.size])
         if high > low:
-            yield Layer(at, vertices[low:high] - own.first, vertices[low:high])
+            found.append(NodeRows(at, vertices[low:high] - own.first, vertices[low:high]))
+    return found

@@ -1,9 +1,12 @@
-"""The best policy for a hidden state over a finite horizon, exactly, while that is small.
+"""Exact value iteration for a hidden state over a finite horizon, while that is small.
 
-Where few beliefs can arise at all, a backup at each of them is enough. Otherwise the alpha vectors
-may be few (Smallwood and Sondik, 1973). They are then found by linear support (Cheng, 1988): a set
-of them is whole if no backup improves on it at any vertex of the regions in which each is best.
-Those regions are the polyhedra of priors by which rules are found to be admissible.
+Where few beliefs can be reached at all, a backup at each of them is enough. Otherwise the alpha
+vectors may be few (Smallwood and Sondik, 1973). They are then found by linear support (Cheng,
+1988): a set of them is complete if no backup improves on it at any vertex of the regions in which
+each is best. Those regions are the polyhedra of priors by which rules are found to be admissible.
+
+Neither method covers the other: a short horizon has few beliefs however many states there are, and
+a long one with few states may have few vectors and countless beliefs.
 """
 
 from collections.abc import Callable
@@ -18,81 +21,71 @@ from bayesdec_cli.kinds.diagram.repeated.hidden.controller import (
     Plans,
     backup,
     first_beliefs,
-    idle,
-    opened,
+    with_start,
+    zero_plans,
 )
 from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import EpochMatrices, Pomdp
 
-# The numbers in all the beliefs that are listed: for a short horizon, and for any.
-MANY_BELIEFS, FEW_BELIEFS = 40_000_000, 100_000
 # Alpha vectors are few up to so many in a block, and so many vertices by McMullen's upper bound.
 _FEW_VECTORS, _FEW_VERTICES = 200, 20_000
 # Linear support gives up after cutting regions about so often, which takes a second or two.
 _MOST_CUTS = 15_000
 # A gain of this share of the amounts is rounding.
 SAME = 1e-11
+# Beliefs are one if they agree to so many decimal places.
+_BELIEF_PLACES = 14
 
 
 class IntractableError(Exception):
-    pass
+    """The beliefs or the alpha vectors are too many for an exact method."""
 
 
-def by_beliefs(process: Pomdp, most: int) -> Controller:
+def by_reachable_beliefs(pomdp: Pomdp, most: int) -> Controller:
     """By listing every belief that can arise, if they hold no more than `most` numbers."""
-    _, block, beliefs = first_beliefs(process)
+    _, block, beliefs = first_beliefs(pomdp)
     points = []
-    for link in process.links[1:-1]:
-        most -= len(block) * link.p[0, :, :, 0].size
+    for epoch in pomdp.epochs[1:-1]:
+        most -= len(block) * epoch.p[0, :, :, 0].size
         if most < 0:
             raise IntractableError
-        joint = successors(link, block, beliefs)
-        mass = joint.sum(axis=-1)
-        possible = (mass > 0) & ~link.barred[block][..., None]
-        spare = idle(link.after)
-        block = np.append(link.into[block][possible], spare.block)
-        beliefs = np.concatenate([joint[possible] / mass[possible][:, None], spare.belief])
-        firsts = equal_rows(np.column_stack([block, beliefs.round(14)]))[0]
+        _, block, beliefs = epoch.updated(block, beliefs)
+        # A block that cannot be reached in this case needs a plan all the same.
+        spare = zero_plans(epoch.after)
+        block, beliefs = np.append(block, spare.block), np.vstack([beliefs, spare.belief])
+        firsts = equal_rows(np.column_stack([block, beliefs.round(_BELIEF_PLACES)]))[0]
         block, beliefs = block[firsts], beliefs[firsts]
         points.append((block, beliefs))
-    plans = [idle(process.links[-1].after)]
-    for link, (block, beliefs) in zip(process.links[:1:-1], points[::-1], strict=True):
-        plans.append(backup(link, block, beliefs, plans[-1]).distinct())
-    return Controller(opened(process, plans[:0:-1]))
+    plans = [zero_plans(pomdp.epochs[-1].after)]
+    for epoch, (block, beliefs) in zip(pomdp.epochs[:1:-1], points[::-1], strict=True):
+        plans.append(backup(epoch, block, beliefs, plans[-1]).distinct())
+    return Controller(with_start(pomdp, plans[:0:-1]))
 
 
-def successors(link: EpochMatrices, block: Array, beliefs: Array) -> Array:
-    """The probability of each sign and next state, as [belief, option, sign, next place]."""
-    found = np.empty((len(block), *link.p.shape[1:3], link.p.shape[4]))
-    for own in set(block.tolist()):
-        found[block == own] = (beliefs[block == own] @ link.p[own]).transpose(2, 0, 1, 3)
-    return found
-
-
-def by_vectors(process: Pomdp) -> Controller:
+def by_linear_support(pomdp: Pomdp) -> Controller:
     """By finding every alpha vector that is best at some belief."""
-    plans, cuts = [idle(process.links[-1].after)], 0
-    for link in track(process.links[:1:-1], "Finding the alpha vectors"):
-        sizes = (link.before.members >= 0).sum(axis=1)
-        block, place = np.nonzero(link.before.members >= 0)
-        beliefs = np.eye(sizes.max())[place]
+    plans, cuts = [zero_plans(pomdp.epochs[-1].after)], 0
+    for epoch in track(pomdp.epochs[:1:-1], "Finding the alpha vectors"):
+        sizes = (epoch.before.members >= 0).sum(axis=1)
+        block, state = np.nonzero(epoch.before.members >= 0)
+        beliefs = np.eye(sizes.max())[state]
         # Where periods are alike, the beliefs that served the next one are a good start.
-        if link.before is link.after:
+        if epoch.before is epoch.after:
             block, beliefs = (
                 np.append(block, plans[-1].block),
                 np.vstack([beliefs, plans[-1].belief]),
             )
 
-        def best(block: Array, beliefs: Array, link: EpochMatrices = link) -> Plans:
-            return backup(link, block, beliefs, plans[-1])
+        def best(block: Array, beliefs: Array, epoch: EpochMatrices = epoch) -> Plans:
+            return backup(epoch, block, beliefs, plans[-1])
 
-        found, work = supported(best, best(block, beliefs), sizes)
+        found, work = linear_support(best, best(block, beliefs), sizes)
         plans.append(found)
         if (cuts := cuts + work) > _MOST_CUTS + 10 * len(plans):
             raise IntractableError
-    return Controller(opened(process, plans[:0:-1]))
+    return Controller(with_start(pomdp, plans[:0:-1]))
 
 
-def supported(
+def linear_support(
     best: Callable[[Array, Array], Plans], plans: Plans, sizes: Array, same: float = SAME
 ) -> tuple[Plans, int]:
     """Add to `plans` the `best` for some beliefs, until none gains by more than the share `same`.

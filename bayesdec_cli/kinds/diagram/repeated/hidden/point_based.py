@@ -21,13 +21,13 @@ from bayesdec_cli.core.progress import watcher
 from bayesdec_cli.kinds.diagram.repeated.hidden.controller import (
     Controller,
     Plans,
+    alpha_vectors,
     backup,
     first_beliefs,
-    idle,
-    opened,
-    values,
+    with_start,
+    zero_plans,
 )
-from bayesdec_cli.kinds.diagram.repeated.hidden.exact import SAME, successors
+from bayesdec_cli.kinds.diagram.repeated.hidden.exact import SAME
 from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import Blocks, EpochMatrices, Pomdp
 from bayesdec_cli.numerics.markov_chains import Chain, policy_iteration
 from bayesdec_cli.numerics.packing import pack
@@ -54,7 +54,7 @@ _LEAST_SCALE = 1e-3
 class _BeliefGrid:
     """The beliefs that have been met at a decision, each a mixture of those that are `kept`.
 
-    `parts` [belief, 2 * place] has positions in `kept`, and `weights` their shares. The first half
+    `parts` [belief, 2 * state] has positions in `kept`, and `weights` their shares. The first half
     is a basis of the belief's linear program, and the second the corners, which take what is left.
     """
 
@@ -121,27 +121,27 @@ class _BeliefGrid:
 
 
 class _GridEpoch:
-    """A link at the kept beliefs: `loss` [belief, option], and each sign's `mass` and `next`."""
+    """An epoch at the kept beliefs: `loss` [belief, option], each observation's `mass`, `next`."""
 
-    def __init__(self, link: EpochMatrices, before: _BeliefGrid, after: _BeliefGrid) -> None:
-        self._link, self.before, self.after = link, before, after
-        self.loss = np.zeros((0, link.p.shape[1]))
-        self.mass = np.zeros((0, *link.p.shape[1:3]))
+    def __init__(self, epoch: EpochMatrices, before: _BeliefGrid, after: _BeliefGrid) -> None:
+        self._link, self.before, self.after = epoch, before, after
+        self.loss = np.zeros((0, epoch.p.shape[1]))
+        self.mass = np.zeros((0, *epoch.p.shape[1:3]))
         self.next = np.zeros(self.mass.shape, dtype=np.intp)
 
     def extend(self) -> None:
-        link, new = self._link, self.before.kept[len(self.loss) :]
+        epoch, new = self._link, self.before.kept[len(self.loss) :]
         if not len(new):
             return
         block, beliefs = self.before.block[new], self.before.beliefs[new]
-        joint = successors(link, block, beliefs)
-        mass = joint.sum(axis=-1) * ~link.barred[block][..., None]
-        found, possible = np.zeros(mass.shape, dtype=np.intp), mass > 0
-        ahead = joint[possible] / mass[possible][:, None]
-        found[possible] = self.after.met(link.into[block][possible], ahead)
-        loss = np.where(link.barred[block], np.inf, (link.loss[block] @ beliefs[..., None])[..., 0])
+        mass, into, ahead = epoch.updated(block, beliefs)
+        found = np.zeros(mass.shape, dtype=np.intp)
+        found[mass > 0] = self.after.met(into, ahead)
+        loss = np.where(
+            epoch.barred[block], np.inf, (epoch.loss[block] @ beliefs[..., None])[..., 0]
+        )
         self.loss, self.next = np.vstack([self.loss, loss]), np.vstack([self.next, found])
-        self.mass = np.vstack([self.mass, link.factor * mass])
+        self.mass = np.vstack([self.mass, epoch.factor * mass])
 
     def scores(self, later: Array) -> Array:
         """[kept belief, option], from the values at the beliefs that are kept after it."""
@@ -155,7 +155,7 @@ class _GridEpoch:
 
 
 class _Relaxed(NamedTuple):
-    """The optimistic process solved: each link's `scores` [kept belief, option]."""
+    """The optimistic process solved: each epoch's `scores` [kept belief, option]."""
 
     scores: list[Array]
 
@@ -163,34 +163,34 @@ class _Relaxed(NamedTuple):
         return np.zeros(1) if at is None else np.asarray(self.scores[at].min(axis=1))
 
 
-def between_bounds(process: Pomdp, tolerance: float, spare: float = SMALL_WORK) -> Controller:
+def point_based(pomdp: Pomdp, tolerance: float, spare: float = SMALL_WORK) -> Controller:
     """A policy whose loss, after each first option, is within the `tolerance` if work allows."""
-    return _PointBased(process, tolerance, spare).run()
+    return _PointBased(pomdp, tolerance, spare).run()
 
 
 class _PointBased:
-    def __init__(self, process: Pomdp, tolerance: float, spare: float) -> None:
-        self._process, self._tolerance, self._spare = process, tolerance, spare
-        links = process.links
-        blocks = {id(one): one for link in links for one in (link.before, link.after)}
+    def __init__(self, pomdp: Pomdp, tolerance: float, spare: float) -> None:
+        self._process, self._tolerance, self._spare = pomdp, tolerance, spare
+        epochs = pomdp.epochs
+        blocks = {id(one): one for epoch in epochs for one in (epoch.before, epoch.after)}
         spaces = {key: _BeliefGrid(one) for key, one in blocks.items()}
         moves = {
             one: _GridEpoch(one, spaces[id(one.before)], spaces[id(one.after)])
-            for one in set(links)
+            for one in set(epochs)
         }
-        self._spaces, self._moves = list(spaces.values()), [moves[link] for link in links]
-        _, block, beliefs = first_beliefs(process)
+        self._spaces, self._moves = list(spaces.values()), [moves[epoch] for epoch in epochs]
+        _, block, beliefs = first_beliefs(pomdp)
         first = self._moves[1].before
         met = first.met(block, beliefs)
         first.keep(met)
         self._first = int(np.flatnonzero(first.kept == met[0])[0])
-        self._plans = [idle(link.before) for link in links]
-        # The best lower bounds so far at each link's kept beliefs.
+        self._plans = [zero_plans(epoch.before) for epoch in epochs]
+        # The best lower bounds so far at each epoch's kept beliefs.
         self._floors = [np.full(len(moves.before.kept), -np.inf) for moves in self._moves]
         self._work, self._begun = 0.0, False
 
     def run(self) -> Controller:
-        process, best, lower = self._process, None, np.array([-np.inf])
+        pomdp, best, lower = self._process, None, np.array([-np.inf])
         wanted, first_gap, watch = np.ones(1, dtype=bool), 0.0, watcher.get()
         while True:
             self._extend(mixed=best is not None)
@@ -213,8 +213,8 @@ class _PointBased:
             if not self._keep_more(relaxed, arrivals) and gaps.max() <= self._tolerance:
                 break
         plans = best.plans
-        if process.loop is not None:
-            alphas = values(process, plans)
+        if pomdp.loop is not None:
+            alphas = alpha_vectors(pomdp, plans)
             plans = [one._replace(alpha=x[:, 0]) for one, x in zip(plans, alphas, strict=True)]
         lower = np.minimum(lower, losses := plans[0].alpha[:, 0])
         return Controller(plans, lower, float(((losses - lower) / scale).max()))
@@ -224,9 +224,9 @@ class _PointBased:
         sizes = {space: len(space.block) for space in self._spaces}
         for moves in dict.fromkeys(self._moves):
             moves.extend()
-        for space, links in self._by_space().items():
+        for space, epochs in self._by_space().items():
             if mixed and space.size > 1:
-                mean = np.mean([self._floors[at] for at in links], axis=0)
+                mean = np.mean([self._floors[at] for at in epochs], axis=0)
                 self._work += space.improve(np.arange(sizes[space], len(space.block)), mean)
 
     def _settled(self, wanted: Array) -> tuple[_Relaxed, list[Array]]:
@@ -235,42 +235,42 @@ class _PointBased:
         for _ in range(_PASSES):
             relaxed = self._relaxed()
             arrivals, stale, total = self._arrivals(relaxed, wanted), {}, 0.0
-            for space, links in self._by_space().items():
-                visits = sum(arrivals[at] for at in links)
+            for space, epochs in self._by_space().items():
+                visits = sum(arrivals[at] for at in epochs)
                 stale[space], total = visits * ~fresh[space], total + np.sum(visits)
             if sum(map(np.sum, stale.values())) <= _STALE * total:
                 break
-            for space, links in self._by_space().items():
-                which, shares = _greatest(stale[space]), [arrivals[at].sum() for at in links]
+            for space, epochs in self._by_space().items():
+                which, shares = _greatest(stale[space]), [arrivals[at].sum() for at in epochs]
                 fresh[space][which] = True
                 if space.size > 1 and len(which):
                     # Periods that share their beliefs share mixtures, made for their mean values.
-                    mean = np.average([self._floors[at] for at in links], axis=0, weights=shares)
+                    mean = np.average([self._floors[at] for at in epochs], axis=0, weights=shares)
                     self._work += space.improve(which, mean)
         return relaxed, arrivals
 
     def _lower(self, relaxed: _Relaxed) -> Array:
         if not self._process.decides:
             return relaxed.value(0)
-        start, scores = self._process.links[0], relaxed.scores[1][self._first]
+        start, scores = self._process.epochs[0], relaxed.scores[1][self._first]
         return np.asarray(start.loss[0, 0] + start.factor * scores[np.isfinite(scores)])
 
     def _scale(self, lower: Array, relaxed: _Relaxed) -> Array:
         """What a gap is a share of: the whole loss or the part that is to come, if that is less."""
-        start = self._process.links[0]
+        start = self._process.epochs[0]
         least = _LEAST_SCALE * start.factor * np.abs(relaxed.value(1)).max()
         own = np.minimum(np.abs(lower), np.abs(lower - start.loss[0, 0]))
         # The share must hold of the policy's loss too, which may be the nearer to zero.
         return np.asarray(np.maximum(own / (1 + self._tolerance), least or 1.0))
 
     def _relaxed(self) -> _Relaxed:
-        process, count = self._process, len(self._moves)
-        relaxed, loop = _Relaxed([np.empty(0)] * count), process.loop
+        pomdp, count = self._process, len(self._moves)
+        relaxed, loop = _Relaxed([np.empty(0)] * count), pomdp.loop
         if loop is not None:
             relaxed.scores[loop:] = self._loop_scores(self._moves[loop:], self._floors[loop:])
         for at in reversed(range(count if loop is None else loop)):
             moves = self._moves[at]
-            relaxed.scores[at] = moves.scores(relaxed.value(process.following(at)))
+            relaxed.scores[at] = moves.scores(relaxed.value(pomdp.following(at)))
             self._work += 2 * (moves.after.parts.size + moves.mass.size) + 10 * _CALL
         for at, floor in enumerate(self._floors):
             self._floors[at] = np.maximum(floor, relaxed.value(at))
@@ -311,11 +311,13 @@ class _PointBased:
         for moves, start, end in zip(loop, starts, [*starts[1:-1], 0], strict=False):
             each = np.arange(len(moves.loss))
             mass, ahead = (x[each, choice[start + each]] for x in (moves.mass, moves.next))
-            source, sign = np.nonzero(mass)
-            weights = mass[source, sign][:, None] * moves.after.weights[ahead[source, sign]]
-            row, place = np.nonzero(weights)
-            targets = moves.after.parts[ahead[source, sign][row], place]
-            edges.append((start + source[row], end + targets, weights[row, place][:, None]))
+            source, observation = np.nonzero(mass)
+            weights = (
+                mass[source, observation][:, None] * moves.after.weights[ahead[source, observation]]
+            )
+            row, state = np.nonzero(weights)
+            targets = moves.after.parts[ahead[source, observation][row], state]
+            edges.append((start + source[row], end + targets, weights[row, state][:, None]))
         chain = Chain(starts[-1], *map(np.concatenate, zip(*edges, strict=True)))
         self._work += (
             30 * len(chain.sources) + min(chain.size, 600) * chain.size**2 / 30 + 30 * _CALL
@@ -323,11 +325,11 @@ class _PointBased:
         return chain
 
     def _arrivals(self, relaxed: _Relaxed, wanted: Array) -> list[Array]:
-        """How often the optimistic policy meets each belief of each link, discounted.
+        """How often the optimistic policy meets each belief of each epoch, discounted.
 
         It begins with each first option that is `wanted`.
         """
-        process, loop = self._process, self._process.loop
+        pomdp, loop = self._process, self._process.loop
 
         def taken(at: int, visits: Array) -> Array:
             scores = relaxed.scores[at]
@@ -344,7 +346,7 @@ class _PointBased:
         found = [np.ones(1)]
         for at in range(len(self._moves) - 1 if loop is None else loop):
             flow = taken(at, at_kept(at, found[at]))
-            if at == 1 and process.decides:
+            if at == 1 and pomdp.decides:
                 options = np.isfinite(relaxed.scores[1][self._first])
                 flow[self._first, options] = flow[self._first].sum() * wanted
             found.append(self._moves[at].arrivals(flow))
@@ -370,10 +372,10 @@ class _PointBased:
         return found
 
     def _policy(self, arrivals: Sequence[Array]) -> Controller:
-        process, loop, count = self._process, self._process.loop, len(self._plans)
+        pomdp, loop, count = self._process, self._process.loop, len(self._plans)
         points = {}
         for at in range(2, count):
-            space, spare = self._moves[at].before, idle(process.links[at].before)
+            space, spare = self._moves[at].before, zero_plans(pomdp.epochs[at].before)
             which = np.append(_greatest(arrivals[at]), space.kept[: spare.belief.size])
             block = np.append(space.block[which], spare.block)
             points[at] = block, np.vstack([space.beliefs[which], spare.belief])
@@ -381,16 +383,16 @@ class _PointBased:
         if loop is not None:
             plans[loop:] = self._looped(points, loop)
         for at in reversed(range(2, count if loop is None else loop)):
-            later = plans[at + 1] if at + 1 < count else idle(process.links[at].after)
+            later = plans[at + 1] if at + 1 < count else zero_plans(pomdp.epochs[at].after)
             self._plans[at] = plans[at] = self._backup(at, points[at], later)
-        return Controller(opened(process, plans[2:]))
+        return Controller(with_start(pomdp, plans[2:]))
 
     def _backup(self, at: int, points: tuple[Array, Array], later: Plans) -> Plans:
-        link = self._process.links[at]
-        signs = np.count_nonzero(link.signs >= 0) / len(link.signs)
-        cells = len(points[0]) * signs * len(later.block) / len(link.after.members)
-        self._work += cells * (1 + link.p.shape[3] / 10) + 40 * _CALL * len(link.signs)
-        return backup(link, *points, later).distinct()
+        epoch = self._process.epochs[at]
+        observations = np.count_nonzero(epoch.observations >= 0) / len(epoch.observations)
+        cells = len(points[0]) * observations * len(later.block) / len(epoch.after.members)
+        self._work += cells * (1 + epoch.p.shape[3] / 10) + 40 * _CALL * len(epoch.observations)
+        return backup(epoch, *points, later).distinct()
 
     def _looped(self, points: dict[int, tuple[Array, Array]], loop: int) -> list[Plans]:
         """Plans for the loop that lead only to each other, with their true alpha vectors.
@@ -398,7 +400,7 @@ class _PointBased:
         To close a graph may lose what the backups had gained. So they go on from the best of both,
         and the values at the `points` never get worse.
         """
-        process, pool, plans = self._process, self._plans, [*self._plans]
+        pomdp, pool, plans = self._process, self._plans, [*self._plans]
         for _ in range(_BACKUPS if self._begun else 1):
             later = pool[loop]
             for at in reversed(range(loop, len(plans))):
@@ -406,9 +408,9 @@ class _PointBased:
             if self._begun:
                 pool[loop] = plans[loop].plus(pool[loop]).best_at(*points[loop])
         pool[loop + 1 :], last = plans[loop + 1 :], plans[-1]
-        plans[-1] = backup(process.links[-1], last.block, last.belief, plans[loop], last.option)
-        alphas = values(process, plans, first=loop, tolerance=_VALUED * self._tolerance)
-        self._work += 100 * sum(x.size * process.links[-1].p.shape[2] + 5 * _CALL for x in alphas)
+        plans[-1] = backup(pomdp.epochs[-1], last.block, last.belief, plans[loop], last.option)
+        alphas = alpha_vectors(pomdp, plans, first=loop, tolerance=_VALUED * self._tolerance)
+        self._work += 100 * sum(x.size * pomdp.epochs[-1].p.shape[2] + 5 * _CALL for x in alphas)
         closed = [one._replace(alpha=x[:, 0]) for one, x in zip(plans[loop:], alphas, strict=True)]
         pool[loop] = closed[0].plus(pool[loop]).best_at(*points[loop]) if self._begun else closed[0]
         self._begun = True
@@ -417,9 +419,9 @@ class _PointBased:
     def _keep_more(self, relaxed: _Relaxed, arrivals: Sequence[Array]) -> bool:
         """The error of a mixture is how far the policy's own loss lies above it at the belief."""
         errors = {}
-        for space, links in self._by_space().items():
+        for space, epochs in self._by_space().items():
             total = np.zeros(len(space.block))
-            for at in links:
+            for at in epochs:
                 rows, plans = np.flatnonzero(arrivals[at] * space.loose), self._plans[at]
                 upper = plans.least(space.block[space.kept], space.beliefs[space.kept])
                 own = plans.least(space.block[rows], space.beliefs[rows])

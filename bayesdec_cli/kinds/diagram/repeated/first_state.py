@@ -18,23 +18,24 @@ from bayesdec_cli.core.errors import Limit, LimitError, ProblemError
 from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.diagram.model import Entry
-from bayesdec_cli.kinds.diagram.repeated.hidden.controller import Controller, Plans, opened
+from bayesdec_cli.kinds.diagram.repeated.hidden.controller import Controller, Plans, with_start
 from bayesdec_cli.kinds.diagram.repeated.hidden.exact import (
     SAME,
     IntractableError,
-    by_vectors,
-    supported,
+    by_linear_support,
+    linear_support,
 )
 from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import Pomdp, PomdpBuilder
-from bayesdec_cli.kinds.diagram.repeated.hidden.rules import HiddenPolicy
-from bayesdec_cli.kinds.diagram.repeated.hidden.solver import best_graph
+from bayesdec_cli.kinds.diagram.repeated.hidden.rules import ControllerRules
+from bayesdec_cli.kinds.diagram.repeated.hidden.solver import best_controller
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.sections import (
     AdmissiblePolicies,
     JudgedPolicy,
     MinimaxPolicies,
 )
-from bayesdec_cli.kinds.diagram.repeated.solver import Solver
+from bayesdec_cli.kinds.diagram.repeated.solve import solver_for
+from bayesdec_cli.kinds.diagram.repeated.solver import markov_process
 from bayesdec_cli.numerics.games import Game, solve_game
 
 FIRST_STATES = Limit("hidden first states of a diagram that repeats", 200)
@@ -43,12 +44,14 @@ FIRST_STATES = Limit("hidden first states of a diagram that repeats", 200)
 _TRACE = 1e-10
 # A policy is listed up to so many rules, and a game played for so many rounds.
 _ROWS, _MOST_ROUNDS = 100, 300
+# A mixture is proven the best if its bound is within this share of the largest risk.
+_PROVEN = 1e-8
 
 
 class _BestResponse(NamedTuple):
     prior: Array
     process: Pomdp
-    graph: Controller
+    controller: Controller
     risk: Array
 
 
@@ -75,15 +78,16 @@ class FirstStates:
             free = replace(nodes[at], parents=(), entries={"p": [Entry((), row)]})
             (starts if at in starts else nodes)[at] = free
             values |= sure
-        solver = Solver(replace(problem, nodes=nodes, starts=starts), (), Solver(problem, ()))
-        self._process = replace(solver.process(values), decides=False)
-        layout = PomdpBuilder(self._process)
-        self._cases = [layout.case(case) for case in range(len(cases))]
+        points = solver_for(problem, ()).points if problem.approximated else 1
+        process = markov_process(replace(problem, nodes=nodes, starts=starts), values, (), points)
+        self._process = replace(process, decides=False)
+        builder = PomdpBuilder(self._process)
+        self._cases = [builder.case(case) for case in range(len(cases))]
         self._later, self.responses = None, list[_BestResponse]()
-        with suppress(IntractableError):
-            self._later = (
-                by_vectors(self._cases[0]).plans[2:] if layout.process.loop is None else None
-            )
+        if process.loop is None:
+            # Alpha vectors that serve every prior need be found only once.
+            with suppress(IntractableError):
+                self._later = by_linear_support(self._cases[0]).plans[2:]
 
     def _hidden(self) -> list[int]:
         problem, count = self._problem, len(self._problem.order)
@@ -112,33 +116,32 @@ class FirstStates:
 
     def respond(self, prior: Array) -> int:
         """The number of a best response to a prior."""
-        starts, weights = [case.links[0] for case in self._cases], prior + _TRACE
+        starts, weights = [case.epochs[0] for case in self._cases], prior + _TRACE
         weights = weights / weights.sum()
         p, loss = (
             np.tensordot(weights, x, 1) for x in zip(*((s.p, s.loss) for s in starts), strict=True)
         )
-        links = [replace(starts[0], p=p, loss=loss), *self._cases[0].links[1:]]
-        process = self._cases[0]._replace(links=links)
+        epochs = [replace(starts[0], p=p, loss=loss), *self._cases[0].epochs[1:]]
+        process = self._cases[0]._replace(epochs=epochs)
         if self._later is None:
-            periods = len({*self._process.periods})
-            graph = best_graph(process, periods, self._problem.tolerance / 4, quick=False)
+            controller = best_controller(process, self._problem.tolerance / 4)
         else:
-            graph = Controller(opened(process, self._later))
-        alphas = graph.plans[1].alpha[graph.plans[0].next[0]]
+            controller = Controller(with_start(process, self._later))
+        alphas = controller.plans[1].alpha[controller.plans[0].next[0]]
         risk = [s.loss[0, 0, 0] + s.factor * (s.p[0, 0, :, 0] * alphas).sum() for s in starts]
-        self.responses.append(_BestResponse(prior, process, graph, np.array(risk)))
+        self.responses.append(_BestResponse(prior, process, controller, np.array(risk)))
         return len(self.responses) - 1
 
     @property
     def exact(self) -> bool:
-        return all(one.graph.gap <= 100 * SAME for one in self.responses)
+        return all(one.controller.exact for one in self.responses)
 
     def by_state(self, x: Array, sign: int = 1) -> dict[str, float]:
         return dict(zip(self.names, (sign * x + 0.0).tolist(), strict=True))
 
     def judged(self, number: int, prior: Array, weight: float | None = None) -> JudgedPolicy:
-        problem, (_, process, graph, risk) = self._problem, self.responses[number]
-        policy = HiddenPolicy(problem, self._process, process, graph.plans, 0)
+        problem, (_, process, controller, risk) = self._problem, self.responses[number]
+        policy = ControllerRules(problem, self._process, process, controller.plans, 0)
         rows = list(islice(policy.rules(), _ROWS + 1))
         return JudgedPolicy(
             weight=weight,
@@ -163,7 +166,7 @@ def admissible(problem: RepeatedDiagram, limit: int | None) -> AdmissiblePolicie
     finite = problem.periods is not None
     for same in ([SAME] * (finite and states.exact)) + [problem.tolerance / 4]:
         with suppress(IntractableError):
-            plans = supported(best, corners, np.array([count]), same)[0]
+            plans = linear_support(best, corners, np.array([count]), same)[0]
             break
     else:
         hint = "'minimax' needs no list of them, and 'solve' gives the best for one prior"
@@ -203,9 +206,9 @@ def minimax(problem: RepeatedDiagram, regret: bool, pure: bool) -> MinimaxPolici
     gap = 0.0 if states.exact and problem.periods is not None else problem.tolerance / 4
     found = solve_game(respond, game, gap, rounds=range(_MOST_ROUNDS))
     check = states.responses[states.respond(found.prior)]
-    lower = (check.graph.losses if check.graph.lower is None else check.graph.lower).item()
+    lower = check.controller.bounds.item()
     value, bound = float((found.risk - target).max()), lower - float(found.prior @ target)
-    proven = value - bound <= 1e-8 * scale and (states.exact or not regret)
+    proven = value - bound <= _PROVEN * scale and (states.exact or not regret)
     sign = 1 if regret else problem.sign
     return MinimaxPolicies(
         problem=problem,
