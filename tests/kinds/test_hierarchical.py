@@ -186,3 +186,11 @@ def test_a_response_of_zeros_and_ones_points_to_logistic_regression():
     written = problem() | {"data": DATA | {"y": (Y > 5).astype(int).tolist()}}
     assert "bernoulli(inv_logit(" in printed("solve", written)
     assert "logistic" not in printed("solve", problem())
+
+
+@pytest.mark.parametrize("keys", [{}, {"sigma": 1}])
+def test_a_known_coefficient_keeps_its_value(keys):
+    payoff = {"square": "a * a", "product": "a * b", "greater": "max(a, b)"}
+    found = answer("solve", problem({"a": 2, "b": 0.5}, **keys) | {"payoff": payoff})
+    assert found["posterior"]["a"]["equal_tail"] == [2, 2]
+    assert found["options"] == approx({"square": 4, "product": 1, "greater": 2})

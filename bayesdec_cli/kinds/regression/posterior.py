@@ -212,7 +212,7 @@ class RegressionPosterior(Posterior):
             scale = fits.scale[at] ** 2 * (factors[at] @ factors[at].T + noise)
             own = StudentPosterior(names, centres[at], scale, fits.df[at]).joint(names)
             if own is None:
-                own = [listed(dict.fromkeys(names, np.zeros(1)), np.ones(1))]
+                own = [listed(dict(zip(names, centres[at, :, None], strict=True)), np.ones(1))]
             pieces += [piece.weighted(np.log(weight)) for piece in own]
         return pieces
 

@@ -170,7 +170,7 @@ def linear_marginal(fits: StudentMixture, centre: Array, scale: Array) -> Distri
     """Of a sum with that `centre` and `scale` in each part. Without its terms, a part gives 0."""
     free = scale > 0
     if not free.any():
-        return Point(0.0)
+        return Point(float(centre[0]))
     df, centre, scale = fits.df[free], centre[free], scale[free]
     parts = Normal(centre, scale) if np.isinf(df[0]) else StudentT(df, centre, scale)
     rest = _mixed(fits.weights[free], parts, centre, scale)
