@@ -273,3 +273,11 @@ def test_joint_draws_of_tau_and_a_group_agree_with_quadrature():
     # The group is all but never that low, yet its mention calls for draws of both.
     both = {"a": "tau > 5 and theta.1 > -999", "b": "if(tau > 0, theta.1, 0)"}
     assert answer("solve", file | {"loss": both})["options"] == pytest.approx(apart, rel=0.01)
+
+
+def test_without_spread_every_group_is_mu_under_any_prior():
+    found = answer("solve", estimates([1, 2, 6], prior={"tau": 0, "mu": "uniform(-50, 50)"}))
+    due = pytest.approx(3 + np.array([-1.959964, 1.959964]) / 3**0.5)
+    assert found["predictive"]["equal_tail"] == due
+    assert column(found, "equal_tail") == [due] * 3
+    assert not found["remarks"]

@@ -103,6 +103,8 @@ class GroupsPosterior(Posterior):
             unknowns, self.fixed, conditional.log_likelihood, conditional.cost, conditional.guesses
         )
         self.method = "quadrature" if free else "exact"
+        # With tau at 0 every group's value is mu, which no mixture over nodes of mu can show.
+        self.all_are_mu = self.fixed.get(TAU) == 0 and MU in free and not problem.predictors
         self.improper = [name for name, p in self.priors.items() if p and not p.proper]
         self.improper += problem.predictors
         self._chains: dict[str, Array] = {}
@@ -172,7 +174,7 @@ class GroupsPosterior(Posterior):
         Where the groups hardly vary, each node of mu gives it a narrow peak, and nodes that
         resolve the posterior of mu may still be too far apart to blend those.
         """
-        if MU not in self.quadrature.free:
+        if MU not in self.quadrature.free or self.all_are_mu:
             return 0.0
         new = self.conditional.combination(nodes.values, {}, {NEW: 1.0})
         assert new is not None
@@ -194,14 +196,13 @@ class GroupsPosterior(Posterior):
     def marginal(self, name: str) -> Distribution:
         if name not in self._marginals:
             if name in self.fixed:
-                found: Distribution | None = Point(self.fixed[name])
+                found: Distribution = Point(self.fixed[name])
             elif name in self._chains:
                 found = _with_moments(Empirical(self._chains[name].ravel()), self.moments(name))
             elif name in self.quadrature.free:
                 found = self.quadrature.marginal(name)
             else:
-                found = self.combination({name: 1.0})
-            assert found is not None
+                found = self.combination({name: 1.0}) or self.marginal(MU)
             self._marginals[name] = found
         return self._marginals[name]
 

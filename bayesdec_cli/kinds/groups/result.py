@@ -156,6 +156,8 @@ def _figures(posterior: GroupsPosterior, index: Array) -> Array:
 def _intervals(posterior: GroupsPosterior, index: Array, mean: Array, sd: Array) -> Array:
     nodes, problem = posterior.nodes, posterior.problem
     tail = (1 - problem.level) / 2
+    if posterior.all_are_mu:
+        return posterior.marginal(MU).quantile(np.array([[tail], [1 - tail]])).repeat(len(index), 1)
     if len(nodes.weights) * len(problem.labels) > _FINE_CELLS:
         nodes = nodes.coarser()
     # Only moments need the nodes that are far out.
