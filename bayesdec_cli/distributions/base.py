@@ -243,6 +243,10 @@ class Distribution:
                 found._mean_and_sd = found.mean if tails.has_moment(1) else np.nan, np.nan
         return found
 
+    def with_moments(self, count: int) -> Self:
+        """A copy that has only its first `count` moments, as what it approximates has."""
+        return self.known((self.mean if count else np.nan, self.sd if count > 1 else np.nan))
+
     # Points for pictures, searches and integrals
 
     def grid(self) -> Array:

@@ -18,7 +18,15 @@ from typing import Any
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct, logsumexp
-from bayesdec_cli.distributions.base import LANDMARKS, QUARTILES, Distribution, Generator, Size
+from bayesdec_cli.distributions.base import (
+    ABOVE_ZERO,
+    BELOW_ONE,
+    LANDMARKS,
+    QUARTILES,
+    Distribution,
+    Generator,
+    Size,
+)
 from bayesdec_cli.distributions.discrete import Counts, least_whole
 from bayesdec_cli.distributions.empirical import Atoms
 from bayesdec_cli.distributions.parts import Parted
@@ -148,30 +156,35 @@ class Mixture(Parted):
 
 
 class FamilyMixture(Distribution):
-    """`components` is one family, whose arguments lie along `weights` [component]."""
+    """`components` is one family, whose arguments have the `weights` along their last axis.
+
+    Any axes before that make a batch of mixtures, which has moments, tails and quantiles.
+    """
 
     closed_form = False
 
     def __init__(self, weights: Array, components: Distribution) -> None:
         shares = np.asarray(weights, dtype=float) / np.sum(weights)
         kept = np.flatnonzero(shares > NEGLIGIBLE)
-        self.weights, self.components = shares[kept], components.member(kept)
+        self.weights, self.components = shares[kept], _components_at(components, kept)
+        self.batch_shape = self.components.batch_shape[:-1]
         self.discrete = components.discrete
         self.low = float(np.min(self.components.low))
         self.high = float(np.max(self.components.high))
 
-    def _columns(self, x: Value) -> list[Array]:
-        """The points as columns, few enough at a time to stand beside every component."""
-        return np.array_split(np.reshape(x, (-1, 1)), np.size(x) * len(self.weights) // _CELLS + 1)
+    def _by_parts(self, f: Callable[[Array], Array], x: Value) -> Array:
+        """`f` of the points as a column, few enough at a time to stand beside every component."""
+        if self.batch_shape:
+            return f(np.asarray(x)[..., None])
+        parts = np.array_split(np.reshape(x, (-1, 1)), np.size(x) * len(self.weights) // _CELLS + 1)
+        return np.concatenate([*map(f, parts)]).reshape(np.shape(x))
 
     def logpdf(self, x: Value) -> Array:
         logs = np.log(self.weights)
-        found = [logsumexp(self.components.logpdf(part) + logs, 1) for part in self._columns(x)]
-        return np.concatenate(found).reshape(np.shape(x))
+        return self._by_parts(lambda x: logsumexp(self.components.logpdf(x) + logs, -1), x)
 
     def tail(self, x: Value, upper: bool) -> Array:
-        found = [self.components.tail(part, upper) @ self.weights for part in self._columns(x)]
-        return np.concatenate(found).reshape(np.shape(x))
+        return self._by_parts(lambda x: self.components.tail(x, upper) @ self.weights, x)
 
     def _quantile(self, p: Array, upper: bool) -> Any:
         return _invert(self, p, upper, *self._bracket(p, upper))
@@ -210,21 +223,32 @@ class FamilyMixture(Distribution):
         return Tabulated(self.logpdf, float(self.low), float(self.high), peaks=peaks)
 
 
+def _components_at(family: Distribution, at: Array | int) -> Distribution:
+    return type(family)(*(a[..., at] for a in np.broadcast_arrays(*family.arguments)))
+
+
 def mixture_of(weights: Array, components: Distribution) -> Distribution:
     """Their `FamilyMixture`; or the only component, whose closed form is then not lost."""
-    return components.member(0) if len(weights) == 1 else FamilyMixture(weights, components)
+    return FamilyMixture(weights, components) if len(weights) > 1 else _components_at(components, 0)
 
 
 def _invert(mixture: Distribution, p: Array, upper: bool, low: Array, high: Array) -> Array:
     """A quantile that lies from `low` to `high`."""
     if mixture.discrete:
         return least_whole(mixture, p, upper, low, high)
-    x = find_root(lambda x: mixture.tail(x, upper) - p, low, high, _QUANTILE_RTOL)
+    # In log odds a tail is nearly straight, so interpolation finds the root in fewer steps.
+    odds = _log_odds(p)
+    x = find_root(lambda x: _log_odds(mixture.tail(x, upper)) - odds, low, high, _QUANTILE_RTOL)
     due = 1 - p if upper else p
     for at, mass in mixture.spikes().items():
         below = mixture.cdf(at)
         x = np.where((below - mass < due) & (due <= below), at, x)
     return x
+
+
+def _log_odds(p: Array) -> Array:
+    p = np.clip(p, ABOVE_ZERO, BELOW_ONE)
+    return np.asarray(np.log(p / (1 - p)))
 
 
 def _fixed_nodes(pieces: Sequence[Joint]) -> Nodes | None:

@@ -6,8 +6,7 @@ from scipy import special, stats
 from support import answer, printed, refusal, sample
 
 from bayesdec_cli import api
-from bayesdec_cli.kinds.regression import posterior as regression
-from bayesdec_cli.kinds.series import posterior as series
+from bayesdec_cli.kinds.registry import model_of
 
 approx = pytest.approx
 
@@ -161,9 +160,9 @@ def test_groups_that_hardly_vary_give_a_new_one_the_common_rate(cut):
     assert answer("solve", file)["test"]["p_h0"] == approx(stats.beta(16, 16).cdf(cut), abs=1e-4)
 
 
-def log_ratio(kind, file, first, second):
+def log_ratio(file, first, second):
     problem = api.load(file | {"parameters": {"k": first}})
-    at = (kind.infer(problem, problem.bind({"k": k}), None, 0) for k in (first, second))
+    at = (model_of(problem).infer(problem.bind({"k": k}), None, 0) for k in (first, second))
     return next(at).relative_log_evidence - next(at).relative_log_evidence
 
 
@@ -171,7 +170,7 @@ def log_ratio(kind, file, first, second):
 def test_a_flat_start_weighs_parameters_as_a_very_wide_one_does(noise):
     keys = {"evolution_variance": "k", "observation_variance": noise}
     flat, wide = (
-        log_ratio(series, {"data": Y.tolist(), "series": keys | start}, 0.1, 2)
+        log_ratio({"data": Y.tolist(), "series": keys | start}, 0.1, 2)
         for start in ({}, {"start": "normal(0, 1e4)"})
     )
     assert flat == approx(wide)
@@ -183,8 +182,8 @@ def test_a_ridge_weighs_parameters_by_the_density_of_the_data():
         return stats.multivariate_normal(np.zeros(20), covariance).logpdf(Y)
 
     file = line(shrink={"sigma": "k", "tau": 0.5})
-    assert log_ratio(regression, file, 1, 2) == approx(due(1) - due(2), abs=1e-4)
+    assert log_ratio(file, 1, 2) == approx(due(1) - due(2), abs=1e-4)
 
 
 def test_the_unit_of_a_predictor_is_no_evidence():
-    assert log_ratio(regression, line(predictors={"u": "x / k"}), 1, 50) == approx(0)
+    assert log_ratio(line(predictors={"u": "x / k"}), 1, 50) == approx(0)

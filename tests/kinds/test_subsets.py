@@ -9,8 +9,9 @@ from scipy import special
 from support import PROBLEMS, answer, printed, sample
 
 import bayesdec_cli
+from bayesdec_cli.inference import student_mixture
 from bayesdec_cli.inference.training import covering_samples, drawn_samples, every_sample
-from bayesdec_cli.kinds.regression import intrinsic, student_mixture
+from bayesdec_cli.kinds.regression import intrinsic
 
 approx = pytest.approx
 

@@ -10,19 +10,32 @@ z, p(lambda | y) ∝ S^(-n / 2). Given lambda the posterior is exact, and lambda
 `sinh_quadrature`.
 """
 
+from collections.abc import Iterable, Mapping, Sequence
+
 import numpy as np
 from numpy.polynomial import chebyshev
 
 from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.distributions.continuous import StudentT
+from bayesdec_cli.distributions.continuous import StudentT, Uniform
 from bayesdec_cli.distributions.mixture import FamilyMixture
 from bayesdec_cli.distributions.tabulated import Tabulated
+from bayesdec_cli.inference.combined import UnivariatePosterior
+from bayesdec_cli.inference.posterior import Posterior
 from bayesdec_cli.inference.sinh_quadrature import nodes_for
-from bayesdec_cli.kinds.regression.least_squares import squares_of, triangle_of
-from bayesdec_cli.kinds.regression.model import Regression
-from bayesdec_cli.kinds.regression.student_mixture import StudentMixture
+from bayesdec_cli.kinds.regression.least_squares import (
+    squares_of,
+    triangle_of,
+)
+from bayesdec_cli.kinds.regression.model import LAMBDA, Regression
+from bayesdec_cli.kinds.regression.posterior import (
+    Coefficients,
+    Hyperparameter,
+    RegressionPosterior,
+    no_factor,
+)
 from bayesdec_cli.numerics.roots import find_peak
 
 # Chebyshev points in each band of log y: they give a transform to rounding.
@@ -60,71 +73,101 @@ def _condensed(design: Array, logs: Array, steepest: float) -> tuple[Array, Arra
     return rows, middles[:, None] + half * nodes, [part[:, :_NODES] @ to_series for part in found]
 
 
-def box_cox_fit(problem: Regression, powers: tuple[float, float], values: Values) -> StudentMixture:
-    table = problem.table(values)
-    y = table[:, -1]
-    problem.source_of(problem.response).require(y > 0, y, "above 0 for a Box-Cox transform")
-    middle = float(np.exp(np.log(y).mean()))
-    logs = np.log(y / middle)
-    # An exact fit of y itself is refused along with collinear predictors.
-    fit = squares_of(problem, values)
-    table[:, :-1] -= fit.shift[:-1]
-    design, nodes, lifts = _condensed(table[:, :-1], logs, max(map(abs, powers)))
-    basis, triangle = np.linalg.qr(design)
+class BoxCoxPosterior(RegressionPosterior):
+    """The prior of the power is uniform between the two `powers`."""
 
-    def fitted(power: Array) -> tuple[Array, Array]:
-        """Q'z and S, for z / g - 1."""
-        pairs = zip(nodes, lifts, strict=True)
-        z = np.hstack([transformed(at, power[:, None]) @ lift.T for at, lift in pairs])
-        inside = z @ basis
-        return inside, np.square(z - inside @ basis.T).sum(axis=1)
+    def __init__(self, problem: Regression, powers: tuple[float, float], values: Values) -> None:
+        table = problem.table(values)
+        y = table[:, -1]
+        problem.source_of(problem.response).require(y > 0, y, "above 0 for a Box-Cox transform")
+        self.geometric_mean = middle = float(np.exp(np.log(y).mean()))
+        logs = np.log(y / middle)
+        # An exact fit of y itself is refused along with collinear predictors.
+        fit = squares_of(problem, values)
+        table[:, :-1] -= fit.shift[:-1]
+        design, nodes, lifts = _condensed(table[:, :-1], logs, max(map(abs, powers)))
+        basis, triangle = np.linalg.qr(design)
 
-    def log_density(power: Array) -> Array:
+        def fitted(power: Array) -> tuple[Array, Array]:
+            """Q'z and S, for z / g - 1."""
+            pairs = zip(nodes, lifts, strict=True)
+            z = np.hstack([transformed(at, power[:, None]) @ lift.T for at, lift in pairs])
+            inside = z @ basis
+            return inside, np.square(z - inside @ basis.T).sum(axis=1)
+
+        def log_density(power: Array) -> Array:
+            with np.errstate(all="ignore"):
+                return -len(y) / 2 * np.log(fitted(power.ravel())[1]).reshape(power.shape)
+
+        peak = find_peak(log_density, *powers, rounds=7).reshape(1)
+        if fitted(peak)[1] < _EXACT_FIT * np.square(transformed(logs, peak)).sum():
+            message = f"a power of '{problem.response.text}' follows exactly from the predictors"
+            raise ProblemError(
+                message, problem.response.place, "without scatter there is no posterior"
+            )
+        width = min(1 / np.sqrt(logs @ logs), np.ptp(powers) / 8)
+        inner = np.clip(peak[0], powers[0] + width / 4, powers[1] - width / 4)
+        marginal = Tabulated(log_density, *powers, peaks=[(inner, width)])
+        self._powers, weights = nodes_for(marginal, _POWERS)
+        inside, squares = fitted(self._powers)
+        root = np.linalg.inv(triangle)
+        coefficients = Coefficients(
+            weights,
+            df=np.full(len(weights), float(len(y))),
+            scale=middle * np.sqrt(squares / len(y)),
+            centre=middle * inside @ root.T,
+            root=root[None],
+            sds=np.ones((len(weights), 1)),
+            shift=np.append(fit.shift[:-1], middle),
+        )
+        self._prior = UnivariatePosterior(LAMBDA, Uniform(*powers))
+        log_marginal = marginal.log_total - len(y) * np.log(middle)
+        power = Hyperparameter(LAMBDA, self._powers, marginal)
+        super().__init__(problem, values, coefficients, log_marginal, power)
+
+    def _linear(self, names: Iterable[str]) -> bool:
+        return all(name in self._index for name in names)
+
+    def _untransformed(self, z: Array, part: Array | int) -> Array:
+        """NaN where no response has that z."""
+        power, middle = self._powers[part], self.geometric_mean
         with np.errstate(all="ignore"):
-            return -len(y) / 2 * np.log(fitted(power.ravel())[1]).reshape(power.shape)
+            return middle * np.exp(np.log1p(power * (z / middle - 1)) / power)
 
-    peak = find_peak(log_density, *powers, rounds=7).reshape(1)
-    if fitted(peak)[1] < _EXACT_FIT * np.square(transformed(logs, peak)).sum():
-        message = f"a power of '{problem.response.text}' follows exactly from the predictors"
-        raise ProblemError(message, problem.response.place, "without scatter there is no posterior")
-    width = min(1 / np.sqrt(logs @ logs), np.ptp(powers) / 8)
-    inner = np.clip(peak[0], powers[0] + width / 4, powers[1] - width / 4)
-    marginal = Tabulated(log_density, *powers, peaks=[(inner, width)])
-    lambdas, weights = nodes_for(marginal, _POWERS)
-    inside, squares = fitted(lambdas)
-    root = np.linalg.inv(triangle)
-    return StudentMixture(
-        weights,
-        np.full(len(weights), float(len(y))),
-        middle * np.sqrt(squares / len(y)),
-        middle * inside @ root.T,
-        root[None],
-        np.ones((len(weights), 1)),
-        np.append(fit.shift[:-1], middle),
-        lambdas=lambdas,
-        lambda_marginal=marginal,
-        middle=middle,
-        log_marginal=marginal.log_total - len(y) * np.log(middle),
-    )
+    def _response(self, row: Array, noise: float) -> Distribution:
+        """Of y, given that some y has that z."""
+        z, powers, middle = (
+            self.coefficients.sums(row[None], noise),
+            self._powers,
+            self.geometric_mean,
+        )
+        parts = StudentT(z.df, z.centre[:, 0] / middle - 1, z.scales[:, 0] / middle)
 
+        def log_density(y: Array) -> Array:
+            logs = np.log(y / middle)[:, None]
+            found = parts.logpdf(transformed(logs, powers)) + (powers - 1) * logs
+            return logsumexp(found + np.log(z.weights), 1)
 
-def response_marginal(fits: StudentMixture, centre: Array, scale: Array) -> Distribution:
-    """Of y, where z has that `centre` and `scale` in each part, given that some y has that z."""
-    powers, middle = fits.lambdas, fits.middle
-    assert powers is not None
-    assert middle is not None
-    parts = StudentT(fits.df, centre / middle - 1, scale / middle)
+        marks = FamilyMixture(z.weights, parts).quantile(np.array([0.01, 0.5, 0.99]))
+        hints = self._untransformed(middle * (1 + marks), int(z.weights.argmax()))
+        uncut = Tabulated(log_density, 0, hints=[middle, *hints[hints > 0]])
+        # A power near 0 leaves y no mean, if only through values that are all but impossible.
+        median, top = uncut.quantile(np.array([0.5, 1 - _CUT]))
+        if np.isfinite(uncut.sd) or top > _FURTHEST * median:
+            return uncut
+        return Tabulated(log_density, 0, top, hints=[median])
 
-    def log_density(y: Array) -> Array:
-        logs = np.log(y / middle)[:, None]
-        found = parts.logpdf(transformed(logs, powers)) + (powers - 1) * logs
-        return logsumexp(found + np.log(fits.weights), 1)
+    def fitted(self) -> tuple[Array, Array]:
+        """By the likeliest power."""
+        best = int(self.marginal(LAMBDA).logpdf(self._powers).argmax())
+        y, z = self._fitted_by(self.coefficients.centre[best])
+        return y, self._untransformed(z, best)
 
-    marks = FamilyMixture(fits.weights, parts).quantile(np.array([0.01, 0.5, 0.99]))
-    hints = fits.restored(middle * (1 + marks), fits.weights.argmax())
-    whole = Tabulated(log_density, 0, hints=[middle, *hints[hints > 0]])
-    # A power near 0 leaves y no mean, if only through values that are all but impossible.
-    median, top = whole.quantile(np.array([0.5, 1 - _CUT]))
-    if np.isfinite(whole.sd) or top > _FURTHEST * median:
-        return whole
-    return Tabulated(log_density, 0, top, hints=[median])
+    def prior(self, names: Sequence[str]) -> Posterior | None:
+        return self._prior if list(names) == [LAMBDA] else None
+
+    def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
+        if list(point) != [LAMBDA]:
+            hint = "test lambda, or a region; or write the transform out, as in response: log(y)"
+            raise no_factor(next(iter(point.values())), hint)
+        return super().log_bayes_factor(point, values)

@@ -81,15 +81,6 @@ class IntrinsicFactors(NamedTuple):
     drawn: bool
 
 
-class Selection(NamedTuple):
-    """`holds` is [subset, predictor], and `columns` counts each subset's coefficients."""
-
-    holds: Array
-    columns: Array
-    probabilities: Array
-    factors: IntrinsicFactors
-
-
 def intrinsic_factors(
     fit: QRFit, table: Array, strata: Array, widths: Sequence[int], seed: int, place: Place
 ) -> IntrinsicFactors:

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import Place, ProblemError, listing
+from bayesdec_cli.distributions.base import special
 from bayesdec_cli.kinds.regression.model import INTERCEPT, Regression
 
 # What a QR factorisation may lose, as a share of a column's size.
@@ -35,6 +36,17 @@ class QRFit(NamedTuple):
     shift: Array
     rows: int
     noise: Array
+
+    @property
+    def df(self) -> int:
+        """The residual degrees of freedom."""
+        return self.rows - len(self.triangle) + 1
+
+    def f_test(self, residual: Value, dropped: Value) -> Array:
+        """The p-value of a model with `dropped` fewer columns and that residual sum of squares."""
+        excess = np.maximum(residual / self.triangle[-1, -1] ** 2 - 1, 0)
+        dropped = np.maximum(dropped, 1)
+        return special().fdtrc(dropped, self.df, excess * self.df / dropped)
 
 
 def centre(table: Array, intercept: bool) -> Array:

@@ -9,6 +9,7 @@ from bayesdec_cli.core.arrays import Array, Value
 from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.inference.result import Inference
 from bayesdec_cli.inference.training import AVERAGES
+from bayesdec_cli.kinds.regression.boxcox import BoxCoxPosterior
 from bayesdec_cli.kinds.regression.model import LAMBDA, Regression
 from bayesdec_cli.kinds.regression.result import (
     PredictedCase,
@@ -97,11 +98,11 @@ class RegressionPage(Page[RegressionSummary, Inference]):
         for predictor in problem.predictors:
             if predictor.base is not None:
                 yield f"Each level of {predictor.name} is compared with '{predictor.base}'."
-        if problem.box_cox:
+        if isinstance(part.linear, BoxCoxPosterior):
             yield (
                 "lambda is the power: 1 leaves the response as it is, and 0 takes its log. "
                 "Coefficients are averaged over it, and are slopes in the response's own unit "
-                f"near its geometric mean, {number(part.linear.fits.middle)}."
+                f"near its geometric mean, {number(part.linear.geometric_mean)}."
             )
         if ridge := problem.ridge:
             target = "their common mean" if ridge.toward_mean else "0"
@@ -142,7 +143,7 @@ class RegressionPage(Page[RegressionSummary, Inference]):
     def _against(self, name: str, plot: Plot) -> None:
         """The other columns are held at the new case, or else at a typical row's values."""
         problem, linear, axes = self.problem, self.part.linear, plot.axes
-        cells = problem.cells(linear.values)
+        cells, seed = problem.cells(linear.values), self.result.request.seed
         held: dict[str, Value] = {}
         for other in problem.explaining:
             if problem.points:
@@ -155,11 +156,11 @@ class RegressionPage(Page[RegressionSummary, Inference]):
         x = np.linspace(min(cells[name].min(), held[name]), max(cells[name].max(), held[name]), 81)
         x = np.arange(len(levels), dtype=float) if levels else x
         try:
-            mean, new = linear.bands(problem.design(held | {name: x}, linear.values))
+            mean, new = linear.bands(problem.design(held | {name: x}, linear.values), seed)
         except ProblemError:
             # A predictor such as 1 / x need not be defined between the values seen.
             x = np.unique(seen)[:: len(seen) // 100 + 1]
-            mean, new = linear.bands(problem.design(held | {name: x}, linear.values))
+            mean, new = linear.bands(problem.design(held | {name: x}, linear.values), seed)
 
         bands = [(new, 0.15, "new case"), (mean, 0.35, "mean response")]
         for (low, _, high), alpha, what in bands[bool(problem.covariance) :]:
@@ -237,7 +238,7 @@ class SubsetsPage(Page[Subsets, Inference]):
         part = self.part
 
         def models() -> Iterator[Sequence[Column]]:
-            found, order = part.selection, part.ranking
+            found, order = part.averaged, part.ranking
             names = np.array(list(part.inclusion), dtype=object)
             with np.errstate(over="ignore"):
                 factors = np.exp(found.factors.logs[: len(AVERAGES)]).T[order]

@@ -1,28 +1,25 @@
 """What a regression adds to its posterior: the fit, the subsets and further predictions."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values, softmax
+from bayesdec_cli.core.arrays import Array, Values, softmax
 from bayesdec_cli.core.errors import listing
-from bayesdec_cli.core.expression import Call, degree
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.base import Distribution, special
 from bayesdec_cli.inference.actions import expected_losses
 from bayesdec_cli.inference.assumptions import Assumption, Assumptions, figure, value_words
 from bayesdec_cli.inference.estimates import best_under_utility
 from bayesdec_cli.inference.hypotheses import half_space
-from bayesdec_cli.inference.result import BayesTest, Inference
+from bayesdec_cli.inference.result import Inference
 from bayesdec_cli.inference.solve import acting_now
-from bayesdec_cli.kinds.regression.intrinsic import Selection, standard_error
-from bayesdec_cli.kinds.regression.least_squares import QRFit
-from bayesdec_cli.kinds.regression.model import LAMBDA, MEAN_RESPONSE, SIGMA, Regression
-from bayesdec_cli.kinds.regression.point_nulls import restricted
+from bayesdec_cli.kinds.regression.intrinsic import standard_error
+from bayesdec_cli.kinds.regression.model import LAMBDA, SIGMA, Regression
 from bayesdec_cli.kinds.regression.posterior import RegressionPosterior
+from bayesdec_cli.kinds.regression.reference_prior import AveragedPosterior, FullModelPosterior
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.policy.model import Request
 
@@ -89,31 +86,31 @@ class Subsets(Part):
     inclusion_error: dict[str, float] | None = field(metadata=OPTIONAL)
     models: list[Subset]
     models_complete: bool
-    selection: Selection = field(metadata=HIDDEN, repr=False)
+    averaged: AveragedPosterior = field(metadata=HIDDEN, repr=False)
     factor_errors: list[float] = field(metadata=HIDDEN, repr=False)
     ranking: Array = field(metadata=HIDDEN, repr=False)
     p_values: Array = field(metadata=HIDDEN, repr=False)
 
 
 def parts(problem: Regression, posterior: RegressionPosterior, request: Request) -> Iterator[Part]:
-    fits = posterior.fits
-    if fits.selection and fits.squares:
-        yield _subsets(problem, fits.selection, fits.squares, request.rows)
-    plain = fits.squares and not fits.selection
+    if isinstance(posterior, AveragedPosterior):
+        yield _subsets(posterior, request.rows)
     yield RegressionSummary(
-        least_squares=_least_squares(posterior, fits.squares) if fits.squares and plain else None,
+        least_squares=_least_squares(posterior)
+        if isinstance(posterior, FullModelPosterior)
+        else None,
         predictions=list(_predictions(problem, posterior)) if problem.points else None,
         linear=posterior,
     )
     yield Assumptions(list(_assumptions(problem, posterior.values)))
 
 
-def _least_squares(posterior: RegressionPosterior, fit: QRFit) -> LeastSquares:
-    problem, count = posterior.problem, len(fit.triangle) - 1
-    df, residual = fit.rows - count, float(fit.triangle[-1, -1] ** 2)
-    centres, factors = posterior.fits.loadings(np.eye(count))
-    errors = np.linalg.norm(factors[0], axis=1) * (residual / df) ** 0.5
-    p_values = 2 * special().stdtr(df, -np.abs(centres[0] / errors))
+def _least_squares(posterior: FullModelPosterior) -> LeastSquares:
+    problem, fit, count = posterior.problem, posterior.fit, len(posterior.problem.terms)
+    df, residual = fit.df, float(fit.triangle[-1, -1] ** 2)
+    each = posterior.coefficients.sums(np.eye(count))
+    errors = each.scales[0]
+    p_values = 2 * special().stdtr(df, -np.abs(each.centre[0] / errors))
     return LeastSquares(
         df,
         residual,
@@ -144,18 +141,11 @@ def _predictions(problem: Regression, posterior: RegressionPosterior) -> Iterato
         yield PredictedCase(numbers, names, spread(posterior.response(at, False)), new)
 
 
-def _f_test(fit: QRFit, residual: Value, dropped: Value) -> Array:
-    """The p-value of a model with `dropped` fewer columns and that residual sum of squares."""
-    df, full = fit.rows - len(fit.triangle) + 1, fit.triangle[-1, -1] ** 2
-    dropped = np.maximum(dropped, 1)
-    return special().fdtrc(dropped, df, np.maximum(residual / full - 1, 0) * df / dropped)
-
-
-def _subsets(problem: Regression, found: Selection, fit: QRFit, rows: int | None) -> Subsets:
-    names = [predictor.name for predictor in problem.predictors]
-    factors, holds = found.factors, found.holds
+def _subsets(found: AveragedPosterior, rows: int | None) -> Subsets:
+    names = [predictor.name for predictor in found.problem.predictors]
+    fit, factors, holds = found.fit, found.factors, found.holds
     ranking = np.argsort(factors.logs.arithmetic, kind="stable")
-    p_values = _f_test(fit, factors.residuals, found.columns[-1] - found.columns)
+    p_values = fit.f_test(factors.residuals, found.sizes[-1] - found.sizes)
     p_values[-1] = np.nan
     errors = inclusion_error = None
     factor_errors = np.zeros(len(ranking))
@@ -183,7 +173,7 @@ def _subsets(problem: Regression, found: Selection, fit: QRFit, rows: int | None
         inclusion_error=inclusion_error,
         models=models,
         models_complete=len(models) == len(ranking),
-        selection=found,
+        averaged=found,
         factor_errors=factor_errors[ranking[:rows]].tolist(),
         ranking=ranking,
         p_values=p_values,
@@ -193,9 +183,10 @@ def _subsets(problem: Regression, found: Selection, fit: QRFit, rows: int | None
 def with_weighting_errors(result: Inference) -> Inference:
     """With the errors that drawn training samples leave in the expected losses or the estimate."""
     problem, posterior = result.problem, result.beliefs
-    assert isinstance(posterior, RegressionPosterior)
-    if posterior.fits.jackknife is None or not (problem.actions or problem.estimate):
+    drawn = isinstance(posterior, AveragedPosterior) and posterior.factors.drawn
+    if not (drawn and (problem.actions or problem.estimate)):
         return result
+    assert isinstance(posterior, AveragedPosterior)
     again = [acting_now(problem, one, one.values, one.seed) for one in posterior.replicates()]
     if problem.estimate:
         paths = ["estimate", "value"]
@@ -210,34 +201,6 @@ def with_weighting_errors(result: Inference) -> Inference:
         if np.isfinite(row).all() and np.ptp(row):
             known[path] = max(float(standard_error(row)), known.get(path, 0.0))
     return replace(result, error=error)
-
-
-def beside_test(
-    problem: Regression, posterior: RegressionPosterior, values: Values, evidence: BayesTest
-) -> BayesTest:
-    """The p-value of the F test of a point null, or of the t test of a one-sided one."""
-    test = problem.test
-    assert test is not None
-    if posterior.fits.squares is None or posterior.fits.selection:
-        return evidence
-    if test.point and test.h1 is None:
-        fit, _ = restricted(problem, problem.table(values), test.point, values)
-        residual = np.square(fit.triangle[-1 - len(test.point) :, -1]).sum()
-        return replace(evidence, p_value=float(_f_test(fit, residual, len(test.point))))
-    if len(test.point) == 1 and (side := half_space(test, problem.unknowns, values)):
-        slopes, constant = side
-        row = -np.array([slopes.get(name, 0.0) for name in problem.terms])
-        return replace(evidence, p_value=math.exp(posterior.fits.log_positive(row, -constant)))
-    linear: Sequence[str] = [*problem.terms, MEAN_RESPONSE]
-    claim = test.h0.term
-    one_sided = (
-        isinstance(claim, Call)
-        and claim.name in ("<", "<=", ">", ">=")
-        and test.h0.names.intersection(problem.unknowns) <= set(linear)
-        and all(degree(side, linear) <= 1 for side in claim.arguments)
-    )
-    # Under this prior the two are the same number.
-    return replace(evidence, p_value=evidence.p_h0) if one_sided and not test.h1 else evidence
 
 
 def _assumptions(problem: Regression, values: Values) -> Iterator[Assumption]:
