@@ -6,7 +6,7 @@ from scipy import special
 from support import answer, printed, refusal
 
 from bayesdec_cli import api
-from bayesdec_cli.kinds.series import variance as learning
+from bayesdec_cli.kinds.series import integrated as learning
 
 approx = pytest.approx
 

@@ -83,6 +83,12 @@ class Learned(NamedTuple):
     estimate: Given | None = None
     df: Given | None = None
 
+    def at(self, values: Values) -> tuple[float, float]:
+        """The estimate and its degrees of freedom, which are both 0 without a guess."""
+        if self.estimate is None:
+            return 0.0, 0.0
+        return number(self.estimate, values), number(self.df, values, 1.0)
+
 
 class Times(NamedTuple):
     """The name of the column that labels the steps, and its texts."""
@@ -215,6 +221,12 @@ class StateSpace:
         self.stand_in_sd = sd = _WIDE * (float(np.nanstd(self.y)) or 1.0)
         mean = mean + flat @ flat[0] * np.nanmean(self.y)
         self.start = InitialState(mean, covariance + sd**2 * flat @ flat.T, flat[:, :0])
+
+    @property
+    def rough_variance(self) -> float:
+        """What V would be if nothing drifted; 0 where the series never changes."""
+        changes = np.diff(self.y[~np.isnan(self.y)])
+        return float(np.mean(changes**2) / 2) if changes.any() else 0.0
 
     def undetermined(self, flat: Array) -> Array:
         """The components that have a share in the `flat` directions."""

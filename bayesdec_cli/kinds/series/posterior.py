@@ -7,7 +7,7 @@ Given the observation variance V, the last state N(m, C) is carried forward by
 (West and Harrison, 1989, section 4.4), so that components and forecasts are jointly normal. A
 discount fixes W at the first step of the forecast, since nothing more is learned after it. Over V,
 any weighted sum of them is exactly normal or Student t, or else a mixture of normals over the nodes
-of a quadrature; see `variance`.
+of a quadrature; see `variance` and `integrated`.
 """
 
 import math
@@ -20,54 +20,57 @@ from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.distributions.continuous import Normal
-from bayesdec_cli.distributions.empirical import Point
-from bayesdec_cli.distributions.mixture import FamilyMixture, mixture_moments
-from bayesdec_cli.inference.posterior import Posterior, WeightedDraws, check_method
+from bayesdec_cli.distributions.mixture import mixture_of
+from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.inference.sinh_quadrature import between_nodes
-from bayesdec_cli.inference.student import StudentPosterior, student
-from bayesdec_cli.kinds.series.evolution import LearnedEvolution
+from bayesdec_cli.inference.student import student
+from bayesdec_cli.inference.student_mixture import StudentMixture, student_marginal
+from bayesdec_cli.kinds.series.integrated import LearnedEvolution, LearnedNoise, grows_with
 from bayesdec_cli.kinds.series.kalman import evolve, sandwich, variances_along
-from bayesdec_cli.kinds.series.model import LEVEL, TOTAL, TREND, VARIANCE, Series, StateSpace, ahead
+from bayesdec_cli.kinds.series.model import (
+    LEVEL,
+    TOTAL,
+    TREND,
+    Learned,
+    StateSpace,
+    ahead,
+    number,
+)
 from bayesdec_cli.kinds.series.variance import (
     ConjugateSeries,
     FilteredSeries,
-    Students,
-    filtered,
-    grows_with,
 )
 from bayesdec_cli.numerics.nested_quadrature import Joint
-from bayesdec_cli.numerics.roots import find_root
-
-# A node lighter than this is not worth a nested quadrature, whose own error is larger.
-_LIGHT = 1e-9
 
 
-def infer(problem: Series, values: Values, method: str | None, seed: int) -> "DLMPosterior":
-    model = StateSpace(problem, values)
-    posterior = DLMPosterior(LearnedEvolution(model) if model.units else filtered(model))
-    offered = "exact" if len(posterior.series.weights) == 1 else "quadrature"
-    check_method(method, [offered], "this series", problem.place)
-    return posterior
+def filtered(model: StateSpace) -> FilteredSeries:
+    """By the conjugate form where that is the model, and otherwise by quadrature."""
+    problem, noise = model.problem, model.problem.observation_variance
+    if model.units:
+        return LearnedEvolution(model)
+    if not isinstance(noise, Learned):
+        return ConjugateSeries(model, number(noise, model.values), math.inf)
+    guess, df = noise.at(model.values)
+    if not (estimate := guess or model.rough_variance):
+        hint = "give observation_variance, or {estimate: ..., df: 1} to learn it from a guess"
+        message = "the series never changes, so its variance cannot be learned"
+        raise ProblemError(message, problem.place, hint)
+    # West and Harrison's discount model states its start at the first estimate of V.
+    discounted = guess and any(part.discount for part in problem.components.values())
+    if not model.system.noise.any() and (discounted or not model.start.covariance.any()):
+        return ConjugateSeries(model, estimate, df)
+    return LearnedNoise(model)
 
 
 class Forecasts(NamedTuple):
-    """Each step ahead and then their total, as a mixture of `parts` [step, node]."""
+    """Each step ahead and then their total, as a batch of `marginals`."""
 
-    weights: Array
-    parts: Students
+    marginals: Distribution
     centre: Array
     variance: Array
 
     def interval(self, level: float) -> tuple[Array, Array]:
-        ends = np.array(self.parts.interval(level))
-        if len(self.weights) == 1:
-            return ends[0, :, 0], ends[1, :, 0]
-        parts, p = Normal(self.parts.centre, np.sqrt(self.parts.square)), (1 - level) / 2
-        due = np.array([[p], [1 - p]])
-        low, high = find_root(
-            lambda x: parts.cdf(x[..., None]) @ self.weights - due, ends.min(-1), ends.max(-1)
-        )
+        low, high = self.marginals.quantile(np.array([[1 - level], [1 + level]]) / 2)
         return low, high
 
 
@@ -90,6 +93,7 @@ class DLMPosterior(Posterior):
         order = [*problem.components, *map(ahead, range(1, problem.horizon + 1))]
         self._index = {name: at for at, name in enumerate(order)}
         self._centres, self._squares = self._forward()
+        self._df = np.full(len(series.weights), series.node_df)
         self._marginals: dict[str, Distribution] = {}
 
     @property
@@ -121,8 +125,8 @@ class DLMPosterior(Posterior):
         )
         return chosen.astype(float)
 
-    def _sums(self, rows: Array) -> tuple[Array, Array]:
-        """The centres [node, row] and scale matrices [node, row, row] of weighted sums.
+    def _sums(self, rows: Array) -> StudentMixture:
+        """Of weighted sums of the components and the steps ahead.
 
         Going back from the last step that they name, `loads` holds their slopes in the state.
         """
@@ -135,56 +139,50 @@ class DLMPosterior(Posterior):
             scale += loads @ self._noise(model.count + step) @ loads.T
             loads = loads @ model.system.evolution
         loads += now @ model.rows
-        return (rows @ self._centres).T, scale + loads @ series.covariance @ loads.T
-
-    def _moments(self, centres: Array, squares: Array) -> tuple[Array, Array, Array]:
-        """The centre and the variance over the nodes, and whether that centre is a mean."""
-        series = self.series
-        parts = Students(centres, squares, np.array(series.node_df))
-        centre, variance = mixture_moments(series.weights, centres, parts.variance)
-        heavy = grows_with(squares[..., -1], series.variances[-1]) | (len(series.weights) == 1)
-        variance = np.where(heavy & (series.df <= 2), np.nan, variance)
-        return centre, variance, ~heavy | (series.df > 1)
+        scale += loads @ series.covariance @ loads.T
+        return StudentMixture.of_scales(series.weights, self._df, (rows @ self._centres).T, scale)
 
     def coming(self) -> Forecasts:
-        total, scale = self._sums(self._row(TOTAL)[None])
-        steps = slice(len(self.series.model.rows), None)
-        centres = np.vstack([self._centres[steps], total.T])
-        squares = np.vstack([self._squares[steps], scale[:, 0].T])
-        parts = Students(centres, squares, np.array(self.series.node_df))
-        return Forecasts(self.series.weights, parts, *self._moments(centres, squares)[:2])
+        series, total = self.series, self._sums(self._row(TOTAL)[None])
+        centres = np.vstack([self._centres[len(series.model.rows) :], total.centre.T])
+        scales = np.vstack([np.sqrt(self._squares[len(series.model.rows) :]), total.scales.T])
+        marginals = mixture_of(series.weights, student(series.node_df, centres, scales))
+        # Every forecast includes V, and has no variance where V has no mean.
+        variance = np.where(series.df > 2, marginals.sd**2, np.nan)
+        return Forecasts(marginals, centres @ series.weights, variance)
 
-    def _mixed(self, centres: Array, squares: Array) -> Distribution:
-        if not (squares > 0).any():
-            return Point(float(centres[0]))
-        scales = np.sqrt(np.maximum(squares, np.finfo(float).tiny))
-        if len(centres) == 1:
-            return student(self.series.node_df, centres[0], scales[0])
-        centre, variance, has_mean = self._moments(centres, squares)
-        mean, sd = float(centre) if has_mean else math.nan, float(np.sqrt(variance))
-        return FamilyMixture(self.series.weights, Normal(centres, scales)).known((mean, sd))
+    def _mixed(self, centres: Array, scales: Array) -> Distribution:
+        """A sum whose spread grows with V has only the moments that the root of V has."""
+        series = self.series
+        found = student_marginal(series.weights, self._df, centres, scales)
+        if (
+            len(centres) > 1
+            and series.df <= 2
+            and grows_with(scales[-1] ** 2, series.variances[-1])
+        ):
+            return found.with_moments(int(series.df > 1))
+        return found
 
     def marginal(self, name: str) -> Distribution:
         if name not in self._marginals:
             if name in self.series.learned:
                 found = self.series.variance_marginal(name)
             elif (at := self._index.get(name)) is not None:
-                found = self._mixed(self._centres[at], self._squares[at])
+                found = self._mixed(self._centres[at], np.sqrt(self._squares[at]))
             else:
                 found = self._sum({name: 1.0})
             self._marginals[name] = found
         return self._marginals[name]
+
+    def _sum(self, weights: Mapping[str, float]) -> Distribution:
+        sums = self._sums(np.array([[*weights.values()]]) @ [*map(self._row, weights)])
+        return self._mixed(sums.centre[:, 0], sums.scales[:, 0])
 
     def mean(self, name: str) -> Value:
         series = self.series
         if name in series.learned and len(series.weights) > 1:
             return float(series.weights @ series.learned[name]) if series.df > 2 else math.nan
         return super().mean(name)
-
-    def _sum(self, weights: Mapping[str, float]) -> Distribution:
-        row = np.array(list(weights.values())) @ [self._row(name) for name in weights]
-        centres, scale = self._sums(row[None])
-        return self._mixed(centres[:, 0], scale[:, 0, 0])
 
     def combination(self, weights: Mapping[str, float]) -> Distribution | None:
         return None if self.series.learned.keys() & weights else self._sum(weights)
@@ -193,36 +191,16 @@ class DLMPosterior(Posterior):
         # A rule over several variances has too many nodes for a nested quadrature at each.
         if self.series.learned.keys() & names or len(self.series.learned) > 1:
             return None
-        series, pieces = self.series, list[Joint]()
-        centres, scales = self._sums(np.array([self._row(name) for name in names]))
-        for node in np.flatnonzero(series.weights > _LIGHT):
-            if (
-                own := StudentPosterior(names, centres[node], scales[node], series.node_df).joint(
-                    names
-                )
-            ) is None:
-                return None
-            pieces += [piece.weighted(np.log(series.weights[node])) for piece in own]
-        return pieces
+        return self._sums(np.array([*map(self._row, names)])).pieces(names)
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
-        series = self.series
-        states = [name for name in names if name not in series.learned] or [LEVEL]
-        centres, scales = self._sums(np.array([self._row(name) for name in states]))
-        counts = rng.multinomial(count, series.weights)
-        nodes, drawn = np.repeat(np.arange(len(counts)), counts), np.flatnonzero(counts)
-        normals = (StudentPosterior(states, np.zeros(len(states)), own) for own in scales[drawn])
-        pairs = zip(normals, counts[drawn], strict=True)
-        parts = [one.draws(states, n, rng).values for one, n in pairs]
-        found, stretch = {}, np.ones(1)
-        for name, values in series.learned.items():
-            found[name] = between_nodes(values[nodes], self.marginal(name), rng)
-        if series.node_df < np.inf:
-            stretch = np.sqrt(found[VARIANCE] / series.variances)
-        for name, centre in zip(states, centres.T, strict=True):
-            found[name] = centre[nodes] + np.concatenate([part[name] for part in parts]) * stretch
-        order = rng.permutation(count)
-        return WeightedDraws({name: column[order] for name, column in found.items()})
+        learned = self.series.learned
+        states = [name for name in names if name not in learned] or [LEVEL]
+        node, stretch, drawn = self._sums(np.array([*map(self._row, states)])).draw(count, rng)
+        found = dict(zip(states, drawn, strict=True))
+        for name in filter(learned.__contains__, names):
+            found[name] = between_nodes(learned[name][node] * stretch**2, self.marginal(name), rng)
+        return WeightedDraws(found)
 
     def prior(self, names: Sequence[str]) -> Posterior | None:
         """None also where it depends on a learned variance, or by a discount on the data."""

@@ -86,7 +86,7 @@ class Steps:
         columns["forecast"] = _moments(forecasts.centre, forecasts.variance)
         columns |= self._components(states)
         columns["smoothed"] = _by_row(self._components(self.smoothed))
-        if self.series.df < math.inf and self.series.drift is None:
+        if estimates is not None and df is not None:
             columns |= {VARIANCE: estimates.tolist(), "df": df.tolist()}
         return iter(_by_row(columns))
 
@@ -191,7 +191,7 @@ def _noise(series: FilteredSeries) -> Assumption:
     if not isinstance(noise, Learned):
         return Assumption(VARIANCE, f"The noise has {_variance_words(noise, values)}.")
     conjugate = isinstance(series, ConjugateSeries)
-    df, guess = number(noise.df, values, 1.0), number(noise.estimate, values)
+    guess, df = noise.at(values)
     if guess and df:
         prior = (
             f"inverse gamma with shape {figure(df / 2)} and scale {figure(df * guess / 2)}, "
