@@ -82,6 +82,10 @@ class Conditional(ABC):
     def matching(self, mean: Array, sd: Array) -> Distribution:
         """The member of those posteriors' family that has these moments."""
 
+    def mixture(self, weights: Array, members: Distribution) -> FamilyMixture:
+        """Of `members` of that family, which have the nodes along their last axis."""
+        return FamilyMixture(weights, members)
+
     @abstractmethod
     def shrinkage(self, at: Hyperparameters, index: Array) -> Array:
         """[node, group]: the share of each posterior mean that comes from the common mean."""
@@ -307,7 +311,7 @@ class BinomialBeta(Conditional):
             np.bincount(problem.members, cells.get("trials")).astype(int) * seen
         )
         self._misses = self._trials - self._hits
-        self._group = problem.prediction.group
+        self._group, self._level = problem.prediction.group, problem.level
         trials = problem.prediction.size.get("trials")
         self._ahead = None if trials is None else float(evaluate(trials, values))
         rate = float((self._hits.sum() + 1) / (self._trials.sum() + 2))
@@ -342,6 +346,11 @@ class BinomialBeta(Conditional):
     def matching(self, mean: Array, sd: Array) -> Beta:
         size = mean * (1 - mean) / sd**2 - 1
         return Beta(mean * size, (1 - mean) * size)
+
+    def mixture(self, weights: Array, members: Distribution) -> FamilyMixture:
+        if isinstance(members, Beta):
+            return BetaMixture(weights, members, self._level)
+        return super().mixture(weights, members)
 
     def shrinkage(self, at: Hyperparameters, index: Array) -> Array:
         return 1 / (1 + at[W][:, None] * self._trials[index])

@@ -34,7 +34,7 @@ from bayesdec_cli.distributions.continuous import (
 )
 from bayesdec_cli.distributions.empirical import Empirical, Point
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.distributions.mixture import FamilyMixture, mixture_moments
+from bayesdec_cli.distributions.mixture import mixture_moments
 from bayesdec_cli.inference.posterior import (
     Posterior,
     WeightedDraws,
@@ -45,7 +45,6 @@ from bayesdec_cli.inference.posterior import (
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.sinh_quadrature import SinhQuadrature, Unknown
 from bayesdec_cli.kinds.groups.conditionals import (
-    BetaMixture,
     BinomialBeta,
     Conditional,
     NormalNormal,
@@ -198,7 +197,7 @@ class GroupsPosterior(Posterior):
             if name in self.fixed:
                 found: Distribution = Point(self.fixed[name])
             elif name in self._chains:
-                found = _with_moments(Empirical(self._chains[name].ravel()), self.moments(name))
+                found = Empirical(self._chains[name].ravel()).with_moments(self.moments(name))
             elif name in self.quadrature.free:
                 found = self.quadrature.marginal(name)
             else:
@@ -233,13 +232,8 @@ class GroupsPosterior(Posterior):
         mean, variance = mixture_moments(nodes.weights, found.mean, found.sd**2)
         used = np.arange(len(nodes.weights))
         used = used[nodes.coarse] if len(used) > _MANY_NODES else used
-        fewer, shares = found.member(used), nodes.weights[used]
-        mixture = (
-            BetaMixture(shares, fewer, self.problem.level)
-            if isinstance(fewer, Beta)
-            else FamilyMixture(shares, fewer)
-        )
-        return _with_moments(mixture.known((mean, np.sqrt(variance))), self._moments(own, other))
+        mixture = self.conditional.mixture(nodes.weights[used], found.member(used))
+        return mixture.known((mean, np.sqrt(variance))).with_moments(self._moments(own, other))
 
     def _moments(self, own: Mapping[int, float], other: Mapping[str, float]) -> int:
         """A sum whose spread grows with tau or sigma has only as many moments as they have."""
@@ -312,11 +306,6 @@ class GroupsPosterior(Posterior):
                 "wide and so favours h0. State under 'prior' what you expect if h0 is false.",
             ]
         return self.log_factor_at(known)
-
-
-def _with_moments(found: Distribution, count: int) -> Distribution:
-    """Nodes and draws have every moment, though their posterior may have only `count`."""
-    return found.known((found.mean if count else np.nan, found.sd if count > 1 else np.nan))
 
 
 def prior_of(problem: Groups, name: str, values: Values) -> Distribution | float | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.distributions.continuous import Normal
+from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.mixture import mixture_moments
 from bayesdec_cli.inference.assumptions import (
@@ -23,7 +23,6 @@ from bayesdec_cli.kinds.groups.james_stein import JointMode, james_stein, joint_
 from bayesdec_cli.kinds.groups.model import MU, SIGMA, TAU, Groups, W
 from bayesdec_cli.kinds.groups.posterior import GroupsPosterior
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
-from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.policy.model import Request
 
 # Numbers in one array of nodes, or of draws, by groups.
@@ -162,25 +161,22 @@ def _intervals(posterior: GroupsPosterior, index: Array, mean: Array, sd: Array)
         nodes = nodes.coarser()
     # Only moments need the nodes that are far out.
     used = nodes.weights > _SLIGHT * tail / len(nodes.weights)
-    at, weights = nodes.take(used), nodes.weights[used] / nodes.weights[used].sum()
-    p, score = np.array([[tail], [1 - tail]]), Normal(0, 1).quantile
+    at, p = nodes.take(used), np.array([[tail], [1 - tail]])
+
+    def marginals(index: Array) -> Distribution:
+        each = posterior.conditional.groups(at, index)
+        by_group = type(each)(*(argument.T for argument in each.arguments))
+        return posterior.conditional.mixture(nodes.weights[used], by_group)
 
     # The more groups there are, the nearer each is to one distribution of its mean and sd.
-    # Then a single correction of that one's quantiles is enough.
+    # Then a single correction of that one's quantiles is enough, which for 10,000 groups of
+    # counts is five times quicker than a search.
     alike = posterior.conditional.matching(mean, sd)
-    miss = weights @ posterior.conditional.groups(at, index).cdf(alike.quantile(p)[:, None]) - p
+    miss = marginals(index).cdf(alike.quantile(p)) - p
     far = ~(np.abs(miss) < _NEAR * tail).all(axis=0)
     ends = alike.quantile(p - np.where(far, 0, miss))
-    if not far.any():
-        return ends
-    each, mean, sd = posterior.conditional.groups(at, index[far]), mean[far], sd[far]
-
-    def excess(z: Array) -> Array:
-        # In normal scores the distribution function is nearly straight.
-        return score(np.minimum(weights @ each.cdf((mean + sd * z)[:, None]), 1)) - score(p)
-
-    # Cantelli's inequality brackets each quantile, in sds from the mean.
-    ends[:, far] = mean + sd * find_root(excess, -np.sqrt((1 - p) / p), np.sqrt(p / (1 - p)), 1e-8)
+    if far.any():
+        ends[:, far] = marginals(index[far]).quantile(p)
     return ends
 
 
