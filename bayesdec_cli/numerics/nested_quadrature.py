@@ -185,14 +185,14 @@ def nodes_of(piece: Joint, outer: Sequence[Array] = ()) -> tuple[dict[str, Array
         panels = subdivide(f, edges, piece.tolerance, piece.peak)
         widths = (panels.high - panels.low)[:, None]
         x = panels.low[:, None] + widths * (nodes + 1) / 2
-        weights = (weights[panels.case, None] * widths * to_coefficients[:, 0]).ravel()
-        rows, *outer = (np.repeat(c[panels.case], len(nodes)) for c in (rows, *outer))
-        outer.append(x.ravel())
-    logs = panels.logs.ravel() - panels.top.max()
-    kept = logs > -HOPELESS
+        logs = panels.logs - panels.top.max()
+        panel, node = np.nonzero(logs > -HOPELESS)
+        earlier = panels.case[panel]
+        weights = weights[earlier] * widths[panel, 0] * to_coefficients[node, 0]
+        rows, outer = rows[earlier], [*(c[earlier] for c in outer), x[panel, node]]
     with np.errstate(all="ignore"):
-        values, _ = piece.at([coordinate[kept] for coordinate in outer], np.zeros(1, dtype=int))
-    weights, rows = weights[kept] * np.exp(logs[kept]), rows[kept]
+        values, _ = piece.at(outer, np.zeros(1, dtype=int))
+    weights = weights * np.exp(logs[panel, node])
     columns = {name: np.broadcast_to(column, rows.shape) for name, column in values.items()}
     return columns, weights / np.bincount(rows, weights)[rows], rows
 

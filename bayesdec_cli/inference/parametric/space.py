@@ -67,7 +67,7 @@ class Space:
             # Nearer to a bound than floats can tell, the density goes on as a power of the gap.
             for at, (own, limits) in enumerate(zip(t, self._limits, strict=True)):
                 beyond = own - np.clip(own, *limits)
-                if (np.where(logs > -np.inf, beyond, 0) != 0).any():
+                if beyond.any() and np.where(logs > -np.inf, beyond, 0).any():
                     back = self.lines[at].value(own - beyond - 2 * np.sign(beyond))
                     fall = np.maximum((self._inside(values | {self.names[at]: back}) - logs) / 2, 0)
                     logs = logs - np.nan_to_num(fall * np.abs(beyond))
