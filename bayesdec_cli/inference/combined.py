@@ -16,6 +16,7 @@ from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.empirical import Atoms, Point
 from bayesdec_cli.distributions.mixture import NEGLIGIBLE, Mixture
+from bayesdec_cli.distributions.tails import Tails
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.inference.problem import METHODS
 from bayesdec_cli.numerics.nested_quadrature import Joint
@@ -177,6 +178,9 @@ class ProductPosterior(Posterior):
 
     def mean(self, name: str) -> Value:
         return self.owner[name].mean(name)
+
+    def tails(self, name: str) -> Tails | None:
+        return self.owner[name].tails(name) if name in self.owner else super().tails(name)
 
     def weighted_nodes(self, names: Sequence[str], version: int = 0) -> WeightedDraws | None:
         factor, *others = {self.owner.get(name) for name in names}

@@ -113,11 +113,15 @@ class Posterior(ABC):
         alone = diverges(tails, middle, f, tied)
         return not (alone or (tied and diverges_together(tails, middle, f, rarest)))
 
+    def tails(self, name: str) -> Tails | None:
+        """Those of the marginal; None where all its values are listed."""
+        own = self.marginal(name)
+        return own.tails if own.cut or not own.discrete else None
+
     def _tails(self, names: Sequence[str]) -> tuple[dict[str, Tails], dict[str, Value]]:
-        """Those of the continuous unknowns, and a typical value for each."""
-        marginals = {name: self.marginal(name) for name in names}
-        tails = {name: own.tails for name, own in marginals.items() if own.cut or not own.discrete}
-        others = {n: own.quantile(0.5) for n, own in marginals.items() if tails and n not in tails}
+        """Those of the unknowns that have any, and a typical value for each unknown."""
+        tails = {name: own for name in names if (own := self.tails(name))}
+        others = {n: self.marginal(n).quantile(0.5) for n in names if tails and n not in tails}
         return tails, {**others, **{name: own.median for name, own in tails.items()}}
 
     # Tests

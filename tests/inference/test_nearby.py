@@ -5,6 +5,8 @@ import pytest
 from support import fold
 
 import bayesdec_cli
+from bayesdec_cli.inference.parametric import methods
+from bayesdec_cli.inference.parametric.modes import find_modes
 from bayesdec_cli.inference.parametric.posterior import infer, infer_batch
 
 LIVES = [1.2, 0.4, 3.1, 2.2, 5.0, 0.9, 1.7, 2.8]
@@ -38,6 +40,12 @@ PROBLEMS = {
         "loss": {"a": "s * 0.69 ^ (1 / k)", "b": "max(s - k, 0)"},
     }
     | WEIBULL,
+    "a kink that moves in one prior of two": {
+        "prior": {"k": "laplace(1 + w / 5, 0.3)", "s": "lognormal(1, 1)"},
+        "likelihood": "normal(k, s)",
+        "data": LIVES,
+        "loss": {"a": "max(s, 2)", "b": "k"},
+    },
     "a region": {"prior": {"k": "gamma(w, 1)", "s": "half_normal(5)"}, "test": "k < 1"} | WEIBULL,
     "a point": {
         "prior": {"d": "cauchy(0, w)", "s": "reciprocal"},
@@ -128,3 +136,28 @@ def test_a_sweep_has_a_mean_just_where_solve_has(problem, base, swept):
     found = fold(problem, {"w": np.array([base, *swept])}).quantities["posterior.t.mean"]
     due = [infer(problem, {"w": w}, None, 0).mean("t") for w in [base, *swept]]
     assert found == pytest.approx(due, rel=1e-5, abs=1e-6, nan_ok=True)
+
+
+def test_a_prior_that_only_widens_needs_no_new_search_for_modes(monkeypatch):
+    problem = {
+        "prior": {"a": "normal(0, 5)", "b": "cauchy(0, w / 3)", "s": "half_cauchy(5)"},
+        "samples": {
+            "before": {"likelihood": "normal(a, s)", "data": {"n": 12, "mean": 1.9, "sd": 1.4}},
+            "after": {"likelihood": "normal(a + b, s)", "data": {"n": 90, "mean": 2.7, "sd": 1.7}},
+        },
+        "loss": {"a": "max(b, 0)", "b": "max(a, 2)"},
+    }
+    swept = [1.0, 2.3, 10.0, 15.0]
+    alone = [
+        bayesdec_cli.solve(bayesdec_cli.load(problem | {"parameters": {"w": w}})) for w in swept
+    ]
+    searches = []
+    monkeypatch.setattr(methods, "find_modes", lambda *a: searches.append(a) or find_modes(*a))
+    folded = fold(bayesdec_cli.load(problem | {"parameters": {"w": 2}}), {"w": np.array(swept)})
+    assert len(searches) == 1
+    # Three unknowns are integrated to a tolerance of 1e-4.
+    due = np.array([[*own.options.values()] for own in alone]).T
+    assert folded.losses == pytest.approx(due, rel=2e-5)
+    for name in "abs":
+        due = [own.posterior[name].mean for own in alone]
+        assert folded.quantities[f"posterior.{name}.mean"] == pytest.approx(due, rel=1e-5)

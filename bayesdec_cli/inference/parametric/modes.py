@@ -190,12 +190,12 @@ def _distinct(space: Space, found: Sequence[Peak]) -> list[Peak]:
     rough = [peak for peak in found if not peak.sharp and peak.height > floor]
     for peak in sorted(rough, key=lambda peak: -peak.height)[:_MOST_ROUGH]:
         others = np.array([other.centre for other in peaks]).T
-        if not peaks or _parted(space, peak.centre, others).all():
+        if not peaks or valley_between(space, peak.centre, others).all():
             peaks.append(peak._replace(root=np.diag(_widths(space, peak))))
     return sorted(peaks, key=lambda peak: -peak.log_mass)
 
 
-def _parted(space: Space, start: Array, ends: Array, steps: int = 12) -> Array:
+def valley_between(space: Space, start: Array, ends: Array, steps: int = 12) -> Array:
     """For each of the `ends` [unknown, end], whether the straight way to it crosses a valley."""
     way = (
         start[:, None, None] + (ends - start[:, None])[:, None] * np.linspace(0, 1, steps)[:, None]
@@ -242,8 +242,8 @@ def moved_peak(peak: Peak, old: Space, new: Space) -> Peak:
     return Peak(centre, peak.root * ratios[:, None], height, peak.sharp)
 
 
-def may_have_other_modes(space: Space, centre: Array) -> bool:
-    """A quick look: whether a valley lies between the `centre` and some draw from the prior."""
+def prior_points(space: Space) -> Array:
+    """The positions [unknown, point] of a few draws from the prior."""
     count = int(np.clip(_PARTICLE_WORK / 2 / space.density.cost, *_PARTICLES))
     values, _ = prior_draws(space.density, space.lines, count, np.random.default_rng(0))
-    return bool(_parted(space, centre, space.clipped(space.positions(values)), 8).any())
+    return space.clipped(space.positions(values))

@@ -5,27 +5,38 @@ ridge through the main mode (Naylor and Smith, 1982). Panels start from the mode
 until their error is within the rule's tolerance. Each marginal gives the evidence anew, and an
 importance sample gives it once more: unless they agree, the quadrature has not converged.
 
-`Reweighting` reuses the nodes for the same model at other values of its parameters.
+`Reweighting` finds the same model's posterior at other values of its parameters, as a sweep needs,
+by multiplying the weight of each node by the new density over the old.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values, distinct
-from bayesdec_cli.core.errors import ConvergenceError
+from bayesdec_cli.core.errors import ConvergenceError, ProblemError
 from bayesdec_cli.distributions.base import QUARTILES, Distribution
 from bayesdec_cli.distributions.tabulated import Improper, Tabulated
+from bayesdec_cli.distributions.tails import Tails
 from bayesdec_cli.inference.parametric.density import JointDensity, improper
-from bayesdec_cli.inference.parametric.modes import Modes, may_have_other_modes
+from bayesdec_cli.inference.parametric.modes import Modes, prior_points, valley_between
 from bayesdec_cli.inference.parametric.monte_carlo import StudentProposal, importance_sample
 from bayesdec_cli.inference.parametric.propriety import MarginalTails, outline_of
 from bayesdec_cli.inference.parametric.space import Space, scan_size
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
-from bayesdec_cli.numerics.nested_quadrature import Axis, Joint, constant, nested, nodes_of
+from bayesdec_cli.numerics.nested_quadrature import (
+    TOLERANCES,
+    Axis,
+    Joint,
+    constant,
+    nested,
+    nodes_of,
+)
 from bayesdec_cli.numerics.newton import Peak, lower_root
+from bayesdec_cli.numerics.quadrature import NODES, lobatto
 
 MOST_UNKNOWNS = 3
 # The inner unknowns are integrated over positions this far from the ridge.
@@ -40,12 +51,16 @@ _CHECKED, _EXCESS = 2000, 5
 _WORK, _PATIENCE = 3e8, 15
 # Lighter nodes than the first are not kept. In a sweep, those that add less than the second to any
 # moment are dropped too, and those lighter than the third are remote.
-_NOTHING, _DROPPED, _REMOTE = 1e-65, 1e-17, 1e-13
-# How far a posterior that is found by reweighting may be out, and its log evidence may move:
+_NOTHING, _DROPPED, _REMOTE = 1e-65, 1e-21, 1e-17
+# How far a posterior that is found by reweighting may be out, and its log density may move:
 # beyond that, a mode that was too slight to be seen could come to matter.
 _REWEIGHTED, _MOVED = 1e-7, 8.0
-# A change in the power of a tail that is only rounding.
-_SAME_POWER = 1e-4
+# A change in the power of a tail that is only rounding, and powers too close to be told apart.
+_SAME_POWER, _CLOSE_POWERS = 1e-4, 0.03
+# Nodes give the mean of an inner unknown if they miss it by less than this many of its sds.
+_SAME_MEAN = 1e-6
+# The most tables of one marginal that are kept for reweighting.
+_MOST_REFERENCES = 4
 
 
 def of_one(density: JointDensity) -> "QuadraturePosterior":
@@ -68,7 +83,7 @@ def of_several(modes: Modes, seed: int, patient: bool) -> "QuadraturePosterior":
     if len(peaks) > _MOST_PEAKS or not (patient or modes.single):
         raise _unconverged(density)
     budget = _WorkLeft(density, _WORK * (_PATIENCE if patient else 1))
-    marginals = {name: _marginal(modes, at, budget) for at, name in enumerate(space.names)}
+    marginals = {name: _tabulated(space, peaks, name, budget) for name in space.names}
     found = QuadraturePosterior(space, peaks, marginals, modes.single)
     rng = np.random.default_rng(seed)
     check = importance_sample(space, StudentProposal.around(peaks), _CHECKED, rng)
@@ -96,20 +111,23 @@ class _WorkLeft:
             raise _unconverged(self._density)
 
 
-def _marginal(modes: Modes, at: int, budget: _WorkLeft) -> Tabulated:
-    """That of one unknown, with the others integrated out."""
-    space, peaks, density = modes.space, modes.peaks, modes.space.density
+def _log_marginal(space: Space, piece: Joint, at: int, x: Array) -> Array:
+    """The log density of the unknown that is outermost in the `piece`."""
+    line = space.lines[at]
+    top, sums = nested(piece, constant, (), [line.position(x)], np.zeros(len(x), dtype=int))
+    return top + np.log(sums[0]) - line.log_jacobian(x)
+
+
+def _tabulated(space: Space, peaks: Sequence[Peak], name: str, budget: _WorkLeft) -> Tabulated:
+    """The marginal of one unknown, with the others integrated out."""
+    density, at = space.density, space.names.index(name)
     line, piece = space.lines[at], along_ridge(space, peaks, at)
 
     def counted(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
         budget.spend(coordinates[-1].size)
         return piece.at(coordinates, case)
 
-    def log_density(x: Array) -> Array:
-        outer, case = [line.position(x)], np.zeros(len(x), dtype=int)
-        top, sums = nested(piece._replace(at=counted), constant, (), outer, case)
-        return top + np.log(sums[0]) - line.log_jacobian(x)
-
+    log_density = partial(_log_marginal, space, piece._replace(at=counted), at)
     places = line.value(np.array([peak.centre[at] for peak in peaks]))
     widths = np.minimum([np.linalg.norm(peak.root[at]) for peak in peaks], 4)
     own = list(zip(places, widths * np.exp(line.log_jacobian(places)), strict=True))
@@ -118,7 +136,7 @@ def _marginal(modes: Modes, at: int, budget: _WorkLeft) -> Tabulated:
     except Improper as fault:
         if all(prior.proper for prior in density.priors.values()):
             raise _unconverged(density) from None
-        raise improper([space.names[at]], density, float(fault.end)) from None
+        raise improper([name], density, float(fault.end)) from None
 
 
 class _RidgeCoordinates(NamedTuple):
@@ -139,7 +157,7 @@ class _RidgeCoordinates(NamedTuple):
             gaps.append(self.units[at] * np.sinh(z))
             # Far from the mode its ridge says nothing, and must not lead out of reach.
             t[self.order[at]] = self.centre[at] + np.clip(ridge, -_REACH / 3, _REACH / 3) + gaps[at]
-            jacobian = jacobian * np.hypot(self.units[at], gaps[at])
+            jacobian = jacobian * self.units[at] * np.cosh(z)
         values, logs = self.space.at(t)
         return values, logs + np.log(jacobian)
 
@@ -175,62 +193,70 @@ class _MarginalNodes(NamedTuple):
 class QuadraturePosterior(Posterior):
     """The `tables` of the marginals. There are `peaks` only for several unknowns.
 
-    It is `unimodal` if no second mode was met, however slight. One that was found by reweighting
-    comes with its `grids`, and the `outlines` of the base case's marginals.
+    It is `unimodal` if no second mode was met, however slight.
     """
 
     method = "quadrature"
 
     def __init__(
-        self,
-        space: Space,
-        peaks: Sequence[Peak],
-        tables: Mapping[str, Tabulated],
-        unimodal: bool,
-        grids: Mapping[str, _MarginalNodes] | None = None,
-        outlines: Mapping[str, Array] | None = None,
+        self, space: Space, peaks: Sequence[Peak], tables: Mapping[str, Tabulated], unimodal: bool
     ) -> None:
-        self.space, self.peaks, self.names, self.tables = space, peaks, space.names, tables
-        self.unimodal, self._grids = unimodal, dict(grids or {})
+        self.space, self.peaks, self.names, self.tables = space, peaks, space.names, dict(tables)
+        self.unimodal, self._order = unimodal, [*dict.fromkeys([*tables, *space.names])]
         totals = [table.log_total for table in tables.values()]
         # A sliver of a moving range can slip between the nodes, but no probability can be gained.
         self.log_total, self.disagreement = max(totals), max(totals) - min(totals)
-        self.outlines = outlines or {n: outline_of(table) for n, table in tables.items() if peaks}
-        self._marginals: dict[str, Distribution] = {} if peaks else dict(tables)
         self.error = {"log_evidence": self.disagreement} if peaks else None
+        self._marginals: dict[str, Distribution] = {} if peaks else dict(tables)
+        self._grids: dict[str, _MarginalNodes] = {}
+        self._tails_of: dict[str, Tails] = {}
+
+    def table(self, name: str) -> Tabulated:
+        return self.tables[name]
+
+    @cached_property
+    def outlines(self) -> dict[str, tuple[Array, int]]:
+        """Each marginal's quantiles, as `outline_of` gives them, and how many moments it has."""
+        return {name: (outline_of(own), own.moments) for name, own in self.tables.items()}
+
+    def tails(self, name: str) -> Tails | None:
+        if not self.peaks:
+            return super().tails(name)
+        if name not in self._tails_of:
+            (outline, moments), density = self.outlines[name], self.space.density
+            middle = self.space.values(self.peaks[0].centre)
+            self._tails_of[name] = MarginalTails(density, name, outline, middle, moments)
+        return self._tails_of[name]
 
     def marginal(self, name: str) -> Distribution:
         if name not in self._marginals:
-            density, table = self.space.density, self.tables[name]
-            middle = self.space.values(self.peaks[0].centre)
-            tails = MarginalTails(density, name, self.outlines[name], middle, table.moments)
-            self._marginals[name] = table.known(tails=tails)
+            self._marginals[name] = self.table(name).known(tails=self.tails(name))
         return self._marginals[name]
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint]:
-        table, line = self.tables[self.names[0]], self.space.lines[0]
-        edges = line.position(table.line.value(table.edges)).clip(-5 * _REACH, 5 * _REACH)
-        piece = along_ridge(self.space, self.peaks, 0).weighted(-table.log_total)
-        return [piece._replace(axes=[Axis(distinct(edges)), *piece.axes[1:]])]
+        table, at = self.table(self._order[0]), self.names.index(self._order[0])
+        edges = self.space.lines[at].position(table.line.value(table.edges))
+        piece = along_ridge(self.space, self.peaks, at).weighted(-table.log_total)
+        outer = Axis(distinct(edges.clip(-5 * _REACH, 5 * _REACH)))
+        return [piece._replace(axes=[outer, *piece.axes[1:]])]
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         if not self.peaks:
             return WeightedDraws({name: own.draw(rng, count) for name, own in self.tables.items()})
-        values, weights, _ = self.grid(self.names[0])
-        proposal = StudentProposal.around(self.peaks).refitted(
-            self.space.positions(values), weights
-        )
+        values, weights, _ = self.grid(self._order[0])
+        positions = self.space.positions(values)
+        proposal = StudentProposal.around(self.peaks).refitted(positions, weights)
         return importance_sample(self.space, proposal, count, rng).draws
 
     def weighted_nodes(self, names: Sequence[str], version: int = 0) -> WeightedDraws | None:
         """There is a version for each unknown, in which that one is outermost."""
         if version >= len(self.names):
             return None
-        return WeightedDraws(*self.grid(self.names[version])[:2])
+        return WeightedDraws(*self.grid(self._order[version])[:2])
 
     def grid(self, name: str) -> _MarginalNodes:
         if name not in self._grids:
-            x, weights = self.tables[name].nodes
+            x, weights = self.table(name).nodes
             rows = np.flatnonzero(weights > _NOTHING)
             values, weights = {name: x[rows]}, weights[rows]
             if self.peaks:
@@ -245,99 +271,109 @@ class QuadraturePosterior(Posterior):
 class Reweighting:
     """A unimodal posterior at other values of the parameters, from the nodes of the `base` case.
 
-    Each weight is multiplied by the new density over the old, of which only the terms that have
-    changed are evaluated. The answer is used only if the ranges and the tails are as they were, no
-    other mode shows, the remotest nodes gain no weight, and the panels still resolve the density.
+    Only the terms of the density that have changed are evaluated, and at first only for the
+    marginals of the unknowns that they name. The answer is used if the ranges are as they were, the
+    same moments exist, no other mode shows, the remotest nodes gain no weight, and those marginals
+    agree on the evidence. One whose panels are a little too coarse is integrated anew about the
+    same mode, and then serves later cases too.
     """
 
     def __init__(self, base: QuadraturePosterior) -> None:
-        self._base, self._density = base, base.space.density
+        self.base = base
         self._middle = {name: own.scan.peaks[0][0] for name, own in base.tables.items()}
         self._centre = base.peaks[0].centre if base.peaks else base.space.positions(self._middle)
-        self._old_logs: dict[object, Array] = {}
+        self._references = {name: [_Reference(base, base, name)] for name in base.names}
 
     def at(self, density: JointDensity) -> QuadraturePosterior | None:
-        base = self._base
-        if (changed := self._changed_terms(density)) is None:
+        base = self.base
+        if (change := _change(density, base.space.density)) is None:
             return None
-        new, old = changed
-        if not new.priors and not new.samples:
+        if not change.new.priors and not change.new.samples:
             return base
+        named = change.unknowns or base.names[:1]
         space = Space(density, base.space.lines)
-        if not self._tails_hold(new, old) or may_have_other_modes(space, self._centre):
+        if not self._moments_hold(space, change) or self._may_have_other_modes(space, change):
             return None
-        grids, tables = {}, {}
-        for name, (grid, growths) in self._bulk.items():
-            logs = new.log_density(grid.values) - self._old(("grid", name), old, grid.values)
-            weights = grid.weights * np.exp(logs)
-            total, remote = weights.sum(), grid.weights < _REMOTE
-            was, now = (growths @ (w * remote) / (growths @ w) for w in (grid.weights, weights))
-            if not (abs(np.log(total)) < _MOVED and (now < 2 * was + _REWEIGHTED).all()):
+        # Without a second marginal to agree with, the first must itself be within the tolerance.
+        marginals, strict = {}, len(named) == 1 and bool(base.peaks)
+        for name in named:
+            if (own := self.marginal(space, name, strict)) is None:
                 return None
-            before, after = (np.bincount(grid.rows, w) for w in (grid.weights, weights))
-            rows = np.flatnonzero(after)
-            if (
-                table := base.tables[name].tilted(rows, np.log(after[rows] / before[rows]))
-            ) is None:
-                return None
-            grids[name], tables[name] = grid._replace(weights=weights / total), table
-        found = QuadraturePosterior(space, base.peaks, tables, True, grids, base.outlines)
-        return found if found.disagreement < base.disagreement + _REWEIGHTED else None
+            marginals[name] = own
+        found = _ReweightedPosterior(self, space, marginals)
+        near = abs(found.log_total - base.log_total) < _MOVED
+        return found if near and found.disagreement < base.disagreement + _REWEIGHTED else None
 
-    def _changed_terms(self, now: JointDensity) -> tuple[JointDensity, JointDensity] | None:
-        """The new terms and the old. None if a range differs too, or a part of a mixture, which
-        may be too narrow for the nodes to notice."""
-        was = self._density
-        if now.conditions or len(now.samples) != len(was.samples):
+    def marginal(self, space: Space, name: str, strict: bool) -> "_Marginal | None":
+        """None unless the nodes span the density, and give nearly its integral."""
+        rough = None
+        for reference in self._references[name]:
+            log_total, found = reference.reweighted(space.density, strict)
+            if found:
+                return found
+            rough = log_total if log_total is not None else rough
+        if rough is None or not self.base.peaks:
             return None
-        moved = {name for name, value in now.values.items() if value != was.values.get(name)}
-        names = [n for n, p in now.priors.items() if not p.formula or p.formula.names & moved]
-        rows = [at for at, own in enumerate(now.samples) if own is not was.samples[at]]
-        new, old = (
-            d._replace(
-                priors={n: d.priors[n] for n in names}, samples=tuple(d.samples[at] for at in rows)
-            )
-            for d in (now, was)
-        )
-        formulas = [p.formula for p in new.priors.values() if p.formula]
-        for formula in formulas + [sample.likelihood for sample in new.samples]:
-            unknown = dict.fromkeys(formula.names - now.values.keys(), np.nan)
-            new_range, old_range = (
-                formula.unchecked({**d.values, **unknown}).support for d in (now, was)
-            )
-            if formula.components or not np.array_equal(np.array(new_range), np.array(old_range)):
-                return None
-        return (new, old) if all(new.priors[n][:2] == old.priors[n][:2] for n in names) else None
+        with suppress(ProblemError):
+            if abs((found := self.integrated(space, name)).table.log_total - rough) < _AGREEMENT:
+                return found
+        return None
 
-    def _tails_hold(self, new: JointDensity, old: JointDensity) -> bool:
-        """Whether the same moments exist with the `new` terms of the density in place of the `old`.
+    def integrated(self, space: Space, name: str) -> "_Marginal":
+        """The marginal by a quadrature of its own, about the base case's mode."""
+        peaks, references = self.base.peaks, self._references[name]
+        with np.errstate(all="ignore"):
+            table = _tabulated(space, peaks, name, _WorkLeft(space.density, _WORK * _PATIENCE))
+        own = QuadraturePosterior(space, peaks, {name: table}, unimodal=True)
+        if len(references) < _MOST_REFERENCES:
+            references.append(_Reference(self.base, own, name))
+        return _Marginal(table, partial(own.grid, name))
 
-        No node lies so far out. Each tail must keep its power; or else have a variance, and either
-        grow lighter or lie under a new prior that has a variance itself.
+    def _may_have_other_modes(self, space: Space, change: "_Change") -> bool:
+        """A new mode needs a place where the density has risen far more than at the old one."""
+        points = prior_points(space)
+        rises = change.at(space.values(np.column_stack([self._centre, points])))
+        risen = points[:, ~(rises[1:] < rises[0] + _MOVED)]
+        return bool(risen.size and valley_between(space, self._centre, risen, 8).any())
+
+    def _moments_hold(self, space: Space, change: "_Change") -> bool:
+        """Whether the same moments exist. No node lies so far out as to show that.
+
+        They do if each tail keeps its power; or has a variance, and either grows lighter or lies
+        under a new prior that has a variance itself. Any other tail is measured again.
         """
         ends, far = self._far
-        change = new.log_density(far) - self._old("far", old, far) + np.zeros((len(ends), 2))
-        for at, (name, rise) in enumerate(zip(ends, change[:, 1] - change[:, 0], strict=True)):
-            own = self._base.tables[name]
+        new, logs = change.new, change.at(far) + np.zeros((len(ends), 2))
+        doubtful = set()
+        for at, (name, rise) in enumerate(zip(ends, logs[:, 1] - logs[:, 0], strict=True)):
+            own = self.base.tables[name]
             if abs(rise) < _SAME_POWER or (own.moments == 2 and rise < 0):
                 continue
-            if own.moments < 2 or name not in new.priors:
-                return False
-            prior = new.priors[name].log_density({**new.values, **far})[at]
-            if not np.diff(prior + 3 * own.line.log_jacobian(far[name][at]))[0] < 0:
-                return False
-        return True
+            if own.moments == 2 and name in new.priors:
+                prior = new.priors[name].log_density({**new.values, **far})[at]
+                if np.diff(prior + 3 * own.line.log_jacobian(far[name][at]))[0] < 0:
+                    continue
+            doubtful.add(name)
+        return all(
+            self._moments(space, name) == self.base.tables[name].moments for name in doubtful
+        )
 
-    def _old(self, label: object, old: JointDensity, values: Values) -> Array:
-        """The old terms at the `values` that have this label."""
-        if (key := (label, *old.priors, *map(id, old.samples))) not in self._old_logs:
-            self._old_logs[key] = old.log_density(values)
-        return self._old_logs[key]
+    def _moments(self, space: Space, name: str) -> float:
+        """How many of the first two exist, by the powers at which the marginal's tails fall."""
+        own, at = self.base.tables[name], space.names.index(name)
+        x = own.far[np.isinf(np.array(own.support))]
+        if self.base.peaks:
+            piece = along_ridge(space, self.base.peaks, at)._replace(peak=-np.inf)
+            logs = _log_marginal(space, piece, at, x.ravel()).reshape(x.shape)
+        else:
+            logs = space.density.along(name, x)
+        falls = np.diff(logs + own.line.log_jacobian(x)) / -np.abs(np.diff(own.line.position(x)))
+        return float(np.floor(np.minimum(falls.min() - _CLOSE_POWERS, 2)))
 
     @cached_property
     def _far(self) -> tuple[list[str], dict[str, Array]]:
         """The unknown of each unbounded end, and the values [end, 2] between which it falls."""
-        tables = self._base.tables
+        tables = self.base.tables
         ends = [
             (n, x) for n, own in tables.items() for x in own.far[np.isinf(np.array(own.support))]
         ]
@@ -346,20 +382,67 @@ class Reweighting:
             far[name][at] = x
         return [name for name, _ in ends], far
 
-    @cached_property
-    def _bulk(self) -> dict[str, tuple[_MarginalNodes, Array]]:
-        """Each grid's nodes that add to some moment, and the `_growths` at them."""
-        found = {}
-        for name in self._base.names:
-            values, weights, rows = self._base.grid(name)
-            growths = self._growths(values)
-            kept = weights * growths[0] > (_DROPPED if self._base.peaks else 0)
-            values = {n: x[kept] for n, x in values.items()}
-            found[name] = _MarginalNodes(values, weights[kept], rows[kept]), growths[:, kept]
-        return found
 
-    def _growths(self, values: Mapping[str, Array]) -> Array:
-        """[way, node]: as the greatest moments grow, not at all, and towards each bound."""
+class _Change(NamedTuple):
+    """The terms in which two densities differ."""
+
+    new: JointDensity
+    old: JointDensity
+    unknowns: list[str]
+
+    def at(self, values: Values) -> Array:
+        """The log of the new density over the old."""
+        return self.new.log_density(values) - self.old.log_density(values)
+
+
+def _change(now: JointDensity, was: JointDensity) -> _Change | None:
+    """None if a range differs, or a part of a mixture, which may be too narrow for the nodes."""
+    if now.conditions or len(now.samples) != len(was.samples):
+        return None
+    moved = {name for name, value in now.values.items() if value != was.values.get(name)}
+    names = [n for n, p in now.priors.items() if not p.formula or p.formula.names & moved]
+    rows = [at for at, own in enumerate(now.samples) if own is not was.samples[at]]
+    new, old = (
+        d._replace(
+            priors={n: d.priors[n] for n in names}, samples=tuple(d.samples[at] for at in rows)
+        )
+        for d in (now, was)
+    )
+    likelihoods = [sample.likelihood for sample in new.samples]
+    for formula in [p.formula for p in new.priors.values() if p.formula] + likelihoods:
+        unknown = dict.fromkeys(formula.names - now.values.keys(), np.nan)
+        ends, before = (formula.unchecked({**d.values, **unknown}).support for d in (now, was))
+        if formula.components or not np.array_equal(np.array(ends), np.array(before)):
+            return None
+    if any(new.priors[name][:2] != old.priors[name][:2] for name in names):
+        return None
+    named = {*names}.union(
+        *(p.parents for p in new.priors.values()), *(f.names for f in likelihoods)
+    )
+    return _Change(new, old, [name for name in now.priors if name in named])
+
+
+class _Marginal(NamedTuple):
+    table: Tabulated
+    grid: Callable[[], _MarginalNodes]
+
+
+class _Reference:
+    """The marginal of one unknown under a `posterior`, whose nodes other densities may reuse."""
+
+    def __init__(
+        self, base: QuadraturePosterior, posterior: QuadraturePosterior, name: str
+    ) -> None:
+        self._base, self._posterior, self._name = base, posterior, name
+        self._old_logs: dict[object, Array] = {}
+
+    @cached_property
+    def _bulk(self) -> tuple[_MarginalNodes, Array, Array]:
+        """The nodes that add to some moment; the growths at all of them, and at the remote ones.
+
+        Growths are [way, node]: as the greatest moments grow, not at all, and towards each bound.
+        """
+        values, weights, rows = self._posterior.grid(self._name)
         moments: Value = 1.0
         poles = []
         for name, own in self._base.tables.items():
@@ -367,4 +450,78 @@ class Reweighting:
             moments = moments + np.abs((x - marks[1]) / np.ptp(marks)) ** own.moments
             ends = [end for end in (own.low, own.high) if np.isfinite(end)]
             poles += [np.abs(x - end) ** -power for end in ends for power in (1, 2)]
-        return np.array([moments, np.ones_like(moments), *poles])
+        kept = weights * moments > (_DROPPED if self._base.peaks else 0)
+        growths = np.array([moments, np.ones_like(moments), *poles])[:, kept]
+        grid = _MarginalNodes({n: x[kept] for n, x in values.items()}, weights[kept], rows[kept])
+        return grid, growths, growths * (grid.weights < _REMOTE)
+
+    def reweighted(
+        self, density: JointDensity, strict: bool
+    ) -> tuple[float | None, _Marginal | None]:
+        """The log evidence, if the nodes span the `density`; the marginal, if they resolve it."""
+        if (change := _change(density, self._posterior.space.density)) is None:
+            return None, None
+        (new, old, _), (grid, growths, remote) = change, self._bulk
+        if (key := (*old.priors, *map(id, old.samples))) not in self._old_logs:
+            self._old_logs[key] = old.log_density(grid.values)
+        weights = grid.weights * np.exp(new.log_density(grid.values) - self._old_logs[key])
+        was, now = (remote @ w / (growths @ w) for w in (grid.weights, weights))
+        if not (now < 2 * was + _REWEIGHTED).all():
+            return None, None
+        table, total = self._posterior.table(self._name), weights.sum()
+        before, after = (np.bincount(grid.rows, w) for w in (grid.weights, weights))
+        rows = np.flatnonzero(after)
+        tilted = table.tilted(rows, np.log(after[rows] / before[rows]))
+        if tilted and strict and _interpolation_error(tilted) > TOLERANCES[len(self._base.names)]:
+            tilted = None
+        nodes = partial(grid._replace, weights=weights / total)
+        found = _Marginal(tilted, nodes) if tilted else None
+        return table.log_total + float(np.log(total)), found
+
+
+def _interpolation_error(table: Tabulated) -> float:
+    """The last two Legendre coefficients of the density, summed over the panels."""
+    to_coefficients = lobatto()[1]
+    heights = table.nodes[1].reshape(-1, NODES) / to_coefficients[:, 0]
+    return float(np.abs(heights @ to_coefficients[:, -2:]).sum())
+
+
+class _ReweightedPosterior(QuadraturePosterior):
+    """It starts with some `marginals`. Their nodes give the means of the other unknowns, whose own
+    marginals are found only if they are asked for."""
+
+    def __init__(
+        self, source: Reweighting, space: Space, marginals: Mapping[str, _Marginal]
+    ) -> None:
+        tables = {name: own.table for name, own in marginals.items()}
+        super().__init__(space, source.base.peaks, tables, unimodal=True)
+        self._source, self._found = source, dict(marginals)
+
+    @property
+    def outlines(self) -> dict[str, tuple[Array, int]]:
+        return self._source.base.outlines
+
+    def table(self, name: str) -> Tabulated:
+        if name not in self._found:
+            with np.errstate(all="ignore"):
+                own = self._source.marginal(self.space, name, strict=False)
+            allowed = self._source.base.disagreement + _REWEIGHTED
+            if own is None or not abs(own.table.log_total - self.log_total) < allowed:
+                own = self._source.integrated(self.space, name)
+            self._found[name] = own
+        return self._found[name].table
+
+    def grid(self, name: str) -> _MarginalNodes:
+        self.table(name)
+        return self._found[name].grid()
+
+    def mean(self, name: str) -> Value:
+        """By the first nodes, where in the base case they give the mean of the marginal."""
+        first, base = self._order[0], self._source.base
+        if name in self.tables:
+            return super().mean(name)
+        (values, weights, _), own = base.grid(first), base.marginal(name)
+        if not abs(weights @ values[name] - own.mean) < _SAME_MEAN * own.sd:
+            return super().mean(name)
+        values, weights, _ = self.grid(first)
+        return float(weights @ values[name])
