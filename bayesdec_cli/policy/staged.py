@@ -40,9 +40,6 @@ SCORE = "score"
 # The mean absolute amount behind a score, against which ties are judged.
 SIZE = "size"
 
-# With more numbers than this at a node, gathering copies of them costs more than a loop.
-_WIDE = 1_000
-
 
 class Link(NamedTuple):
     """Branches that lead to `targets`, which are nodes of `stage`.
@@ -284,9 +281,7 @@ def gather(
     total[...] = own
     for (_, targets, sources), values in zip(links, later, strict=True):
         assert sources is not None
-        ends = (*sources, targets)
-        for branch, node, target in zip(*ends, strict=True) if prod(shape) > _WIDE else [ends]:
-            total[branch, node] += values[target]
+        total[sources] += values[targets]
     return total
 
 

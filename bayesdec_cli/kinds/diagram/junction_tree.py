@@ -30,8 +30,6 @@ _MOST_PAIRS = 2_000_000
 _BINS, _ALL_BINS, _FEWEST_BINS = 2_000, 30_000, 32
 # A sum that is already binned lists no more pairs than this for each row.
 _ROW_PAIRS = 250_000
-# Up to this many values, a row is added as so many shifted copies of the other.
-_FEW = 8
 # Joint states are renumbered before their codes pass this, so that they fit in 64 bits.
 _WIDEST_CODE = 2**36
 
@@ -254,13 +252,8 @@ def _added(totals: Totals, other: Totals, link: Array) -> Totals:
         lengths = np.bincount(other.rows)
     sources = link[totals.rows]
     repeats = lengths[sources]
-    if both_vary and lengths.max() <= _FEW:
-        # Whole shifted copies stay sorted, so that sorting them only merges a few runs.
-        right, left = np.nonzero(np.arange(lengths.max())[:, None] < repeats)
-        right += (np.cumsum(lengths) - lengths)[sources[left]]
-    else:
-        left = np.repeat(np.arange(len(sources)), repeats)
-        right = np.arange(len(left)) + (np.cumsum(lengths)[sources] - np.cumsum(repeats))[left]
+    left = np.repeat(np.arange(len(sources)), repeats)
+    right = np.arange(len(left)) + (np.cumsum(lengths)[sources] - np.cumsum(repeats))[left]
     pairs = Totals(
         totals.rows[left],
         totals.losses[left] + other.losses[right],

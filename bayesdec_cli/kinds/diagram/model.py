@@ -96,8 +96,6 @@ class DiagramNode:
     determined: bool = False
     # The amount of which it is one period's share, where periods are written out.
     part: str | None = None
-    # Its tables, once bound, if they can never change.
-    constants: dict[str, Array] = field(default_factory=dict, init=False)
 
     @property
     def distributed(self) -> bool:
@@ -295,7 +293,7 @@ class BoundDiagram:
                     elif "each" in node.entries:
                         self.tables[at] = self._by_formula(node)
                     else:
-                        self.tables[at] = self._table(node, "p")
+                        self.tables[at] = self._rows(node)
         faults.check()
 
     def uses(self) -> Iterator[Use]:
@@ -373,25 +371,16 @@ class BoundDiagram:
     def parts(self, at: int) -> dict[str, Array]:
         """A value node's tables, by their outcome channels."""
         node = self.problem.nodes[at]
-        return {node.channel(key): self._table(node, key) for key in node.entries}
+        return {node.channel(key): self._amounts(node, key) for key in node.entries}
 
     def _add_up(self, at: int, node: DiagramNode) -> None:
-        tables = {key: self._table(node, key) for key in node.entries}
+        tables = {key: self._amounts(node, key) for key in node.entries}
         outlays = [sign * tables[key] for key, sign in OUTLAY.items() if key in tables]
         outlay = reduce(np.add, outlays) if outlays else np.zeros_like(next(iter(tables.values())))
         self.tables[at] = self.outlays[at] = outlay
         if "effect" in tables:
             worth = evaluate(self.problem.willingness_to_pay or 0.0, self.values)
             self.tables[at], self.effects[at] = outlay - worth * tables["effect"], tables["effect"]
-
-    def _table(self, node: DiagramNode, key: str) -> Array:
-        if key in node.constants:
-            return node.constants[key]
-        table = self._rows(node) if key == "p" else self._amounts(node, key)
-        parents = map(self.problem.nodes.__getitem__, node.parents)
-        if not node.names and all(parent.states and not parent.determined for parent in parents):
-            node.constants[key] = table
-        return table
 
     def _amounts(self, node: DiagramNode, key: str) -> Array:
         shape = self._shape(node)

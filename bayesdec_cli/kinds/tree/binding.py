@@ -323,7 +323,6 @@ class BoundTree(PathValues):
         # A large batch would not fit in memory twice over; a cohort is slow to follow again.
         self._keep = batch_size(fixed) == 1
         self._numbers: dict[int, BranchNumbers] = {} if fixed or tree.draws else graph.base
-        self._evaluated: dict[tuple[Expression, Context], Value] = {}
         self._last_row: tuple[Sequence[object], Array] = (), np.ones(0)
         self._cohort_parts: dict[int, Mapping[str, Array]] = {}
         self.cohort_cells = 0
@@ -415,17 +414,11 @@ class BoundTree(PathValues):
             self._check_room(layer, uses)
         faults = Faults()
         found: list[_Cells] = []
-        bound = {}
         for (cells, context, rows, ranks), (_, names) in zip(layer.chances, uses, strict=True):
             with faults:
                 p = self._bound_row(cells, self.values_among(context, ranks, names))
-                bound[id(p)] = p
                 found.append((slice(None), rows, widened(p, layer.inner + 1)))
         faults.check()
-        if layer.all_formulas and len(bound) == 1 and p.ndim < layer.p.ndim:
-            # One formula serves every row, so it need not be copied to each.
-            p = widened(p, layer.inner + 1)
-            return np.broadcast_to(p, layer.shape + p.shape[2:])
         p = _with_room(layer.p, found)
         for branches, rows, value in found:
             p[branches, rows] = value
@@ -482,12 +475,7 @@ class BoundTree(PathValues):
         check_cells(chain(*shapes), layer.place)
 
     def _value(self, expression: Expression, context: Context, ranks: Index) -> Value:
-        value = self._evaluated.get((expression, context))
-        if value is None:
-            value = expression(self.values_among(context, ranks, expression.names))
-            if self._keep and len(context.peers) == 1:
-                self._evaluated[expression, context] = value
-        return value
+        return expression(self.values_among(context, ranks, expression.names))
 
 
 def _with_room(constants: Array, cells: Sequence[_Cells]) -> Array:

@@ -464,7 +464,6 @@ class Layer:
             LayerChances(cells, first, *map(_index, zip(*some, strict=True)))
             for cells, first, some in chances.values()
         ]
-        self.all_formulas = sum(len(some) for _, _, some in chances.values()) == self.size
         self.amounts = [
             LayerAmount(*key, *map(_index, zip(*some, strict=True)))
             for key, some in amounts.items()
@@ -482,8 +481,6 @@ def _index(entries: Sequence[int]) -> Index:
     first, count = entries[0], len(entries)
     if list(entries) == list(range(first, first + count)):
         return slice(first, first + count)
-    if list(entries) == list(range(first, first - count, -1)):
-        return slice(first, first - count if first >= count else None, -1)
     return np.array(entries)
 
 

@@ -61,9 +61,11 @@ _TOLERANCE, _SLACK = 3e-4, 4.0
 _MOST_MESHES = 12
 # Cases that need another mesh are folded together, up to this many cells.
 _CELLS_AT_ONCE = 2**21
-# Nodes that no decision sees give up points that they can spare, down to this many.
+# Nodes that no decision sees give up points that they can spare, down to this many. Draws of a
+# noisy reading take three times as long without that.
 _FEWEST_UNSEEN = 32
-# Draws are folded again and again, under one policy after another.
+# Draws are folded again and again, under one policy after another. Finding their meshes anew
+# would double the time.
 _BATCHES_REMEMBERED = 256
 
 
