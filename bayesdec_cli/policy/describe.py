@@ -7,9 +7,12 @@ The risk profile comes from `walk`, the forward recursion of a Markov chain whos
 and the total so far. Paths that meet in both are added together, so the work grows with the number
 of distinct totals and not of paths. It is exact until a node has over `MOST_VALUES` totals; these
 are then binned in a way that keeps their mean.
+
+`policy.paths` is the same recursion with any variables in its state. It must hash them to find the
+paths that meet, and takes 1.6 to 2.7 times as long for the profile of a small tree or a lattice.
 """
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
@@ -28,7 +31,7 @@ from bayesdec_cli.policy.profile import (
     profile_of,
     rival_profiles,
 )
-from bayesdec_cli.policy.solution import OUTLINE_BRANCHES, Branch, Step, rows_wanted
+from bayesdec_cli.policy.solution import OUTLINE_BRANCHES, Branch, Step, first_choice, rows_wanted
 from bayesdec_cli.policy.staged import Rollback
 
 NodeT = TypeVar("NodeT")
@@ -108,41 +111,37 @@ def describe(
     graph: PolicyGraph[NodeT], problem: Problem, request: Request, compares: bool = True
 ) -> PolicyReport:
     """What `solve` says about a policy in the base case; if it `compares`, others' risks too."""
-    folded = graph.rollback
+    solved = graph.rollback
 
     def values(scores: Sequence[float]) -> list[float]:
-        return folded.attitude.amounts(np.array(scores), problem.sign)
+        return solved.attitude.amounts(np.array(scores), problem.sign)
 
-    losses, chosen = folded.losses(folded.by_option()).ravel().tolist(), folded.choice.item()
-    names = list(folded.start.options)
-    best = names[chosen : chosen + 1]
-    if request.follow is None:
-        tied = folded.tied.ravel()
-        best += [name for at, name in enumerate(names) if tied[at] and at != chosen]
+    losses = solved.losses(solved.by_option()).ravel().tolist()
+    tied = solved.tied.ravel().tolist() if request.follow is None else ()
+    loss, options, best = first_choice([*solved.start.options], losses, solved.choice.item(), tied)
     steps = list(islice(graph.rows(request.rows is None), rows_wanted(request) + 1))
     profile = drawn = None
-    if request.follow is None or not request.brief:
+    if request.describes:
         profile = risk_profile(graph.ends())
-        drawn = Branch("", "end", None, problem.sign * losses[chosen] + 0.0)
+        drawn = Branch("", "end", None, problem.sign * loss + 0.0)
         if graph.root is not None:
             drawn = outline(drawn, graph.root, graph.expand, values)
-    options = dict(zip(names, losses, strict=False))
 
     def rival(name: str, budget: Budget) -> Profile:
-        return risk_profile(graph.ends_under(_opening_with(folded, name), budget))
+        return risk_profile(graph.ends_under(_opening_with(solved, name), budget))
 
     # The choices after another option would not keep to the constraints.
     compares = compares and profile is not None and not problem.constraints
     rivals = rival_profiles(options, best[:1], rival, request.profiles) if compares else None
-    return PolicyReport(losses[chosen], options, best, steps, profile, drawn, rivals)
+    return PolicyReport(loss, options, best, steps, profile, drawn, rivals)
 
 
-def _opening_with(folded: Rollback, option: str) -> Rollback:
+def _opening_with(solved: Rollback, option: str) -> Rollback:
     """The same choices, but for the first."""
-    t, node, options, *_ = folded.start
-    choice = np.array(folded.stages[t].choice)
+    t, node, options, *_ = solved.start
+    choice = np.array(solved.stages[t].choice)
     choice[node] = options[option]
-    return folded._replace(stages={**folded.stages, t: folded.stages[t]._replace(choice=choice)})
+    return solved._replace(stages={**solved.stages, t: solved.stages[t]._replace(choice=choice)})
 
 
 def outline(
@@ -155,25 +154,26 @@ def outline(
 
     `values` turns what `expand` puts on the branches that are drawn into what they show.
     """
-    top, count = [root], 1
-    # Each branch waits in its place among its siblings, to be given the node at its end.
-    queue = deque([(top, 0, node)])
-    while queue:
-        siblings, place, node = queue.popleft()
-        kind, name, branches, more = expand(node)
-        children: list[Branch] = []
-        if branches and (siblings is top or count + len(branches) <= OUTLINE_BRANCHES):
-            count += len(branches)
-            shown = values([branch.value for branch, _ in branches])
-            for (branch, child), value in zip(branches, shown, strict=True):
+    drawn, due = [root], [(0, node)]
+    # By the place of a branch in `drawn`: the node at its end, and the places of its children.
+    opened: dict[int, tuple[OutlineNode[NodeT], slice]] = {}
+    for at, node in due:
+        found, first = expand(node), len(drawn)
+        if not at or first + len(found.branches) <= OUTLINE_BRANCHES:
+            for branch, child in found.branches:
                 if child is not None:
-                    queue.append((children, len(children), child))
-                children.append(branch._replace(value=value))
-        more += len(branches) - len(children)
-        siblings[place] = siblings[place]._replace(
-            kind=kind, name=name, children=children, more=more
-        )
-    return top[0]
+                    due.append((len(drawn), child))
+                drawn.append(branch)
+        opened[at] = found, slice(first, len(drawn))
+    shown = [root.value, *(values([branch.value for branch in drawn[1:]]) if drawn[1:] else ())]
+    for at in reversed(range(len(drawn))):
+        label, kind, name, _, p, chosen, children, more = drawn[at]
+        if at in opened:
+            (kind, name, branches, more), places = opened[at]
+            children = drawn[places]
+            more += len(branches) - len(children)
+        drawn[at] = Branch(label, kind, name, shown[at], p, chosen, children, more)
+    return drawn[0]
 
 
 def walk(
@@ -227,6 +227,8 @@ def risk_profile(ends: Iterable[Paths]) -> Profile:
     count = 0
 
     def gathered(most: int | None) -> Profile:
+        if len(held) == 1:
+            return profile_of(*held[0], most)
         totals, p, exact = zip(*held, strict=True)
         return profile_of(np.concatenate(totals), np.concatenate(p), all(exact), most)
 

@@ -29,10 +29,16 @@ from bayesdec_cli.core.errors import LimitError, ProblemError
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.model.measures import COST, EFFECT, TOTAL, Statistic, Variables
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.policy.choice import TIE
 from bayesdec_cli.policy.model import cases, even_parts
 from bayesdec_cli.policy.paths import CASE, NATURE, ROOM, Rows, Walk
-from bayesdec_cli.policy.profile import Totals, compact
+from bayesdec_cli.policy.profile import (
+    Totals,
+    compact,
+    profile_of,
+    quantiles_of,
+    root_mean_square,
+    tail_mean,
+)
 from bayesdec_cli.policy.sections import Measures
 
 if TYPE_CHECKING:
@@ -92,20 +98,17 @@ def value_of(statistic: Statistic, x: Array, p: Array, problem: Problem, values:
     p = p / p.sum()
     mean = float(p @ x) if np.ptp(x) else float(x[0])
     if statistic.form == "sd":
-        return float(np.sqrt(p @ (x - mean) ** 2))
+        return root_mean_square(x - mean, p)
     if statistic.level is None:
         return min(mean, 1.0) if statistic.form == "probability" else mean
     level = float(evaluate(statistic.level, values))
     if not 0 <= level <= 1 or (statistic.form == "cvar" and not level):
         message = f"the share in {statistic.form} is {level:g}, and must be between 0 and 1"
         raise ProblemError(message, statistic.argument.place, "write 0.1 or 10%")
-    # A quantile counts from the lowest value, and a CVaR from the worst.
-    side = 1 if statistic.form == "quantile" else -_badness(statistic, problem)
-    _, x, p, _ = compact(Totals(np.zeros(len(p), dtype=np.uint8), side * x, p), None)
     if statistic.form == "quantile":
-        return float(x[min(int(p.cumsum().searchsorted(level - TIE)), len(x) - 1)])
-    shares = np.diff(np.minimum(p.cumsum(), level), prepend=0.0)
-    return side * float(shares @ x / shares.sum())
+        return quantiles_of(profile_of(x, p), 1, [level])[0]
+    side = _badness(statistic, problem)
+    return side * tail_mean(profile_of(side * x, p), level)
 
 
 def _badness(statistic: Statistic, problem: Problem) -> int:

@@ -55,6 +55,11 @@ class Request(NamedTuple):
     brief: bool = True
     profiles: bool = False
 
+    @property
+    def describes(self) -> bool:
+        """Whether more is wanted than the rows of a policy."""
+        return self.follow is None or not self.brief
+
 
 class Evaluation(NamedTuple):
     """A fold-back for each case of a batch, as (certain equivalent) losses of whole paths.

@@ -56,6 +56,10 @@ class Profile(NamedTuple):
     probabilities: Array
     exact: bool = True
 
+    def shortened(self) -> "Profile":
+        """Binned if it has over `MOST_VALUES` totals."""
+        return profile_of(*self, MOST_VALUES) if len(self.losses) > MOST_VALUES else self
+
 
 class Totals(NamedTuple):
     """The distribution of a total loss in each of many `rows`, as flat arrays."""
@@ -78,7 +82,7 @@ def compact(totals: Totals, most: int | None) -> Totals:
     """Sorted by row and loss, with equal totals together; binned where a row has over `most`."""
     last = totals.rows.max()
     # The rows of a sum are sorted runs, which a stable sort only merges.
-    order = np.argsort(totals.losses, stable=bool(last))
+    order = totals.losses.argsort(stable=bool(last))
     if not totals.p.all():
         order = order[totals.p[order] > 0]
     if last:
@@ -88,15 +92,19 @@ def compact(totals: Totals, most: int | None) -> Totals:
     # Sums taken in different orders differ in their last digits, also where they cancel.
     sizes = np.abs(losses)
     slack = TIE * (sizes[1:] + _CANCELLED * (sizes @ p) / p.sum())
-    starts = _starts((rows[1:] != rows[:-1]) | (losses[1:] - losses[:-1] > slack))
-    if len(starts) < len(p):
+    apart = losses[1:] - losses[:-1] > slack
+    if last:
+        apart |= rows[1:] != rows[:-1]
+    if not apart.all():
+        starts = _starts(apart)
         rows, losses, p = rows[starts], losses[starts], np.add.reduceat(p, starts)
     merged = Totals(rows, losses, p, totals.exact)
     return _binned(merged, most) if most and len(p) > most else merged
 
 
 def _starts(breaks: Array) -> Array:
-    return np.flatnonzero(np.concatenate([[True], breaks]))
+    """The first of each run, where `breaks` marks the ends of all but the last."""
+    return np.concatenate(([True], breaks)).nonzero()[0]
 
 
 def _binned(totals: Totals, most: int) -> Totals:
@@ -154,8 +162,21 @@ class Spread:
 
 def quantiles_of(profile: Profile, sign: int, levels: Sequence[float]) -> list[float]:
     """In the file's sign: for each level, the least total with that much at or below it."""
-    at = profile.probabilities[::sign].cumsum().searchsorted([q - TIE for q in levels])
-    return [*map(float, sign * profile.losses[::sign][at] + 0.0)]
+    at = profile.probabilities[::sign].cumsum()[:-1].searchsorted([q - TIE for q in levels])
+    return [sign * loss + 0.0 for loss in profile.losses[::sign][at].tolist()]
+
+
+def tail_mean(profile: Profile, share: float) -> float:
+    """The mean loss in the worst `share` of the probability."""
+    in_tail = np.minimum(profile.probabilities[::-1].cumsum(), share)
+    in_tail[1:] -= in_tail[:-1]
+    return float(profile.losses[::-1] @ in_tail / in_tail.sum())
+
+
+def root_mean_square(gaps: Array, p: Array) -> float:
+    """Scaled first, since the far points of a heavy tail are too large to square."""
+    widest = np.abs(gaps).max() or 1.0
+    return float(widest * np.sqrt((gaps / widest) ** 2 @ p))
 
 
 def spread_of(profile: Profile, sign: int, grids: "Collection[Grid]" = ()) -> Spread:
@@ -168,18 +189,15 @@ def spread_of(profile: Profile, sign: int, grids: "Collection[Grid]" = ()) -> Sp
     ]
     heavy = None in (best, worst) and any(grid.heavy for grid in grids)
     mean = float(losses @ p)
-    widest = np.abs(losses - mean).max() or 1.0
-    in_tail = np.minimum(p[::-1].cumsum(), TAIL)
-    in_tail[1:] -= in_tail[:-1]
     quantiles = quantiles_of(profile, sign, QUANTILES)
     return Spread(
         mean=sign * mean + 0.0,
-        sd=None if heavy else float(widest * np.sqrt(((losses - mean) / widest) ** 2 @ p)),
+        sd=None if heavy else root_mean_square(losses - mean, p),
         worst=worst,
         best=best,
         quantiles=dict(zip(map(str, QUANTILES), quantiles, strict=True)),
         tail=TAIL,
-        cvar=sign * float(losses[::-1] @ in_tail / in_tail.sum()) + 0.0,
+        cvar=sign * tail_mean(profile, TAIL) + 0.0,
     )
 
 
@@ -238,8 +256,8 @@ def risks_of(profiles: Mapping[str, Profile], sign: int) -> dict[str, Risk]:
         losses, p, exact = profile
         p10, p50, p90 = quantiles_of(profile, sign, (0.1, 0.5, 0.9))
         chance = min(float(p[losses > zero].sum()), 1.0)
-        drawn = profile_of(*profile, MOST_VALUES) if len(p) > MOST_VALUES else profile
-        found[name] = Risk(sign * float(losses @ p) + 0.0, p10, p50, p90, chance, exact, drawn)
+        mean = sign * float(losses @ p) + 0.0
+        found[name] = Risk(mean, p10, p50, p90, chance, exact, profile.shortened())
     return found
 
 

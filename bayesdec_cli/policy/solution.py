@@ -17,11 +17,9 @@ from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part, Result
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.profile import (
-    MOST_VALUES,
     Profile,
     Risk,
     Spread,
-    profile_of,
     risks_of,
     spread_of,
 )
@@ -131,6 +129,23 @@ def rows_wanted(request: Request) -> int:
     return POLICY_ROWS.most if request.rows is None else request.rows
 
 
+class FirstChoice(NamedTuple):
+    """The arguments of `assemble` that tell what to do first."""
+
+    loss: float
+    options: dict[str, float]
+    best: list[str]
+
+
+def first_choice(
+    names: Sequence[str], losses: Sequence[float], chosen: int, tied: Iterable[bool] = ()
+) -> FirstChoice:
+    """From the `losses` of the options `names`; where no decision comes first, from one loss."""
+    ties = (at for at, is_tied in enumerate(tied) if is_tied and at != chosen)
+    best = [names[at] for at in (chosen, *ties)] if names else []
+    return FirstChoice(losses[chosen], dict(zip(names, losses, strict=False)), best)
+
+
 def assemble(
     problem: Problem,
     request: Request,
@@ -170,7 +185,7 @@ def assemble(
         risks = risks_of({best[0]: profile, **(rivals or {})}, sign)
     profile = profile or Profile(np.array([loss]), np.ones(1), exact=False)
     spread = spread_of(profile, sign, grids)
-    losses, probabilities, exact = profile_of(*profile, MOST_VALUES)
+    losses, probabilities, exact = profile.shortened()
     values = (sign * losses + 0.0)[::sign].tolist()
     utility = attitude.utility(loss)
     return Solution(

@@ -352,7 +352,7 @@ def signs(count, rows):
 
 @pytest.mark.parametrize("recall", [{}, {"recall": "limited"}])
 def test_a_sure_outcome_in_one_hidden_state_does_not_delay_the_refusal(recall, monkeypatch):
-    monkeypatch.delattr("bayesdec_cli.kinds.diagram.solve.Reached")
+    monkeypatch.delattr("bayesdec_cli.kinds.diagram.solve.JunctionTree")
     problem = signs(22, [[0.6, 0.4], [1, 0], [0.3, 0.7]]) | recall
     assert "listed whole: 4,194,304" in refusal("solve", problem, "--format", "csv")
 

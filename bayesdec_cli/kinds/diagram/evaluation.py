@@ -262,8 +262,7 @@ class Batches:
         optimum = optimise(network, attitude, chooser, batch_bins=self.bins)
         if not optimum.exact and batch > 1:
             note(self._shortfall)
-        states = None if network.opening is None else problem.nodes[network.opening].states
-        options = states.all if states else ("",)
+        options = tuple(network.first_options) or ("",)
         shape = (len(options), batch)
         losses = np.broadcast_to(attitude.certain(optimum.options.array), shape)
         choice = np.broadcast_to(optimum.choice, batch)

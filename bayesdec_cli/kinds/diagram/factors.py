@@ -208,6 +208,12 @@ class Network:
     def opening_scope(self) -> Scope:
         return () if self.opening is None else (self.opening,)
 
+    @property
+    def first_options(self) -> Sequence[str]:
+        """Those of the `opening` decision, if there is one."""
+        states = None if self.opening is None else self.problem.nodes[self.opening].states
+        return states.all if states else ()
+
     def given(self, states: Mapping[int, int]) -> "Network":
         """With outcomes seen and decisions taken."""
         return replace(

@@ -43,14 +43,14 @@ def evpi_of(
 ) -> dict[str, float | None]:
     """By name, or by names with commas between; `say` is told why any is missing."""
     network, problem = situation.network, situation.network.problem
+    if network.binning and not request.evpi:
+        say("--evpi NAME prices knowing a chance node.")
+        return {}
     groups = [[*map(written.names.index, written.names.several(text))] for text in request.evpi]
     for node in (problem.nodes[at] for group in groups for at in group):
         if node.kind != "chance":
             raise ProblemError(f"--evpi needs a chance node, which '{node.name}' is not")
-    affected = set(network.decisions)
-    for at in problem.order:
-        if at not in network.known and not affected.isdisjoint(problem.nodes[at].parents):
-            affected.add(at)
+    affected = problem.affected(network.known)
     if not groups:
         chances = {at for at, n in enumerate(written.nodes) if n.kind == "chance"}
         free = sorted(chances - affected - network.known.keys())

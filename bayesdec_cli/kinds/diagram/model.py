@@ -10,7 +10,7 @@ may follow the parameters, so `relisted` finds them again at other values.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import count
@@ -175,6 +175,14 @@ class Diagram(Problem):
                 stages.setdefault(parent, stage)
             stages[decision] = stage + 1
         return stages
+
+    def affected(self, known: Collection[int] = ()) -> set[int]:
+        """The decisions that are not `known`, and the unknown nodes that they bear on."""
+        found = {at for at in self.decisions if at not in known}
+        for at in self.order:
+            if at not in known and not found.isdisjoint(self.nodes[at].parents):
+                found.add(at)
+        return found
 
     @cached_property
     def breakpoints(self) -> Breakpoints:
@@ -451,12 +459,16 @@ class BoundDiagram:
             named = {self.problem.nodes[v].name: self._value(v, node, entry) for v in entry.needs}
             yield entry, resolve({**self.values, **named}) if named else self.values
 
-    def _value(self, at: int, child: DiagramNode, entry: Entry) -> Array:
-        """The values of the node `at`, along the axes that its `child`'s `entry` leaves open."""
+    def values_of(self, at: int) -> tuple[tuple[int, ...], Array]:
+        """The nodes on which a numeric node's value depends, and that value [*nodes, batch]."""
         node = self.problem.nodes[at]
         axes = node.parents if node.on_lattice else (at, *node.parents * node.conditional)
         table = self.grids[at].points if node.distributed else self.numbers.get(at)
-        table = np.array(node.numbers)[:, None] if table is None else table
+        return axes, np.array(node.numbers)[:, None] if table is None else table
+
+    def _value(self, at: int, child: DiagramNode, entry: Entry) -> Array:
+        """The values of the node `at`, along the axes that its `child`'s `entry` leaves open."""
+        axes, table = self.values_of(at)
         table = table.transpose(*[axes.index(v) for v in child.parents if v in axes], -1)
         shape = [self.sizes[v] if v in axes else 1 for v in child.parents]
         index = [

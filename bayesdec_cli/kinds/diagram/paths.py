@@ -38,7 +38,7 @@ from bayesdec_cli.model.measures import (
 )
 from bayesdec_cli.model.parts import TALLY, kind_of
 from bayesdec_cli.policy.choice import TIE, Chooser
-from bayesdec_cli.policy.continuous.discretise import Mesh, spans
+from bayesdec_cli.policy.continuous.discretise import Mesh
 from bayesdec_cli.policy.model import Given
 from bayesdec_cli.policy.paths import (
     CASE,
@@ -69,10 +69,7 @@ class DiagramPaths(Process[Diagram]):
     def knowable(self) -> list[str]:
         """Those with listed outcomes that no decision affects."""
         problem, given = self.problem, {self.problem.names.index(name) for name, _ in self.given}
-        affected = set(problem.decisions) - given
-        for at in problem.order:
-            if at not in given and not affected.isdisjoint(problem.nodes[at].parents):
-                affected.add(at)
+        affected = problem.affected(given)
         free = (node for at, node in enumerate(problem.nodes) if at not in affected | given)
         return [node.name for node in free if node.kind == "chance" and node.states]
 
@@ -263,9 +260,7 @@ class _DiagramWalk:
         node = self._nodes[variable]
         if node.states:
             return node.name, node.states[state]
-        grid = self._bound.grids[variable]
-        ordered = not grid.grain and grid.points.size == len(grid.points)
-        return node.name, spans(grid, state, state) if ordered else [None, None]
+        return node.name, self._bound.grids[variable].span(state)
 
     def _factor(self, axes: Sequence[int], table: Array) -> Factor:
         return Factor(tuple(axes), table).at(self._network.known)
@@ -297,13 +292,7 @@ class _DiagramWalk:
             happens = np.array([[float(state == outcome)] for state in states])
             found[event_name(name, outcome)] = self._factor([at], happens)
         for name in variables.nodes:
-            node = self._nodes[at := names.index(name.removeprefix(MARK))]
-            if node.distributed:
-                axes = node.parents if node.on_lattice else (at, *node.parents * node.conditional)
-                table = bound.grids[at].points
-            else:
-                axes, table = (at,), np.array(bound.numbers.get(at, node.numbers))
-            found[name] = self._factor(axes, table.reshape(*table.shape[: len(axes)], -1))
+            found[name] = self._factor(*bound.values_of(names.index(name.removeprefix(MARK))))
         return found
 
     def _variables(self) -> Iterator[_Task]:

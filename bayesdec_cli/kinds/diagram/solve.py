@@ -48,7 +48,14 @@ from bayesdec_cli.policy.frontier import (
 )
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.profile import Budget, OverBudget, Profile, rival_profiles
-from bayesdec_cli.policy.solution import NodeChances, Solution, Step, assemble, check_rows
+from bayesdec_cli.policy.solution import (
+    NodeChances,
+    Solution,
+    Step,
+    assemble,
+    check_rows,
+    first_choice,
+)
 
 # Every policy is listed for the frontier only where histories are no more than this.
 _MOST_HISTORIES = 2**14
@@ -110,72 +117,59 @@ def _described(
 ) -> Solution:
     network, attitude = situation.network, situation.attitude
     remarks = _remarks(situation, optimum)
-    parts: list[Part] = [accuracy, Structure(problem)] if accuracy else [Structure(problem)]
-    error = accuracy.discretisation["error"] if accuracy else None
-    reached = JunctionTree(
-        optimum.network, network.losses, attitude, optimum.removals, optimum.policy
-    )
+    tree = JunctionTree(optimum.network, network.losses, attitude, optimum.removals, optimum.policy)
     if request.rows is None:
-        check_rows(least_rows(reached, optimum.policy), problem)
-    losses = attitude.certain(optimum.options.array)[:, 0].tolist()
-    choice = int(optimum.choice.item())
-    options = () if network.opening is None else problem.nodes[network.opening].states or ()
-    tied = np.flatnonzero(tied_best(optimum.options.array, optimum.options.channels[SIZE]))
-    names = list(options)
-    by_option, grids = dict(zip(names, losses, strict=False)), situation.bound.grids.values()
-    profile, rivals, nodes = None, {}, None
-    if request.follow is None or not request.brief:
-        nodes = _node_chances(situation, optimum, reached, request.profiles, remarks.append)
+        check_rows(least_rows(tree, optimum.policy), problem)
+    scores = optimum.options
+    first = first_choice(
+        network.first_options,
+        attitude.certain(scores.array)[:, 0].tolist(),
+        int(optimum.choice.item()),
+        tied_best(scores.array, scores.channels[SIZE])[:, 0],
+    )
+    rivals, nodes = {}, None
+    if request.describes:
+        nodes = _node_chances(situation, optimum, tree, request.profiles, remarks.append)
         rival = partial(_rival_profile, situation, optimum, request)
-        rivals = rival_profiles(by_option, names[choice : choice + 1], rival, request.profiles)
+        rivals = rival_profiles(first.options, first.best[:1], rival, request.profiles)
     # These are the largest tables, and pricing information needs the room.
     optimum.removals.clear()
-    if nodes is not None:
-        profile = _profile(situation, reached)
-    prices = None
+    profile = _profile(situation, tree) if request.describes else None
+    parts: list[Part | None] = [accuracy, Structure(problem)]
     if binning := optimum.network.binning:
         parts.insert(0, BinnedTotal(binning))
         # Information is priced on the same bins, so that their error cancels.
         situation = situation._replace(network=replace(network, binning=binning))
+    prices = None
     if request.follow is None:
-        if binning and not request.evpi:
-            prices = {}
-            remarks.append("--evpi NAME prices knowing a chance node.")
-        else:
-            prices = evpi_of(problem, situation, optimum, request, remarks.append)
-        if breakdown := _breakdown(situation, optimum.cells, names, remarks.append):
-            parts.insert(0, breakdown)
-        if problem.limited:
-            parts.insert(0, recall_of(situation.network, attitude, optimum))
-        if problem.willingness_to_pay is not None:
-            frontier = _frontier(situation, optimum.cells, request.rows)
-            outcomes, given = optimum.options.outcomes, bool(request.given)
-            parts.insert(0, frontier.with_increments(problem, names, outcomes, given))
-    if request.explain and request.follow is None:
-        from bayesdec_cli.kinds.diagram.working import working
+        prices = evpi_of(problem, situation, optimum, request, remarks.append)
+        breakdown = _breakdown(situation, optimum.cells, remarks.append)
+        recall = recall_of(situation.network, attitude, optimum) if problem.limited else None
+        parts = [_frontier(situation, optimum, request), recall, breakdown, *parts]
+        if request.explain:
+            from bayesdec_cli.kinds.diagram.working import working
 
-        parts.append(working(optimum, attitude, request.rows))
+            parts.append(working(optimum, attitude, request.rows))
+    error = accuracy.discretisation["error"] if accuracy else None
     return assemble(
         problem,
         request,
         attitude,
-        loss=losses[choice],
-        options=by_option,
-        best=[names[at] for at in (choice, *tied[tied != choice])] if names else [],
-        steps=steps_of(situation, reached, optimum.policy, error or 0.0),
+        **first._asdict(),
+        steps=steps_of(situation, tree, optimum.policy, error or 0.0),
         profile=profile,
         outline=outline_of(network, attitude, optimum.levels) if optimum.levels else None,
         rivals=rivals,
         nodes=nodes,
         evpi_of=prices,
         remarks=remarks,
-        parts=parts,
-        grids=grids,
+        parts=[part for part in parts if part],
+        grids=situation.bound.grids.values(),
     )
 
 
-def _profile(situation: Situation, reached: JunctionTree) -> Profile:
-    profile, grids = reached.profile(), situation.bound.grids.values()
+def _profile(situation: Situation, tree: JunctionTree) -> Profile:
+    profile, grids = tree.profile(), situation.bound.grids.values()
     on_points = any(len(grid.p) > 1 and not grid.discrete for grid in grids)
     return profile._replace(exact=profile.exact and not on_points)
 
@@ -185,10 +179,7 @@ def _rival_profile(
 ) -> Profile:
     """The elimination holds the best sequel of every first option, unless recall is limited."""
     network, attitude = situation.network, situation.attitude
-    opening = network.decisions[0]
-    states = network.problem.nodes[opening].states
-    assert states is not None
-    option = states.all.index(name)
+    opening, option = network.decisions[0], network.first_options.index(name)
     if network.problem.limited:
         # Each option needs a search of its own, whose length cannot be told beforehand.
         if request.follow is not None or (len(network.decisions) > 1 and not request.profiles):
@@ -215,7 +206,7 @@ def _simplest(loss: Factor) -> Factor:
 def _node_chances(
     situation: Situation,
     optimum: OptimalPolicy,
-    reached: JunctionTree,
+    tree: JunctionTree,
     every: bool,
     say: Callable[[str], None],
 ) -> dict[str, NodeChances]:
@@ -226,7 +217,7 @@ def _node_chances(
         for at in network.problem.order
         if nodes[at].kind != "value" and (states := nodes[at].states)
     }
-    found = reached.distributions()
+    found = tree.distributions()
     found |= {at: np.arange(network.sizes[at]) == state for at, state in network.known.items()}
     if rest := listed.keys() - found.keys():
         bare = replace(optimum.network, losses=())
@@ -243,9 +234,7 @@ def _node_chances(
     }
 
 
-def _breakdown(
-    situation: Situation, cells: int, options: list[str], say: Callable[[str], None]
-) -> Breakdown | None:
+def _breakdown(situation: Situation, cells: int, say: Callable[[str], None]) -> Breakdown | None:
     """By one more elimination, where there are several parts. A tally always gets it."""
     network, channels = situation.network, situation.bound.problem.channels
     if TALLY not in map(kind_of, channels):
@@ -256,7 +245,7 @@ def _breakdown(
             return None
     itemised = network_of(situation.bound, itemised=True).given(network.known)
     found = optimise(replace(network, losses=itemised.losses), situation.attitude, Chooser())
-    return breakdown_of(options, found.options.outcomes)
+    return breakdown_of(network.first_options, found.options.outcomes)
 
 
 def _remarks(situation: Situation, optimum: OptimalPolicy) -> list[str]:
@@ -280,14 +269,16 @@ def _remarks(situation: Situation, optimum: OptimalPolicy) -> list[str]:
     return remarks
 
 
-def _frontier(situation: Situation, cells: int, rows: int | None) -> Frontier:
-    network = situation.network
-    assert network.problem.willingness_to_pay is not None
-    worth = float(evaluate(network.problem.willingness_to_pay, situation.bound.values))
-    if plans := _all_plans(network):
-        return frontier_of(plans, worth, rows)
-    plans = trace_frontier(lambda at: _best_plan(situation, at), worth, cells)
-    return frontier_of(plans, worth, rows, complete=False)
+def _frontier(situation: Situation, optimum: OptimalPolicy, request: Request) -> Frontier | None:
+    network, problem = situation.network, situation.network.problem
+    if problem.willingness_to_pay is None:
+        return None
+    worth = float(evaluate(problem.willingness_to_pay, situation.bound.values))
+    listed = _all_plans(network)
+    plans = listed or trace_frontier(partial(_best_plan, situation), worth, optimum.cells)
+    frontier = frontier_of(plans, worth, request.rows, complete=bool(listed))
+    outcomes, given = optimum.options.outcomes, bool(request.given)
+    return frontier.with_increments(problem, network.first_options, outcomes, given)
 
 
 def _all_plans(network: Network) -> list[Plan] | None:
@@ -326,9 +317,9 @@ def _best_plan(situation: Situation, worth: float) -> Plan:
         losses.append(Factor(factor.scope, loss, {**factor.channels, SIZE: np.abs(loss)}))
     network = replace(situation.network, losses=losses)
     optimum = optimise(network, NEUTRAL, Chooser(), record=True)
-    reached = JunctionTree(network, losses, NEUTRAL, optimum.removals, optimum.policy)
+    tree = JunctionTree(network, losses, NEUTRAL, optimum.removals, optimum.policy)
     plain = situation._replace(network=network, attitude=NEUTRAL, said={})
-    steps = steps_of(plain, reached, optimum.policy)
+    steps = steps_of(plain, tree, optimum.policy)
     means = {name: pick(optimum.choice, x).item() for name, x in optimum.options.outcomes.items()}
     plan = Plan(means["cost"], means["effect"])
     return plan.making((_seen(network, step), step.choose) for step in steps)

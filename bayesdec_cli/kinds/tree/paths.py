@@ -134,11 +134,11 @@ class _TreeWalk:
         vertex = layer.vertices[row]
         if layer.kind == "chance":
             return vertex.node.name, vertex.node.branches[outcome].label
-        from bayesdec_cli.policy.continuous.discretise import spans
-
-        grid = self._bound.grid(vertex)
-        ordered = not grid.grain and grid.points.size == count > 1
-        return vertex.node.name, spans(grid, outcome, outcome) if ordered else [None, None]
+        # A node that is given has one point, which stands for no range.
+        return vertex.node.name, self._bound.grid(vertex).span(outcome) if count > 1 else [
+            None,
+            None,
+        ]
 
     def question(self, layer: Layer, rows: Rows) -> Question:
         graph, at = self._graph, rows.state[_ROW]

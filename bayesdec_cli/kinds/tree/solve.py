@@ -75,7 +75,7 @@ def solve(tree: Tree, request: Request, mesh: "Mesh | None" = None) -> Solution:
     if tree.channels and follow is None:
         itemised = graph.itemised().fold().evaluation(1, None, 0)
         parts.append(breakdown_of(itemised.options, itemised.outcomes))
-    if (follow is None or not request.brief) and has_cohorts:
+    if request.describes and has_cohorts:
         parts.append(cohorts := cohorts_of(policy, request.rows))
         remarks += cohorts.horizon_remarks() if cohorts else []
     return assemble(

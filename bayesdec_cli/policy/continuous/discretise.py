@@ -185,6 +185,11 @@ class Grid(NamedTuple):
     heavy: bool = False
     grain: float = 0.0
 
+    def span(self, point: int) -> list[float | None]:
+        """The values that one point stands for; any, if the points are not in one order."""
+        ordered = not self.grain and self.points.size == len(self.points)
+        return spans(self, point, point) if ordered else [None, None]
+
 
 class Sure(Distribution):
     """One value, as for the reading of a test that is not made."""
