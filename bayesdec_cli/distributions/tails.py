@@ -104,7 +104,7 @@ def diverges(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns, tied: bo
             for side in (-1, 1):
                 x = own.out(side, _LADDER)
                 growth = growth_rate(f({**middle, name: x}) + 0 * x)
-                if tied and own.line.whole:
+                if tied and own.line.unbounded:
                     growth = min(growth, growth_rate(f({**middle, **scales, name: x}) + 0 * x))
                 if growth > SLOW and own.outgrown(side, growth):
                     return True

@@ -24,8 +24,12 @@ from bayesdec_cli.core.expression import Call, Expression, Term, degree, names_i
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Gamma, InverseGamma, Normal, StudentT
 from bayesdec_cli.distributions.mixture import FamilyMixture
-from bayesdec_cli.inference.combined import ProductPosterior, UnivariatePosterior
-from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
+from bayesdec_cli.inference.posterior import (
+    Posterior,
+    ProductPosterior,
+    UnivariatePosterior,
+    WeightedDraws,
+)
 from bayesdec_cli.numerics.nested_quadrature import Function, Joint, expectation
 
 # An argument is held at this share of its mean, if it falls short with less than this probability.

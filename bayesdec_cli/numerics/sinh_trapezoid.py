@@ -132,6 +132,6 @@ def _leverage(bulks: Mapping[str, Bulk], values: Mapping[str, Array]) -> Value:
     """How much more a node counts in the highest moment than in a probability."""
     found: Value = 1.0
     for name, (line, centre, _, moments) in bulks.items():
-        if line.high == np.inf and not line.whole:
+        if line.high == np.inf and not line.unbounded:
             found = np.maximum(found, (values[name] / line.value(centre)) ** moments)
     return found

@@ -27,14 +27,14 @@ class Unconstrain(NamedTuple):
     scale: float = 1.0
 
     @property
-    def whole(self) -> bool:
+    def unbounded(self) -> bool:
         return self.low == -np.inf and self.high == np.inf
 
     def value(self, t: Value) -> Array:
         low, high = self.low, self.high
         # The exponential overflows a float a little above 709.
         t = np.clip(t, -700, 700)
-        if self.whole:
+        if self.unbounded:
             return self.centre + self.scale * np.sinh(t)
         if high == np.inf:
             return low + np.exp(t)
@@ -44,7 +44,7 @@ class Unconstrain(NamedTuple):
         return np.where(t < 0, low + gap, high - gap)
 
     def position(self, x: Value) -> Array:
-        if self.whole:
+        if self.unbounded:
             return np.arcsinh((x - self.centre) / self.scale)
         above, below = self._log_gaps(x)
         return np.asarray(above - below)
@@ -55,7 +55,7 @@ class Unconstrain(NamedTuple):
 
     def log_jacobian(self, x: Value) -> Array:
         """log dx/dt."""
-        if self.whole:
+        if self.unbounded:
             # The log of a hypotenuse, which np.hypot takes five times as long to give.
             gap = np.abs(x - self.centre) + self.scale
             share = self.scale / gap

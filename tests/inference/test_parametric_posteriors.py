@@ -298,7 +298,7 @@ def test_no_method_answers_for_an_improper_posterior(method, message):
 
 
 def test_draws_that_have_not_converged_are_an_error(monkeypatch):
-    monkeypatch.setattr("bayesdec_cli.inference.parametric.monte_carlo._MOST_STEPS", 1)
+    monkeypatch.setattr("bayesdec_cli.inference.parametric.smc._MOST_STEPS", 1)
     problem = model(
         {"t": "normal(0, 100)"} | dict.fromkeys("abcde", "cauchy(t, 1)"), "normal(a, 1)"
     )

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import bayesdec_cli
-from bayesdec_cli.inference.parametric import monte_carlo as smc
+from bayesdec_cli.inference.parametric import smc
 from bayesdec_cli.inference.parametric.density import joint_density
 from bayesdec_cli.inference.parametric.modes import find_modes
 from bayesdec_cli.inference.parametric.posterior import infer
@@ -74,7 +74,7 @@ def scores(make, seed, runs):
     """The errors of the mean and of the log evidence, over those stated."""
     problem, mean, log_evidence = make(seed)
     setup = joint_density(bayesdec_cli.load(problem).model, {})
-    found = None if make is funnel else find_modes(setup, seed)
+    found = None if smc.is_large_hierarchy(setup) else find_modes(setup, seed)
     for run in range(runs):
         posterior, log_marginal = smc.smc(setup, 100 * seed + run, found)
         yield (posterior.mean("t") - mean) / posterior.error["mean"]["t"]

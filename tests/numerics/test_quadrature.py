@@ -21,8 +21,7 @@ from bayesdec_cli.distributions.mixture import FamilyMixture, Mixture
 from bayesdec_cli.distributions.summary import summarise
 from bayesdec_cli.distributions.tabulated import Improper, Tabulated
 from bayesdec_cli.inference.posterior import diagnose
-from bayesdec_cli.numerics.compression import condense
-from bayesdec_cli.numerics.quadrature import integrate
+from bayesdec_cli.numerics.quadrature import condense, integrate
 
 
 def test_each_case_finds_its_own_needle():

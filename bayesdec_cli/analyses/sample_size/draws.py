@@ -16,9 +16,9 @@ from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem, weight
 from bayesdec_cli.analyses.sample_size.grid import States, levels
 from bayesdec_cli.core.arrays import Array, Values, softmax
 from bayesdec_cli.distributions.base import Distribution
-from bayesdec_cli.inference.combined import resampled
 from bayesdec_cli.inference.parametric.density import JointDensity
 from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
+from bayesdec_cli.inference.posterior import resampled
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.numerics.transforms import Unconstrain
 

@@ -43,7 +43,7 @@ from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Normal, StudentT
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.inference import hypotheses
-from bayesdec_cli.inference.parametric.conjugate import NormalGamma
+from bayesdec_cli.inference.parametric.conjugate import NormalGammaPosterior
 from bayesdec_cli.inference.parametric.model import (
     OUTCOME,
     SIZE,
@@ -141,7 +141,7 @@ class SamplingProblem:
             return False
         name, sd = map(term_of, statistic.formula.arguments.values())
         belief = self.posterior.owner.get(name) if isinstance(name, str) else None
-        if not (isinstance(belief, NormalGamma) and isinstance(name, str)):
+        if not (isinstance(belief, NormalGammaPosterior) and isinstance(name, str)):
             return False
         conjugate = (
             self._among(names_in(sd)) == [belief.spread]

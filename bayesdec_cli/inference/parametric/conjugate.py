@@ -33,7 +33,6 @@ from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.mixture import Mixture
 from bayesdec_cli.distributions.parts import Dirichlet
 from bayesdec_cli.distributions.tabulated import Impossible
-from bayesdec_cli.inference.combined import UnivariatePosterior, transformed
 from bayesdec_cli.inference.parametric.density import (
     BayesUpdate,
     JointDensity,
@@ -46,8 +45,14 @@ from bayesdec_cli.inference.parametric.pairs import (
     conjugate_pair,
     log_evidence,
 )
-from bayesdec_cli.inference.parametric.rows import Rows
-from bayesdec_cli.inference.posterior import Posterior, WeightedDraws, diagnose
+from bayesdec_cli.inference.parametric.rows import RowObservations
+from bayesdec_cli.inference.posterior import (
+    Posterior,
+    UnivariatePosterior,
+    WeightedDraws,
+    diagnose,
+    transformed,
+)
 from bayesdec_cli.inference.student import StudentPosterior
 from bayesdec_cli.numerics.nested_quadrature import Joint
 
@@ -100,7 +105,7 @@ def _kernel(
     name: str, likelihood: Formula, data: Observations, values: Values
 ) -> tuple[ConjugateFamily, Value, Value] | None:
     """A sample's conjugate family, and what the sample adds to its two numbers."""
-    if not isinstance(data, Rows):
+    if not isinstance(data, RowObservations):
         pair = conjugate_pair(name, likelihood, values)
         return (pair.family, *added) if pair and (added := pair.kernel(data)) else None
     # The rows are a batch of samples, each of one observation.
@@ -202,7 +207,7 @@ def dirichlet(density: JointDensity, name: str, method: str | None, seed: int) -
     return BayesUpdate.of(posterior, float(log_joint - after.logpdf(after.mean)))
 
 
-class NormalGamma(StudentPosterior):
+class NormalGammaPosterior(StudentPosterior):
     """The `spread` to the `power` is gamma, and given it the others are normal.
 
     Their covariance is `unit` over that power of the spread.
@@ -321,7 +326,7 @@ def linear_normal(density: JointDensity) -> BayesUpdate | None:
     rate = float(rate + (misfit + np.array([row.squares for row in rows]) @ sds**-2) / 2)
     if shape <= 0 or rate <= 0:
         raise improper(spreads, density)
-    posterior = NormalGamma(names, centre, covariance, spread, (shape, rate, power))
+    posterior = NormalGammaPosterior(names, centre, covariance, spread, (shape, rate, power))
     point[spread] = posterior.typical
     log_peak += posterior.marginal(spread).logpdf(np.array(posterior.typical))
     log_peak += len(names) * power / 2 * math.log(posterior.typical)

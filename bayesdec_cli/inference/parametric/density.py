@@ -26,7 +26,7 @@ from bayesdec_cli.inference.parametric.observations import (
     put_in,
 )
 from bayesdec_cli.inference.parametric.priors import PriorDensity, resolve, stated_prior
-from bayesdec_cli.inference.parametric.rows import Rows, observe_rows
+from bayesdec_cli.inference.parametric.rows import RowObservations, observe_rows
 from bayesdec_cli.inference.posterior import Posterior
 from bayesdec_cli.model.data import DataRows
 from bayesdec_cli.numerics.transforms import Unconstrain
@@ -119,12 +119,14 @@ class JointDensity(NamedTuple):
     @property
     def rows(self) -> int:
         """How many of the terms are rows with a distribution of their own."""
-        return sum(len(data.observed) for _, data in self.samples if isinstance(data, Rows))
+        return sum(
+            len(data.observed) for _, data in self.samples if isinstance(data, RowObservations)
+        )
 
     def thinned(self, step: int) -> "JointDensity":
         """With one in every `step` of those rows."""
         samples = (
-            s._replace(data=s.data.thinned(step)) if isinstance(s.data, Rows) else s
+            s._replace(data=s.data.thinned(step)) if isinstance(s.data, RowObservations) else s
             for s in self.samples
         )
         return self._replace(samples=tuple(samples))

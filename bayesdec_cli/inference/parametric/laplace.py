@@ -1,9 +1,17 @@
-"""Laplace's approximation of the evidence, with the moments of Tierney and Kadane (1986).
+"""Two approximations by the curvature at a mode, which are used only when they are asked for.
 
+`laplace` gives the evidence by Laplace's method, with the moments of Tierney and Kadane (1986).
 About a mode m with curvature H, the integral of p is near p(m) |H / 2 pi|^-1/2, with a relative
 error of order 1 / n. A mean is a ratio of two such integrals, whose errors cancel to order 1 / n^2.
 Each unknown is then taken as normal on its line, placed so that it has those moments, and several
 modes make a mixture. A short run of importance sampling measures the error.
+
+`normal_approximation` is the textbook's (the Bernstein-von Mises theorem; Berger, 1985, 4.7.8):
+
+    theta | data ~ normal(the maximum-likelihood estimate, the inverse of the observed information)
+
+It ignores the prior, takes the unknowns as they are written, and is not cut to their ranges. With
+few data it may be far out, and no error is stated.
 """
 
 import math
@@ -14,20 +22,19 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, logsumexp, softmax
-from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.distributions.tails import Tails
-from bayesdec_cli.inference.combined import MixturePosterior, transformed
 from bayesdec_cli.inference.parametric.density import BayesUpdate, JointDensity
-from bayesdec_cli.inference.parametric.modes import find_modes
-from bayesdec_cli.inference.parametric.monte_carlo import (
+from bayesdec_cli.inference.parametric.importance import (
     SampledPosterior,
     adapted_proposal,
     importance_sample,
 )
-from bayesdec_cli.inference.parametric.space import Space
-from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
+from bayesdec_cli.inference.parametric.modes import find_modes
+from bayesdec_cli.inference.parametric.space import Modes, Space
+from bayesdec_cli.inference.posterior import MixturePosterior, Posterior, WeightedDraws, transformed
 from bayesdec_cli.inference.student import StudentPosterior
 from bayesdec_cli.numerics.nested_quadrature import Joint
 from bayesdec_cli.numerics.newton import Peak, climb
@@ -40,9 +47,15 @@ _WIDE = 0.03
 # The draws that fit the proposal of the check, and those of the check itself.
 _PILOT_DRAWS, _CHECK_DRAWS = 2000, 20_000
 
+# The likelihood must be defined this many standard errors to each side, for its curvature to
+# mean anything; a smaller step than Newton's differences would pass a maximum on a bound.
+_INSIDE = 0.01
+# A likelihood that is higher this many standard errors away has only levelled off.
+_BEYOND = 3.0
 
-def laplace(density: JointDensity, seed: int) -> BayesUpdate:
-    space, peaks, *_ = find_modes(density, seed)
+
+def laplace(modes: Modes, seed: int) -> BayesUpdate:
+    space, peaks, density = modes.space, modes.peaks, modes.space.density
     normals = [_about(space, peak) for peak in [p for p in peaks if p.sharp] or peaks[:1]]
     logs = np.array([normal.log_mass for normal in normals])
     rng = np.random.default_rng(seed)
@@ -187,3 +200,42 @@ def _matched(line: Unconstrain, mean: float, sd: float) -> tuple[float, float]:
         centre += float(line.position(mean) - line.position(found))
         spread = min(spread * (sd / math.sqrt((x - found) ** 2 @ weights)) ** 0.3, 5.0)
     return centre, spread
+
+
+class NormalApproximation(StudentPosterior):
+    method = "normal"
+
+
+def normal_approximation(density: JointDensity, seed: int) -> BayesUpdate:
+    """The likelihood is climbed from each mode of the posterior, and the highest top is taken."""
+    names, hint = list(density.priors), "leave --method out"
+    named = {name for sample in density.samples for name in sample.likelihood.names}
+    if unseen := [name for name in names if name not in named]:
+        message = f"--method normal ignores the prior, and no data speak of {listing(unseen)}"
+        raise ProblemError(message, density.place, hint)
+
+    def log_likelihood(x: Array) -> Array:
+        logs = density.log_likelihood(dict(zip(names, x, strict=True)))
+        return np.where(np.isnan(logs), -np.inf, logs)
+
+    space, peaks, *_ = find_modes(density, seed)
+    tops = [
+        climb(
+            log_likelihood,
+            np.array([*space.values(peak.centre).values()]),
+            peak.root * space.jacobians(peak.centre)[:, None],
+            density.noise(peak.height),
+        )
+        for peak in peaks
+    ]
+    top = max(tops, key=lambda top: top.height)
+    steps = np.hstack([top.root, -top.root])
+    near, far = (log_likelihood(top.centre[:, None] + k * steps) for k in (_INSIDE, _BEYOND))
+    if not (top.sharp and np.isfinite(near).all() and far.max() < top.height):
+        message = f"the likelihood of {listing(names)} has no smooth maximum inside their range"
+        message = message.replace("their", "its") if len(names) == 1 else message
+        raise ProblemError(message, density.place, hint)
+    # The evidence is Laplace's, with the prior taken as level about the maximum.
+    joint = float(density.log_density(dict(zip(names, top.centre, strict=True))))
+    posterior = NormalApproximation(names, top.centre, top.root @ top.root.T)
+    return BayesUpdate.of(posterior, joint + top.log_mass - top.height)

@@ -8,7 +8,7 @@ A joint density is split into independent parts, and each gets the most exact me
 3. quadrature, for up to three unknowns;
 4. sequential Monte Carlo, for more, or where quadrature does not converge.
 
-Thousands of rows that differ go first to importance sampling from a polynomial (`expansion`).
+Thousands of rows that differ go first to importance sampling from a polynomial.
 Laplace's approximation and the normal one are used only when they are asked for.
 """
 
@@ -27,24 +27,26 @@ from bayesdec_cli.distributions.base import NARROWER, QUARTILES, VALUES, Distrib
 from bayesdec_cli.distributions.empirical import Atoms, Point
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.distributions.tails import Tails
-from bayesdec_cli.inference.combined import MixturePosterior, ProductPosterior, UnivariatePosterior
 from bayesdec_cli.inference.parametric.conjugate import dirichlet, linear_normal, one_unknown
 from bayesdec_cli.inference.parametric.density import BayesUpdate, JointDensity, improper
-from bayesdec_cli.inference.parametric.expansion import by_expansion
-from bayesdec_cli.inference.parametric.laplace import laplace
+from bayesdec_cli.inference.parametric.importance import by_expansion, importance
+from bayesdec_cli.inference.parametric.laplace import laplace, normal_approximation
 from bayesdec_cli.inference.parametric.modes import find_modes
-from bayesdec_cli.inference.parametric.monte_carlo import importance, smc
-from bayesdec_cli.inference.parametric.normal import normal_approximation
 from bayesdec_cli.inference.parametric.priors import stated_prior
-from bayesdec_cli.inference.parametric.propriety import refuse_loose_spread
+from bayesdec_cli.inference.parametric.propriety import refuse_loose_spread, refuse_separation
 from bayesdec_cli.inference.parametric.quadrature import (
     MOST_UNKNOWNS,
     Reweighting,
     of_one,
     of_several,
 )
-from bayesdec_cli.inference.parametric.separation import refuse_separation
-from bayesdec_cli.inference.posterior import check_method
+from bayesdec_cli.inference.parametric.smc import is_large_hierarchy, smc
+from bayesdec_cli.inference.posterior import (
+    MixturePosterior,
+    ProductPosterior,
+    UnivariatePosterior,
+    check_method,
+)
 from bayesdec_cli.inference.problem import METHODS
 
 UNKNOWNS = Limit("unknowns tied together without a conjugate form", 60)
@@ -53,7 +55,6 @@ BRANCHES = Limit("likely values of a discrete unknown that is tied to other unkn
 _MOST_TERMS = 150
 # Beyond so many different rows, the density is too dear to evaluate at every node or draw.
 _MANY_ROWS = 2500
-_ON_REQUEST = {"laplace": laplace, "importance": importance, "normal": normal_approximation}
 
 # So many quadratures of one part are kept for reweighting, the base case's first.
 _MOST_REUSED = 4
@@ -166,8 +167,8 @@ class InferenceEngine:
         return BayesUpdate.of(MixturePosterior(softmax(np.array(logs)), posteriors), total)
 
     def _approximated(self, density: JointDensity, assumed: Assumed) -> BayesUpdate:
-        size, method, key = len(density.priors), self.method, (assumed, tuple(density.priors))
-        reusable = self._reusable.setdefault(key, [])
+        size, method, seed = len(density.priors), self.method, self.seed
+        reusable = self._reusable.setdefault((assumed, tuple(density.priors)), [])
         for earlier in reusable:
             if found := earlier.at(density):
                 return BayesUpdate.of(found, found.log_total)
@@ -178,22 +179,23 @@ class InferenceEngine:
         uncovered = f"{listing(density.priors)}, which no conjugate form covers"
         what = uncovered if method == "exact" else "so many unknowns"
         check_method(method, METHODS[1 if few else 2 :], what, density.place)
-        if method in _ON_REQUEST:
-            return _ON_REQUEST[method](density, self.seed)
+        modes = cache(partial(find_modes, density, seed))
+        if method == "normal":
+            return normal_approximation(density, seed)
+        if method in ("laplace", "importance"):
+            return (laplace if method == "laplace" else importance)(modes(), seed)
         if not method and density.rows > _MANY_ROWS:
-            found_modes = find_modes(density, self.seed)
-            return by_expansion(found_modes, self.seed) or smc(density, self.seed, found_modes)
+            return by_expansion(modes(), seed) or smc(density, seed, modes())
         cheap = size < MOST_UNKNOWNS or (few and density.cost < _MOST_TERMS)
         if method == "mcmc" or not (method or cheap):
-            return smc(density, self.seed)
-        modes = find_modes(density, self.seed) if size > 1 else None
+            return smc(density, seed, None if is_large_hierarchy(density) else modes())
         patient = bool(method) or size < MOST_UNKNOWNS
         try:
-            found = of_several(modes, self.seed, patient) if modes else of_one(density)
+            found = of_several(modes(), seed, patient) if size > 1 else of_one(density)
         except ConvergenceError:
             if method:
                 raise
-            return smc(density, self.seed, modes)
+            return smc(density, seed, modes())
         if found.unimodal and not density.conditions and len(reusable) < _MOST_REUSED:
             reusable.append(Reweighting(found))
         return BayesUpdate.of(found, found.log_total)

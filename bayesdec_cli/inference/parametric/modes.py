@@ -9,7 +9,6 @@ No search can prove that it has met every mode.
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +17,15 @@ from bayesdec_cli.core.errors import ConvergenceError, ProblemError
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.inference.parametric.density import JointDensity
 from bayesdec_cli.inference.parametric.propriety import refuse_level_tails
-from bayesdec_cli.inference.parametric.space import Space, centred, local_mode, peaks_along
-from bayesdec_cli.inference.parametric.tempering import Particles, from_prior, prior_draws
+from bayesdec_cli.inference.parametric.smc import Particles, from_prior, prior_draws
+from bayesdec_cli.inference.parametric.space import (
+    Modes,
+    Space,
+    centred,
+    local_mode,
+    moved_peak,
+    peaks_along,
+)
 from bayesdec_cli.numerics.newton import Peak, climb, climbs, lower_root
 from bayesdec_cli.numerics.transforms import Unconstrain
 
@@ -44,19 +50,6 @@ _MOST_ROUGH = 12
 _VALLEY = 0.1
 # More different rows than the first are searched through one in every so many.
 _FEW_ROWS, _THINNING = 2500, 8
-
-
-class Modes(NamedTuple):
-    """The `peaks` that matter, the heaviest first and at the centre of the `space`.
-
-    `single` says that no other was met, however slight. `points` [unknown, point] are rough draws
-    from the posterior, if the tempering reached it.
-    """
-
-    space: Space
-    peaks: list[Peak]
-    single: bool
-    points: Array | None
 
 
 def find_modes(density: JointDensity, seed: int) -> Modes:
@@ -232,14 +225,6 @@ def _centred(wide: Space, found: Sequence[Peak], drawn: Values | None) -> Modes:
     space = centred(wide, centres, top.root * wide.jacobians(top.centre)[:, None])
     points = space.positions(drawn) if drawn else None
     return Modes(space, [moved_peak(peak, wide, space) for peak in peaks], len(found) == 1, points)
-
-
-def moved_peak(peak: Peak, old: Space, new: Space) -> Peak:
-    """The same peak on other lines."""
-    centre = new.positions(old.values(peak.centre))
-    ratios = old.jacobians(peak.centre) / new.jacobians(centre)
-    height = peak.height - float(np.log(ratios).sum())
-    return Peak(centre, peak.root * ratios[:, None], height, peak.sharp)
 
 
 def prior_points(space: Space) -> Array:

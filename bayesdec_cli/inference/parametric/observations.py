@@ -2,7 +2,7 @@
 
 In an exponential family the likelihood depends on the data only through a few totals, so its cost
 does not grow with the sample. Otherwise the log density is summed over the distinct values; and
-where those are many and the density smooth, over the nodes of a Gaussian rule that stands for them.
+where those are many and the density smooth, over a few hundred nodes that stand for them.
 
 `observe` checks the data against the likelihood's support, whatever the unknowns are.
 """
@@ -24,6 +24,7 @@ from bayesdec_cli.distributions.continuous import Symmetric
 from bayesdec_cli.distributions.discrete import log_choose
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.model.data import DataColumn, SampleSummary
+from bayesdec_cli.numerics.quadrature import condense
 
 BY_PARTS = ("categorical", "multinomial")
 # For each family whose total says all that a sample does, the one argument that it speaks of.
@@ -99,8 +100,6 @@ class Observations:
 
     @cached_property
     def _condensed(self) -> tuple[Array, Array]:
-        from bayesdec_cli.numerics.compression import condense
-
         return condense(*self.distinct)
 
     def terms(self, family: str) -> tuple[Array, Array] | None:

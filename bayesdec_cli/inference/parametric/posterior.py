@@ -19,7 +19,6 @@ from bayesdec_cli.distributions.continuous import Normal
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.distributions.tails import diverges, diverges_on_ridge, diverges_together
-from bayesdec_cli.inference.combined import ProductPosterior
 from bayesdec_cli.inference.expectation import Beliefs
 from bayesdec_cli.inference.hypotheses import on_boundary
 from bayesdec_cli.inference.parametric.conjugate import one_unknown
@@ -28,16 +27,17 @@ from bayesdec_cli.inference.parametric.density import (
     JointDensity,
     joint_density,
 )
+from bayesdec_cli.inference.parametric.importance import SampledPosterior
 from bayesdec_cli.inference.parametric.intrinsic import intrinsic_prior, two_sample_prior
 from bayesdec_cli.inference.parametric.methods import InferenceEngine
 from bayesdec_cli.inference.parametric.model import Parametric, ProbabilityModel
-from bayesdec_cli.inference.parametric.monte_carlo import SampledPosterior
 from bayesdec_cli.inference.parametric.observations import require_within_reach
 from bayesdec_cli.inference.parametric.predictive import Predictive, future_of
 from bayesdec_cli.inference.parametric.priors import allowed_range, uses_of
 from bayesdec_cli.inference.parametric.quadrature import MOST_UNKNOWNS
 from bayesdec_cli.inference.posterior import (
     Posterior,
+    ProductPosterior,
     WeightedDraws,
     arbitrary_factor,
 )

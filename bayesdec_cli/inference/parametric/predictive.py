@@ -22,8 +22,7 @@ from bayesdec_cli.distributions.empirical import Atoms, Empirical, EmpiricalCoun
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.mixture import MOST_COUNTS, Compound, average
 from bayesdec_cli.distributions.tabulated import Tabulated
-from bayesdec_cli.inference.combined import ProductPosterior, joint_of, resampled
-from bayesdec_cli.inference.parametric.conjugate import NormalGamma
+from bayesdec_cli.inference.parametric.conjugate import NormalGammaPosterior
 from bayesdec_cli.inference.parametric.density import JointDensity
 from bayesdec_cli.inference.parametric.model import (
     SIZE,
@@ -33,7 +32,7 @@ from bayesdec_cli.inference.parametric.model import (
 )
 from bayesdec_cli.inference.parametric.observations import BY_PARTS, SUFFICIENT_FOR, put_in
 from bayesdec_cli.inference.parametric.pairs import conjugate_pair
-from bayesdec_cli.inference.posterior import WeightedDraws
+from bayesdec_cli.inference.posterior import ProductPosterior, WeightedDraws, joint_of, resampled
 from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.student import StudentPosterior, student
 from bayesdec_cli.model.data import DataRows
@@ -134,7 +133,7 @@ class Predictive:
 
     def _normal(self, factor: StudentPosterior, mean: Term, sd: Term) -> Distribution | None:
         """The mean must be affine in the normal unknowns, and the sd scale as their spread does."""
-        scaled = factor if isinstance(factor, NormalGamma) else None
+        scaled = factor if isinstance(factor, NormalGammaPosterior) else None
         typical = {scaled.spread: scaled.typical} if scaled else {}
         if not {*self.names} <= {*factor.names} or names_in(sd) & {*self.names} != {*typical}:
             return None

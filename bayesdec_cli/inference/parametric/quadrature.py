@@ -22,10 +22,10 @@ from bayesdec_cli.distributions.base import QUARTILES, Distribution
 from bayesdec_cli.distributions.tabulated import Improper, Tabulated
 from bayesdec_cli.distributions.tails import Tails
 from bayesdec_cli.inference.parametric.density import JointDensity, improper
-from bayesdec_cli.inference.parametric.modes import Modes, prior_points, valley_between
-from bayesdec_cli.inference.parametric.monte_carlo import StudentProposal, importance_sample
+from bayesdec_cli.inference.parametric.importance import StudentProposal, importance_sample
+from bayesdec_cli.inference.parametric.modes import prior_points, valley_between
 from bayesdec_cli.inference.parametric.propriety import MarginalTails, outline_of
-from bayesdec_cli.inference.parametric.space import Space, scan_size
+from bayesdec_cli.inference.parametric.space import Modes, Space, scan_size
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.numerics.nested_quadrature import (
     TOLERANCES,
@@ -329,14 +329,14 @@ class Reweighting:
             references.append(_Reference(self.base, own, name))
         return _Marginal(table, partial(own.grid, name))
 
-    def _may_have_other_modes(self, space: Space, change: "_Change") -> bool:
+    def _may_have_other_modes(self, space: Space, change: "_ChangedTerms") -> bool:
         """A new mode needs a place where the density has risen far more than at the old one."""
         points = prior_points(space)
         rises = change.at(space.values(np.column_stack([self._centre, points])))
         risen = points[:, ~(rises[1:] < rises[0] + _MOVED)]
         return bool(risen.size and valley_between(space, self._centre, risen, 8).any())
 
-    def _moments_hold(self, space: Space, change: "_Change") -> bool:
+    def _moments_hold(self, space: Space, change: "_ChangedTerms") -> bool:
         """Whether the same moments exist. No node lies so far out as to show that.
 
         They do if each tail keeps its power; or has a variance, and either grows lighter or lies
@@ -383,7 +383,7 @@ class Reweighting:
         return [name for name, _ in ends], far
 
 
-class _Change(NamedTuple):
+class _ChangedTerms(NamedTuple):
     """The terms in which two densities differ."""
 
     new: JointDensity
@@ -395,7 +395,7 @@ class _Change(NamedTuple):
         return self.new.log_density(values) - self.old.log_density(values)
 
 
-def _change(now: JointDensity, was: JointDensity) -> _Change | None:
+def _change(now: JointDensity, was: JointDensity) -> _ChangedTerms | None:
     """None if a range differs, or a part of a mixture, which may be too narrow for the nodes."""
     if now.conditions or len(now.samples) != len(was.samples):
         return None
@@ -419,7 +419,7 @@ def _change(now: JointDensity, was: JointDensity) -> _Change | None:
     named = {*names}.union(
         *(p.parents for p in new.priors.values()), *(f.names for f in likelihoods)
     )
-    return _Change(new, old, [name for name in now.priors if name in named])
+    return _ChangedTerms(new, old, [name for name in now.priors if name in named])
 
 
 class _Marginal(NamedTuple):

@@ -47,7 +47,7 @@ class LinearForm(NamedTuple):
     predictors: Mapping[str, LinearPredictor]
 
 
-class Rows(Observations):
+class RowObservations(Observations):
     """Distinct rows: the observed `cells`, the other `columns`, and how often each was seen.
 
     The last `censored` of them are lower bounds. `values` are those of the parameters.
@@ -75,12 +75,12 @@ class Rows(Observations):
     def terms(self, family: str) -> tuple[Array, Array]:
         return self.observed, self.counts
 
-    def thinned(self, step: int) -> "Rows":
+    def thinned(self, step: int) -> "RowObservations":
         """One row in every `step`."""
         columns = {name: column[::step].copy() for name, column in self.columns.items()}
         cells, counts = self.observed[::step].copy(), self.counts[::step].copy()
         censored = len(cells) - len(range(0, self._exact, step))
-        return Rows(cells, columns, counts, censored, self.values)
+        return RowObservations(cells, columns, counts, censored, self.values)
 
     def linear_form(self, likelihood: Formula) -> LinearForm:
         if likelihood not in self._forms:
@@ -193,7 +193,7 @@ def check_rows(likelihood: Formula, data: DataRows, values: Values) -> None:
     data.observed.require(*possible(likelihood, cells, low, high))
 
 
-def observe_rows(likelihood: Formula, data: DataRows, values: Values) -> Rows:
+def observe_rows(likelihood: Formula, data: DataRows, values: Values) -> RowObservations:
     """At parameter `values` that are plain numbers."""
     check_rows(likelihood, data, values)
     flags = np.zeros(len(data.observed)) if data.censored is None else data.censored.cells
@@ -202,7 +202,7 @@ def observe_rows(likelihood: Formula, data: DataRows, values: Values) -> Rows:
     cells, *columns = (column[first] for column in named)
     parameters: dict[str, Value] = {name: values[name] for name in likelihood.names & values.keys()}
     by_name = dict(zip(data.columns, columns, strict=True))
-    rows = Rows(cells, by_name, counts, int(flags[first].sum()), parameters)
+    rows = RowObservations(cells, by_name, counts, int(flags[first].sum()), parameters)
     for predictor in rows.linear_form(likelihood).predictors.values():
         defined = np.isfinite(predictor.offset + predictor.design.sum(axis=0))
         if not defined.all():

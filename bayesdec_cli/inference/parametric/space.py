@@ -6,6 +6,7 @@ is p(x(t)) |dx/dt|. Searches, quadrature and Markov chains work on positions, an
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -75,6 +76,27 @@ class Space:
 
     def log_density(self, t: Array) -> Array:
         return self.at(t)[1]
+
+
+class Modes(NamedTuple):
+    """The `peaks` that matter, the heaviest first and at the centre of the `space`.
+
+    `single` says that no other was met, however slight. `points` [unknown, point] are rough draws
+    from the posterior, if the tempering reached it.
+    """
+
+    space: Space
+    peaks: list[Peak]
+    single: bool
+    points: Array | None
+
+
+def moved_peak(peak: Peak, old: Space, new: Space) -> Peak:
+    """The same peak on other lines."""
+    centre = new.positions(old.values(peak.centre))
+    ratios = old.jacobians(peak.centre) / new.jacobians(centre)
+    height = peak.height - float(np.log(ratios).sum())
+    return Peak(centre, peak.root * ratios[:, None], height, peak.sharp)
 
 
 def local_mode(density: JointDensity) -> tuple[Space, Peak]:

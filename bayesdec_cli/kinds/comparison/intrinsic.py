@@ -21,7 +21,6 @@ from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.distributions.base import Distribution, special, xlogy
 from bayesdec_cli.distributions.continuous import Normal, StudentT
-from bayesdec_cli.inference.combined import joint_of
 from bayesdec_cli.inference.parametric.density import JointDensity
 from bayesdec_cli.inference.parametric.intrinsic import (
     LocationScale,
@@ -31,6 +30,7 @@ from bayesdec_cli.inference.parametric.intrinsic import (
 from bayesdec_cli.inference.parametric.observations import Observations
 from bayesdec_cli.inference.parametric.pairs import ConjugatePair, conjugate_pair
 from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
+from bayesdec_cli.inference.posterior import joint_of
 from bayesdec_cli.inference.training import Averages, averages, drawn_samples, every_sample
 from bayesdec_cli.kinds.comparison.model import Comparison
 from bayesdec_cli.model.data import DataColumn, DataRows

@@ -16,10 +16,15 @@ from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.empirical import Point
 from bayesdec_cli.distributions.tabulated import Impossible
-from bayesdec_cli.inference.combined import MixturePosterior, ProductPosterior, joint_of
 from bayesdec_cli.inference.parametric.density import joint_density
 from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
-from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
+from bayesdec_cli.inference.posterior import (
+    MixturePosterior,
+    Posterior,
+    ProductPosterior,
+    WeightedDraws,
+    joint_of,
+)
 from bayesdec_cli.inference.training import Averages, averages, geometric_jackknife, jackknife_error
 from bayesdec_cli.kinds.comparison.intrinsic import Training, training_marginals
 from bayesdec_cli.kinds.comparison.model import Comparison, indicator

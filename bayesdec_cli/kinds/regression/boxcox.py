@@ -22,8 +22,7 @@ from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import StudentT, Uniform
 from bayesdec_cli.distributions.mixture import FamilyMixture
 from bayesdec_cli.distributions.tabulated import Tabulated
-from bayesdec_cli.inference.combined import UnivariatePosterior
-from bayesdec_cli.inference.posterior import Posterior
+from bayesdec_cli.inference.posterior import Posterior, UnivariatePosterior
 from bayesdec_cli.inference.sinh_quadrature import nodes_for
 from bayesdec_cli.kinds.regression.least_squares import (
     squares_of,

@@ -28,9 +28,8 @@ from bayesdec_cli.core.arrays import Array, Values, logsumexp, softmax
 from bayesdec_cli.core.expression import Call, Expression, degree
 from bayesdec_cli.distributions.continuous import StudentT
 from bayesdec_cli.distributions.empirical import Atoms
-from bayesdec_cli.inference.combined import UnivariatePosterior
 from bayesdec_cli.inference.hypotheses import half_space, on_boundary
-from bayesdec_cli.inference.posterior import Posterior
+from bayesdec_cli.inference.posterior import Posterior, UnivariatePosterior
 from bayesdec_cli.inference.problem import NEXT, Test
 from bayesdec_cli.kinds.regression.intrinsic import (
     intrinsic_factors,

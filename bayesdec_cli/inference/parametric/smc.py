@@ -8,21 +8,46 @@ peaks are weighed by their probability even where no step could cross between th
 Steps are differences between other particles (ter Braak, 2006). Unknowns that share no term of the
 density are moved at once, each accepted on its own. In a hierarchy, the top is also moved with the
 standardised unknowns below it held still (Yu and Meng, 2011), which passes through its funnel.
+
+`smc` takes for q the mixture that importance sampling would, and tempers only if the weights are
+too uneven: a posterior that is close to normal takes one value of the density for each draw. A
+hierarchy has no mode worth finding, and starts from its prior. The replicates are pooled by their
+evidence, and every error is the jackknife's over them.
 """
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
 from bayesdec_cli.core.errors import ConvergenceError
+from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.continuous import Lognormal, Normal, Symmetric
+from bayesdec_cli.distributions.empirical import Empirical
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.inference.parametric.density import JointDensity
-from bayesdec_cli.inference.parametric.space import Space
+from bayesdec_cli.distributions.tails import lacks
+from bayesdec_cli.inference.parametric.density import BayesUpdate, JointDensity, improper
+from bayesdec_cli.inference.parametric.importance import (
+    LEAST_EFFECTIVE,
+    WORK,
+    SampledPosterior,
+    StudentProposal,
+    adapted_proposal,
+    effective_size,
+)
+from bayesdec_cli.inference.parametric.propriety import (
+    MarginalTails,
+    outline_of,
+    refuse_level_tails,
+)
+from bayesdec_cli.inference.parametric.space import Modes, Space
+from bayesdec_cli.inference.posterior import WeightedDraws
+from bayesdec_cli.inference.training import jackknife_error
+from bayesdec_cli.numerics.newton import lower_root
 from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.numerics.transforms import Unconstrain
 
@@ -45,6 +70,21 @@ _JITTER = 0.7
 _PILOT = 200
 # The reference for a prior that cannot be drawn from: on the unknown's line, it spans e^8 each way.
 _WIDE = Normal(0.0, 4.0)
+
+# With 32 replicates, twice the estimated error holds the truth 19 times in 20.
+_REPLICATES, _FIRST_EACH = 32, 96
+# The effective draws that are sought, as far as the work and so many stored numbers allow.
+_WANTED, _MOST_NUMBERS = 30_000, 2e7
+# The terms that moving one unknown of a particle is worth.
+_OVERHEAD = 3
+# Draws that spread over so many factors of e call for a look at the tails.
+_ADRIFT = 4
+# The most temperatures, the most sweeps at each, and the sweeps that are kept at the last.
+_MOST_STEPS, _MOST_SWEEPS, _KEPT = 200, 8, 16
+# More unknowns than this, with priors that name others, make a large hierarchy.
+_MOST_CHILDREN = 4
+# The modes that get a part of the mixture each, and the share of one part that spans them all.
+_MOST_PARTS, _DEFENSIVE = 64, 0.1
 
 
 class LogTerm(NamedTuple):
@@ -310,12 +350,6 @@ class Particles:
         return np.where(np.abs(logs) < -_IMPOSSIBLE, logs, _IMPOSSIBLE)
 
 
-def effective_size(logs: Array) -> float:
-    """Kish's (1965) effective number of draws, from their log weights."""
-    weights = np.exp(logs - logs.max())
-    return float(weights.sum() ** 2 / (weights @ weights))
-
-
 def _correlations(before: Array, after: Array) -> Array:
     before, after = (x - x.mean(axis=1, keepdims=True) for x in (before, after))
     return np.sum(before * after, 1) / np.sqrt(np.sum(before**2, 1) * np.sum(after**2, 1))
@@ -342,3 +376,138 @@ def _spread(formula: Formula, line: Unconstrain, known: Values) -> tuple[Value, 
     place, width = line.position(centre), scale / np.exp(line.log_jacobian(centre))
     usable = np.isfinite(place + width) & (width > 0)
     return np.where(usable, place, 0), np.where(usable, width, 1)
+
+
+def is_large_hierarchy(density: JointDensity) -> bool:
+    """Whether so many priors name other unknowns that no mode is worth finding."""
+    return _children(density) > _MOST_CHILDREN
+
+
+def _children(density: JointDensity) -> int:
+    return sum(bool(prior.parents & density.priors.keys()) for prior in density.priors.values())
+
+
+def smc(density: JointDensity, seed: int, modes: Modes | None) -> BayesUpdate:
+    """Sequential Monte Carlo, from the `modes` of the posterior or else from its prior."""
+    rng = np.random.default_rng(seed)
+    if modes is None:
+        return _sampled(from_prior(density, density.lines(), rng), seed, rng)
+    # No mixture fits a funnel, so a hierarchy starts from its modes only if it has several, or if
+    # its prior is too far from the data.
+    if (
+        _children(density)
+        and modes.points is not None
+        and sum(peak.sharp for peak in modes.peaks) < 2
+    ):
+        with suppress(ConvergenceError):
+            return _sampled(from_prior(density, density.lines(), rng), seed, rng)
+    return _sampled(_from_modes(modes, rng), seed, rng)
+
+
+def _sampled(path: TemperingPath, seed: int, rng: np.random.Generator) -> BayesUpdate:
+    """A first run shows how many particles are needed. If those are many more, a second is made."""
+    density = path.space.density
+    run = _Replicates(path, _FIRST_EACH, rng)
+    _refuse_improper(path.space, run.points.reshape(len(run.points), -1))
+    cost = density.cost + _OVERHEAD * (len(run.points) + 2)
+    room = min(WORK / (run.evaluations * cost), _MOST_NUMBERS / run.points.size)
+    # A run that is nearly too short may exceed the budget. One that is far too short is hopeless.
+    growth = min(_WANTED / run.effective, max(room, 2 * LEAST_EFFECTIVE / run.effective))
+    if growth > 2 and run.effective > _REPLICATES:
+        run = _Replicates(path, int(_FIRST_EACH * growth), rng)
+    values = path.space.values(run.points.reshape(len(run.points), -1))
+    if not run.effective > LEAST_EFFECTIVE:
+        raise _unconverged(
+            density, f"its draws are worth only {run.effective:,.0f} independent ones"
+        )
+    errors = {name: run.error(x.reshape(run.weights.shape)) for name, x in values.items()}
+    error: dict[str, Any] = {
+        "seed": seed,
+        "draws": run.weights.size,
+        "chains": _REPLICATES,
+        "effective_sample_size": run.effective,
+        "r_hat": run.r_hat,
+        "mean": errors,
+        "log_evidence": run.log_evidence_error,
+    }
+    draws = WeightedDraws(values, run.weights.ravel(), run.effective)
+    return BayesUpdate.of(SampledPosterior(density, draws, "mcmc", error), run.log_evidence)
+
+
+def _refuse_improper(space: Space, points: Array) -> None:
+    """Draws from an improper posterior spread until floats give out, and may then seem to agree."""
+    density, values = space.density, space.values(points)
+    middle = {name: np.median(x) for name, x in values.items()}
+    refuse_level_tails(density, middle)
+    for (name, prior), t in zip(density.priors.items(), points, strict=True):
+        if not prior.proper and t.std() > _ADRIFT:
+            tails = MarginalTails(density, name, outline_of(Empirical(values[name])), middle)
+            for side, end in ((-1, prior.low), (1, prior.high)):
+                if lacks(tails.index(side), 0):
+                    raise improper([name], density, end)
+
+
+def _from_modes(modes: Modes, rng: np.random.Generator) -> TemperingPath:
+    """From a mixture at the modes, with a defensive part (Hesterberg, 1995) that spans them."""
+    space, peaks, _, points = modes
+    count = int(np.clip(WORK / 10 / space.density.cost, 500, 4000))
+    mixture = adapted_proposal(space, peaks[:_MOST_PARTS], count, rng)
+    if points is not None:
+        centre = points.mean(axis=1)
+        root = lower_root((points - centre[:, None]) / math.sqrt(points.shape[1]))
+        if (np.diag(root) > 0).all():
+            shares = np.append((1 - _DEFENSIVE) * mixture.weights, _DEFENSIVE)
+            mixture = StudentProposal(shares, [*mixture.centres, centre], [*mixture.roots, root])
+    names = frozenset(space.names)
+    reference = LogTerm(names, lambda t, _: mixture.log_density(t), 1, 0)
+    posterior = LogTerm(names, lambda t, _: space.log_density(t), 0, 1)
+    return TemperingPath(space, [reference, posterior], mixture.draw, fitted=True)
+
+
+class _Replicates:
+    """`points` [unknown, replicate, draw], with `weights` [replicate, draw] that add up to one."""
+
+    def __init__(self, path: TemperingPath, each: int, rng: np.random.Generator) -> None:
+        particles = Particles(path, _REPLICATES, each, rng)
+        shape = len(particles.points), _REPLICATES, -1
+        if (logs := particles.direct_weights()) is not None:
+            self.points, logs = particles.points.reshape(shape), logs.reshape(shape[1:])
+        else:
+            steps = particles.temper(_MOST_STEPS, _MOST_SWEEPS)
+            for _ in zip(track(range(_MOST_STEPS), "Sampling"), steps, strict=False):
+                pass
+            if particles.beta < 1:
+                raise _unconverged(path.space.density, "its draws did not reach the posterior")
+            kept = []
+            for _ in range(_KEPT):
+                particles.sweep()
+                kept.append(particles.points.reshape(shape).copy())
+            self.points = np.concatenate(kept, axis=2)
+            logs = np.repeat(particles.log_evidence[:, None], self.points.shape[2], axis=1)
+        total = float(logsumexp(logs.ravel()))
+        self.evaluations, self.weights = particles.evaluations, np.exp(logs - total)
+        # A draw that was impossible has no weight, and may have no place.
+        self.points = np.nan_to_num(self.points)
+        self.log_evidence, self._shares = total - math.log(logs.size), self.weights.sum(axis=1)
+        self.log_evidence_error = float(jackknife_error(np.log1p(-self._shares)))
+        sizes, r_hats = np.array([self._mixing(t) for t in self.points]).T
+        most = 1 / np.square(self.weights).sum()
+        self.effective = float(np.clip(np.nan_to_num(sizes.min()), 1, most))
+        self.r_hat = float(r_hats.max())
+
+    def error(self, x: Array) -> float:
+        """The standard error of the mean of `x` [replicate, draw]."""
+        sums = (self.weights * (x - np.vdot(self.weights, x))).sum(axis=1)
+        return float(jackknife_error(sums / (1 - self._shares)))
+
+    def _mixing(self, x: Array) -> tuple[float, float]:
+        """The effective sample size, and R-hat with each replicate as a chain."""
+        gaps = x - np.vdot(self.weights, x)
+        variance = np.vdot(self.weights, gaps**2)
+        between = np.nansum((self.weights * gaps).sum(axis=1) ** 2 / self._shares)
+        return variance / np.square(self.error(x)), np.sqrt(variance / (variance - between))
+
+
+def _unconverged(density: JointDensity, why: str) -> ConvergenceError:
+    hint = "the posterior may be improper; try firmer priors"
+    return ConvergenceError(f"sequential Monte Carlo did not converge: {why}", density.place, hint)
