@@ -36,6 +36,8 @@ SEARCH = Limit("comparisons to find which rules are admissible", 5_000_000_000)
 _HINT = "'admissible --limit N' lists some of them; 'solve' and 'minimax' list none"
 # A smaller likelihood ratio is too near the least float for a prior to make up for it.
 _RAREST = 1e-305
+# The limit on rules supposes so many states and outcomes to each.
+_USUAL_WIDTH = 200
 # With more states, a region has too many vertices.
 _MOST_STATES = 4
 # For each outcome an estimate tries so many candidates, or fewer where they take more than so many
@@ -44,6 +46,8 @@ _SAMPLE = 1_000
 _SAMPLE_EFFORT = 10_000_000
 _LEAST_SAMPLE = 20
 _DOUBT = 1.25
+# The size is estimated again when the candidates have grown by this factor.
+_REGROWTH = 4
 # Fewer rules than this say little about how their number will grow.
 _TELLING = 100
 # The least search for one experiment at one node takes as long as so many comparisons.
@@ -128,7 +132,7 @@ class _IncrementalPruning:
     def __init__(self, space: RuleSpace, effort: float) -> None:
         self._space, self._effort = space, effort
         kind = VertexRegions if space.states <= _MOST_STATES else HalfspaceRegions
-        self._whole: Regions = kind.whole(space.states)
+        self._simplex: Regions = kind.whole(space.states)
         self._found: dict[tuple[int, int], tuple[Rules, _Kept]] = {}
         self._afford(sum(level.size for level in space.levels[:-1]) * _OVERHEAD / 10)
         self._alike = space.alike()
@@ -146,10 +150,12 @@ class _IncrementalPruning:
         return AdmissibleRules(rules, risks, regions.centres(), ranges)
 
     def _afford(self, comparisons: float) -> None:
+        """Refuse a step that would take too many."""
         SEARCH.check(_rounded(comparisons / self._effort), self._space.table.place, _HINT)
 
     def _check(self, count: float, outcomes: int = 0) -> None:
-        limit = limit_for_width(ADMISSIBLE, 200, outcomes + self._space.states)
+        """Refuse too many rules."""
+        limit = limit_for_width(ADMISSIBLE, _USUAL_WIDTH, outcomes + self._space.states)
         limit.check(count / self._effort, self._space.table.place, _HINT)
 
     def _estimate_size(
@@ -174,29 +180,34 @@ class _IncrementalPruning:
         model = int(self._alike[depth][node])
         if (depth, model) not in self._found:
             self._found[depth, model] = self._grow(depth, model)
-            self._look_back(depth, len(self._found[depth, model][0]))
+            self._estimate_growth(depth, len(self._found[depth, model][0]))
         return self._found[depth, model]
 
-    def _look_back(self, depth: int, count: int) -> None:
-        """Refuse early if the earlier stages are too much, should rules multiply once more."""
+    def _estimate_growth(self, depth: int, count: int) -> None:
+        """Refuse early if the earlier stages are too much, should rules multiply once more.
+
+        Without this, nine tests in any order take over ten times as long to refuse.
+        """
         self._most[depth] = max(self._most[depth], count)
         if count >= _TELLING and self._most[depth + 1]:
             ahead = count * min(count / self._most[depth + 1], _TELLING)
-            self._afford(sum(self._forks[:depth]) * ahead * self._whole.effort(ahead) / 4)
+            self._afford(sum(self._forks[:depth]) * ahead * self._simplex.effort(ahead) / 4)
 
     def _regions(self, depth: int, node: int) -> Regions:
+        """Those of its admissible rules, rescaled from the likelihood of the node alike to it."""
         theirs, own = self._space.weights[depth][[self._alike[depth][node], node]]
         factors = np.divide(theirs, own, out=np.ones(len(own)), where=own > 0)
         return self._at(depth, node)[1].regions.scaled(factors)
 
     def _grow(self, depth: int, node: int) -> tuple[Rules, _Kept]:
+        """What is admissible among the actions and the rules of each experiment, together."""
         space = self._space
         acting, weight = space.acting(depth, node), space.weights[depth][node]
         sums = [self._sum(depth, fork) for fork in space.forks(depth, node)]
         runs, parts = [run for run, _ in sums], [kept for _, kept in sums]
         actions = np.arange(0)
         if len(acting):
-            regions, _, actions = self._whole.split(acting, weight)
+            regions, _, actions = self._simplex.split(acting, weight)
             parts.insert(0, _Kept(acting[actions], regions).take(actions.argsort()))
             actions = np.sort(actions)
         if len(parts) == 1:
@@ -213,25 +224,12 @@ class _IncrementalPruning:
         runs = [run._replace(picks=run.picks[at]) for run, at in zip(runs, survivors, strict=True)]
         return Rules(actions, [run for run in runs if len(run.picks)]), kept
 
-    def _following(self, depth: int, fork: Fork) -> list[tuple[Rules, _Kept]]:
-        """What is admissible after each outcome, unless that is soon too much to combine."""
-        grown, most = [], 1
-        for node in fork.nodes:
-            grown.append(self._at(depth + 1, node))
-            count = len(grown[-1][0])
-            # Deep down, as many again are bound to come from other results on the way up.
-            self._afford(
-                max(most, count) * self._whole.effort(count if depth else min(most, count))
-            )
-            most = max(most, count)
-        return grown
-
     def _sum(self, depth: int, fork: Fork) -> tuple[ExperimentRules, _Kept]:
         """The rules that are admissible among those that start with the fork's experiment."""
         space = self._space
         # After the last experiment, the sum itself prunes the actions.
         last = not space.levels[depth + 1].moves
-        grown = [] if last else self._following(depth, fork)
+        grown = [] if last else [self._at(depth + 1, node) for node in fork.nodes]
         children = [rules for rules, _ in grown] or [space.acts] * len(fork.nodes)
         order = sorted(range(len(children)), key=lambda at: -len(children[at]))
         steps = [
@@ -242,7 +240,7 @@ class _IncrementalPruning:
             )
             for at in order
         ]
-        risks, regions = space.charges[depth, fork.experiment][None], self._whole
+        risks, regions = space.charges[depth, fork.experiment][None], self._simplex
         kind = np.min_scalar_type(max(map(len, children)))
         trail: list[tuple[Array, Array]] = []
         estimated = 0
@@ -256,7 +254,9 @@ class _IncrementalPruning:
                 earlier = np.zeros_like(option)
             else:
                 self._afford(len(risks) * regions.effort(len(options)))
-                if pairs > 4 * max(estimated, len(options) * _sample_size(regions, len(options))):
+                if pairs > _REGROWTH * max(
+                    estimated, len(options) * _sample_size(regions, len(options))
+                ):
                     self._estimate_size(regions, len(risks), steps[len(trail) :], len(steps))
                     estimated = pairs
                 regions, earlier, option = regions.split(options, weight)
