@@ -17,9 +17,9 @@ each order of results.
 `TableGraph` builds the stages for `rollback`, and `TablePolicy` reads them for `describe`.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -98,9 +98,8 @@ class TableGraph:
         self._least = 2 * np.abs(arrays.loss.min(axis=0))[None]
         for at, experiment in enumerate(table.experiments):
             if experiment.payment:
-                self._least = self._least + (
-                    np.abs(arrays.amounts[at]) * arrays.likelihoods[at]
-                ).sum(0)
+                paid = np.abs(arrays.amounts[at]) * arrays.likelihoods[at]
+                self._least = self._least + paid.sum(axis=0)
         options = {name: at for at, name in enumerate(self.option_names(self.levels[0]))}
         size = self._size(self.posterior[:, None], here.spent[:, None])
         self.start = StartNode(0, 0, options, {}, None if size is None else size[0])
@@ -240,39 +239,19 @@ class Evidence(NamedTuple):
         return self._replace(given=self.given | {experiment.name: after})
 
 
-def joined_ranges(steps: Sequence[Step], attitude: Attitude, sign: int) -> Iterator[Step]:
-    """One row for each run of neighbouring ranges that have the same choice, all else equal."""
-    runs: dict[str, list[list[Step]]] = {}
-    for step in steps:
-        alike = runs.setdefault(repr((step.given, list(step.ranges or ()))), [])
-        if (
-            alike
-            and alike[-1][-1].choose == step.choose
-            and _ends(alike[-1][-1])[1] == _ends(step)[0]
-        ):
-            alike[-1].append(step)
+def _adjacent(
+    rows: Sequence[tuple[int, Evidence]], choices: Array
+) -> Iterator[tuple[list[int], Evidence]]:
+    """Each run of `rows` whose ranges touch and whose choice is one, with its whole range."""
+    runs: list[tuple[list[int], list[float | None]]] = []
+    for at, known in rows:
+        ((name, (low, high)),) = (known.ranges or {}).items()
+        if runs and choices[runs[-1][0][0]] == choices[at] and runs[-1][1][1] == low:
+            runs[-1][0].append(at)
+            runs[-1][1][1] = high
         else:
-            alike.append([step])
-    for run in (run for alike in runs.values() for run in alike):
-        yield run[0] if len(run) == 1 else _joined(run, attitude, sign)
-
-
-def _ends(step: Step) -> list[float | None]:
-    return next(iter((step.ranges or {}).values()))
-
-
-def _joined(run: Sequence[Step], attitude: Attitude, sign: int) -> Step:
-    chances = np.array([step.probability for step in run])
-    weights = chances / chances.sum()
-    scores = attitude.score(sign * np.array([[step.value] for step in run]))
-    posterior = weights @ [list((step.posterior or {}).values()) for step in run]
-    return replace(
-        run[0],
-        ranges={name: [_ends(run[0])[0], _ends(run[-1])[1]] for name in run[0].ranges or ()},
-        probability=float(chances.sum()),
-        value=attitude.amounts(attitude.mean(weights[:, None], scores), sign)[0],
-        posterior=dict(zip(run[0].posterior or (), posterior.tolist(), strict=True)),
-    )
+            runs.append(([at], [low, high]))
+    return ((places, known._replace(ranges={name: ends})) for places, ends in runs)
 
 
 class ReachedNodes(NamedTuple):
@@ -392,39 +371,59 @@ class TablePolicy:
         return np.bincount(choices, reach, len(self.names))
 
     def rows(self, whole: bool) -> Iterator[Step]:
-        """A row for each node that is reached, named by the first order of results to get there."""
-        table, attitude = self.table, self.graph.attitude
+        """A row for each node that is reached, named by the first order of results to get there.
+
+        Neighbouring ranges of an observation share a row if they have one choice, all else equal.
+        """
         results = {0: self.seen}
         for t, visit in enumerate(self.visits):
-            nodes, reach, choice, posterior, moves, _ = visit
-            scores = self.rollback.stages[t].value[SCORE][nodes, 0] + self.paid(visit)
-            values = attitude.amounts(scores, table.sign)
-            where = {node: at for at, node in enumerate(nodes.tolist())}
+            scores = self.scores(t)
+            values = self.graph.attitude.amounts(scores, self.table.sign)
+            where = {node: at for at, node in enumerate(visit.nodes.tolist())}
             current, results = results, {}
-            steps = []
+            ranged: dict[str, list[tuple[int, Evidence]]] = defaultdict(list)
             for node, known in current.items():
                 if (at := where.get(node)) is None:
                     continue
-                step = Step(
-                    given=known.given,
-                    ranges=known.ranges,
-                    choose=self.names[choice[at]],
-                    probability=float(reach[at]),
-                    value=values[at],
-                    posterior=dict(zip(table.states, posterior[:, at, 0].tolist(), strict=True)),
-                )
-                if (move := moves.get(choice[at])) and self.listed_after(known, move.experiment):
+                move = visit.moves.get(visit.choice[at])
+                if move and self.listed_after(known, move.experiment):
                     children = move.children[:, move.nodes.searchsorted(node)].tolist()
                     for outcome, child in enumerate(children):
                         if child not in results:
                             results[child] = self.after(known, move.experiment, outcome)
-                if step.ranges:
-                    steps.append(step)
+                if known.ranges:
+                    ranged[repr((known.given, [*known.ranges]))].append((at, known))
                 else:
-                    yield step
-            yield from joined_ranges(steps, attitude, table.sign)
+                    own = visit.reach[at], values[at], visit.posterior[:, at, 0]
+                    yield self._step(known, visit.choice[at], *own)
+            for alike in ranged.values():
+                for places, known in _adjacent(alike, visit.choice):
+                    yield self.shared_row(known, visit, scores, np.array(places))
 
-    def paid(self, visit: ReachedNodes) -> Array:
+    def shared_row(self, known: Evidence, visit: ReachedNodes, scores: Array, which: Array) -> Step:
+        """One row for some of the nodes of a `visit`, which have one choice."""
+        attitude, reach = self.graph.attitude, visit.reach[which].sum()
+        weights = visit.reach[which] / reach
+        mean = attitude.mean(weights[:, None], scores[which, None])
+        (value,), posterior = attitude.amounts(mean, self.table.sign), visit.posterior[:, which, 0]
+        return self._step(known, visit.choice[which[0]], reach, value, posterior @ weights)
+
+    def _step(self, known: Evidence, choice: int, reach: float, value: float, p: Array) -> Step:
+        return Step(
+            given=known.given,
+            ranges=known.ranges,
+            choose=self.names[choice],
+            probability=float(reach),
+            value=value,
+            posterior=dict(zip(self.table.states, p.tolist(), strict=True)),
+        )
+
+    def scores(self, t: int) -> Array:
+        """Of whole paths, at the nodes of a level that are reached."""
+        visit = self.visits[t]
+        return self.rollback.stages[t].value[SCORE][visit.nodes, 0] + self._paid(visit)
+
+    def _paid(self, visit: ReachedNodes) -> Array:
         """What the branches to each node have lost, on average over the orders of its results."""
         if not self.graph.on_branches:
             return np.zeros(len(visit.nodes))

@@ -7,7 +7,7 @@ of 1 / k^2. The cuts are densest as the cube root of the density, which is best 
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from bayesdec_cli.policy.continuous.accuracy import Quantised
 from bayesdec_cli.policy.describe import OutlineNode
 from bayesdec_cli.policy.model import Given
 from bayesdec_cli.policy.solution import Step
-from bayesdec_cli.policy.staged import SCORE
 
 # The ranges are a multiple of four, and as many as leave so many numbers in the lattice.
 _FEWEST, _MOST, _NUMBERS = 8, 400, 1_500_000
@@ -31,12 +30,11 @@ _FEWEST, _MOST, _NUMBERS = 8, 400, 1_500_000
 _SETTLED = 0.002
 
 
-class Approximation(NamedTuple):
-    policy: TablePolicy
-    accuracy: Quantised
+def approximated(
+    table: DecisionTable, given: Given, allowed: Allowance
+) -> tuple[TablePolicy, Quantised]:
+    """The best policy on as many ranges as fit, and its error."""
 
-
-def approximated(table: DecisionTable, given: Given, allowed: Allowance) -> Approximation:
     def fits(count: int) -> bool:
         outcomes = [count if e.ranges else len(e.outcomes) for e in table.experiments]
         width = max(len(table.states), len(table.actions))
@@ -56,7 +54,7 @@ def approximated(table: DecisionTable, given: Given, allowed: Allowance) -> Appr
     half, quarter = (graph(step).evaluate(Chooser()).losses for step in (2, 4))
     error = float(max(np.abs(half - fine).max(), np.abs(quarter - half).max() / 4))
     settled = bool(error <= _SETTLED * np.abs(fine.min()))
-    return Approximation(policy, Quantised({"points": count, "error": error, "settled": settled}))
+    return policy, Quantised({"points": count, "error": error, "settled": settled})
 
 
 def _cuts(table: DecisionTable, experiment: int, count: int) -> Array:
@@ -92,22 +90,13 @@ class _Summarised(TablePolicy):
             if not len(late := np.flatnonzero(used[:, continuous].sum(axis=1) > 1)):
                 continue
             firsts, kinds = equal_rows(np.column_stack([used[late], visit.choice[late]]))
-            scores = self.rollback.stages[t].value[SCORE][visit.nodes] + self.paid(visit)[:, None]
+            scores, noun = self.scores(t), "more result" if graph.given else "result"
             for kind, first in enumerate(late[firsts].tolist()):
-                own = late[kinds == kind]
-                weights = visit.reach[own] / visit.reach[own].sum()
-                mean = graph.attitude.mean(weights[:, None], scores[own])
-                beliefs = (visit.posterior[:, own, 0] @ weights).tolist()
                 runs = zip(table.experiments, used[first].tolist(), strict=True)
-                noun = "more result" if graph.given else "result"
                 more = {e.name: f"{n} {noun}{'s' * (n > 1)}" for e, n in runs if n}
-                yield Step(
-                    given=self.seen.given | more,
-                    choose=self.names[visit.choice[first]],
-                    probability=float(visit.reach[own].sum()),
-                    value=graph.attitude.amounts(mean, table.sign)[0],
-                    posterior=dict(zip(table.states, beliefs, strict=True)),
-                    vague=True,
+                known = Evidence(self.seen.given | more)
+                yield replace(
+                    self.shared_row(known, visit, scores, late[kinds == kind]), vague=True
                 )
 
     def listed_after(self, known: Evidence, experiment: int) -> bool:
