@@ -186,9 +186,14 @@ class DecisionTable(Problem):
     pooled: bool = False
 
     @property
+    def observations(self) -> dict[int, Ranges]:
+        """The continuous ones, by their experiments' indices."""
+        return {at: one.ranges for at, one in enumerate(self.experiments) if one.ranges}
+
+    @property
     def continuous(self) -> bool:
         """Whether it has an observation that has yet to be cut into ranges."""
-        return any(e.ranges and not e.ranges.settled for e in self.experiments)
+        return not all(ranges.settled for ranges in self.observations.values())
 
     @property
     def pays(self) -> bool:

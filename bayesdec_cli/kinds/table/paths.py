@@ -7,7 +7,7 @@ its prior, so a state has a risk even where its prior is 0.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -48,9 +48,8 @@ class TablePaths(Process[DecisionTable]):
             return [None]
         from bayesdec_cli.kinds.table.thresholds import ThresholdSearch
 
-        allowed, unused = position(table, table.bind({}), self.given).allowed, cast(Any, None)
-        own = (at for at, experiment in enumerate(table.experiments) if experiment.ranges)
-        searches = {at: ThresholdSearch(table, at, {}, allowed, unused) for at in own}
+        allowed = position(table, table.bind({}), self.given).allowed
+        searches = {at: ThresholdSearch(table, at, {}, allowed) for at in table.observations}
         return [{at: distinct(one.first_readings(_FIRST_CUTS)) for at, one in searches.items()}]
 
     def finer(self, mesh: _Cuts, thresholds: Mapping[str, set[float]]) -> _Cuts:

@@ -16,7 +16,7 @@ from bayesdec_cli.distributions.base import special
 from bayesdec_cli.kinds.table.evidence_lattice import Allowance, node_count
 from bayesdec_cli.kinds.table.induction import Evidence, OutlinePlace, TableGraph, TablePolicy
 from bayesdec_cli.kinds.table.model import DecisionTable
-from bayesdec_cli.kinds.table.probabilities import StateDistributions
+from bayesdec_cli.kinds.table.probabilities import Ranges, StateDistributions
 from bayesdec_cli.kinds.table.thresholds import cut_at, several_readings
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.continuous.accuracy import Quantised
@@ -43,7 +43,7 @@ def approximated(
     count = next(filter(fits, range(_MOST, _FEWEST - 1, -4)), None)
     if count is None:
         raise several_readings(table, allowed, "and they are too many to cut into ranges")
-    cuts = {at: _cuts(table, at, count) for at, e in enumerate(table.experiments) if e.ranges}
+    cuts = {at: _cuts(table, ranges, count) for at, ranges in table.observations.items()}
 
     def graph(step: int) -> TableGraph:
         kept = {at: distinct(x[step - 1 :: step])[:, None] for at, x in cuts.items()}
@@ -57,10 +57,8 @@ def approximated(
     return policy, Quantised({"points": count, "error": error, "settled": settled})
 
 
-def _cuts(table: DecisionTable, experiment: int, count: int) -> Array:
+def _cuts(table: DecisionTable, ranges: Ranges, count: int) -> Array:
     """Rising, for so many ranges. A normal density's cube root is one that is sqrt(3) as wide."""
-    ranges = table.experiments[experiment].ranges
-    assert ranges is not None
     members = StateDistributions.of(ranges.formula, table.in_states({}))
     scores = np.sqrt(3) * special().ndtri((np.arange(count) + 0.5) / count)
     marks = np.sort(members.distribution.quantile(special().ndtr(scores)[:, None]), axis=None)
@@ -84,7 +82,7 @@ class _Summarised(TablePolicy):
         sizes = [len(experiment.outcomes) for experiment in table.experiments]
         counts = np.eye(len(sizes)).repeat(sizes, axis=0)
         uses = graph.levels.sums(counts, np.zeros(len(sizes)))
-        continuous = [experiment.ranges is not None for experiment in table.experiments]
+        continuous = list(table.observations)
         for t, visit in enumerate(self.visits):
             used = uses(t)[visit.nodes].astype(int)
             if not len(late := np.flatnonzero(used[:, continuous].sum(axis=1) > 1)):

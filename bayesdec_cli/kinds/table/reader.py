@@ -549,10 +549,10 @@ def with_rules(table: DecisionTable, node: YamlNode, scope: Scope) -> DecisionTa
     block, reader = node.as_mapping("rules by name"), _RuleReader(table, scope)
     rules = each(reader.read, block.values)
     experiments = list(table.experiments)
-    for at, experiment in enumerate(experiments):
-        if (ranges := experiment.ranges) and reader.cuts[at]:
+    for at, ranges in table.observations.items():
+        if reader.cuts[at]:
             cuts = np.array(sorted(reader.cuts[at]))[:, None]
-            experiments[at] = experiment.seeing(ranges._replace(cuts=cuts))
+            experiments[at] = experiments[at].seeing(ranges._replace(cuts=cuts))
     if any(reader.cuts.values()):
         # Only now are all the cuts known that number the outcomes.
         rules = each(reader.read, block.values)
@@ -648,14 +648,12 @@ def _named_range(key: Scalar) -> tuple[float, float]:
     if not (found := re.fullmatch(_RANGE, key.text.strip(), re.IGNORECASE)):
         raise key.expected("a range of a continuous outcome", _RANGES)
     low, high = found["low"] or found["start"], found["high"] or found["end"]
-    return constant(implied(low, key)) if low else -inf, constant(
-        implied(high, key)
-    ) if high else inf
+    start = constant(implied(low, key)) if low else -inf
+    return start, constant(implied(high, key)) if high else inf
 
 
 def _listed_range(node: YamlNode) -> tuple[float, float]:
     low, high = node.as_row(Names("end", ["low", "high"]), "a range")
     endless = ("null", "~", "")
-    return -inf if is_word(low, *endless) else constant(low), inf if is_word(
-        high, *endless
-    ) else constant(high)
+    start = -inf if is_word(low, *endless) else constant(low)
+    return start, inf if is_word(high, *endless) else constant(high)

@@ -17,7 +17,7 @@ move with the first, and `quantised` approximates.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import ceil, log2
-from typing import TypeAlias, cast
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -27,7 +27,6 @@ from bayesdec_cli.kinds.table.evidence_lattice import (
     Allowance,
     Histories,
     Lattice,
-    allowance,
     position,
 )
 from bayesdec_cli.kinds.table.induction import TableGraph
@@ -38,15 +37,27 @@ from bayesdec_cli.policy.model import Given
 from bayesdec_cli.policy.staged import rollback
 
 THRESHOLDS = Limit("thresholds of an observation in a sweep, for each state or action", 3)
-# The chances in each tail at which a state's readings are first tried, and their number in all.
+# The chances in each tail at which a state's readings are first tried.
 _TAILS = np.array([1e-15, 1e-12, 1e-9, 1e-7, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4])
-_READINGS, _READINGS_IN_A_BATCH, _READINGS_A_STATE = 1_000, 50, 4
+# However few readings are asked for, each state has so many.
+_READINGS_A_STATE = 4
 # The grid of an analysis has so many cuts, from quantiles that lie closer in the tails.
 _GRID, _GRID_TAILS = 48, 0.5 * (np.arange(1, 25) / 24.5) ** 2
-# A bracket is narrowed to 2 to the minus this of its width. A value's error is about its square.
-_BITS, _BITS_IN_A_BATCH = 32, 24
-# One case is split into this many parts a round, since it is the rounds that cost.
-_PARTS, _PARTS_IN_A_BATCH = 16, 4
+
+
+class _Precision(NamedTuple):
+    """So many first `readings`; each bracket is split into `parts`, until it has gained `bits`.
+
+    The error of a value is about the square of a bracket's width.
+    """
+
+    readings: int
+    bits: int
+    parts: int
+
+
+# One case is split into more parts a round, since there it is the rounds that cost.
+_IN_ONE_CASE, _IN_A_BATCH = _Precision(1_000, 32, 16), _Precision(50, 24, 4)
 
 # For a table whose continuous observations are `Readings`: its lattice, and the choices at each
 # level, as [node, policy, case].
@@ -69,40 +80,38 @@ def cut_for_policy(
         return graph.levels, _choices(graph, Chooser(pooled=chooser.pooled))
 
     cuts = {}
-    for at in range(len(table.experiments)):
-        if table.experiments[at].ranges:
-            key = Numbers(table.experiments[at].name)
-            if (found := chooser.follows.get(key)) is None:
-                search = ThresholdSearch(table, at, fixed, allowed, choose, chooser.pooled)
-                found = search.padded() if padded else search.cuts()
-            cuts[at] = chooser.made[key] = found
+    for at in table.observations:
+        key = Numbers(table.experiments[at].name)
+        if (found := chooser.follows.get(key)) is None:
+            search = ThresholdSearch(table, at, fixed, allowed, chooser.pooled)
+            found = search.padded(choose) if padded else search.cuts(choose)
+        cuts[at] = chooser.made[key] = found
     return cut_at(table, cuts)
 
 
 def cut_at(table: DecisionTable, cuts: Mapping[int, Array]) -> DecisionTable:
     """The finite table, with these cuts [cut, case] by experiment, and those of its own rules."""
     experiments, rules = list(table.experiments), table.rules
-    for at, experiment in enumerate(experiments):
-        if old := experiment.ranges:
-            new = cuts.get(at, np.zeros((0, 1)))
-            if rules:
-                new = distinct(np.append(new, old.cuts))[:, None]
-                were = old.cuts[:, 0].searchsorted(np.append(new, np.inf)).tolist()
-                rules = {name: renumbered(rule, at, were) for name, rule in rules.items()}
-            experiments[at] = experiment.seeing(Ranges(old.formula, new, settled=True))
+    for at, old in table.observations.items():
+        new = cuts.get(at, np.zeros((0, 1)))
+        if rules:
+            new = distinct(np.append(new, old.cuts))[:, None]
+            were = old.cuts[:, 0].searchsorted(np.append(new, np.inf)).tolist()
+            rules = {name: renumbered(rule, at, were) for name, rule in rules.items()}
+        experiments[at] = experiments[at].seeing(Ranges(old.formula, new, settled=True))
     return replace(table, experiments=experiments, rules=rules)
 
 
 def readings_ahead(table: DecisionTable, allowed: Allowance) -> int:
     """The most continuous readings that a path may yet hold."""
-    ahead = {at for at, experiment in enumerate(table.experiments) if experiment.ranges}
+    ahead = set(table.observations)
     owed = len(ahead.intersection(allowed.required))
     optional = sum(allowed.repeats[at] for at in ahead) - owed
     return owed + min(optional, allowed.total - len(allowed.required))
 
 
 def several_readings(table: DecisionTable, allowed: Allowance, trouble: str) -> ProblemError:
-    ahead = [e for at, e in enumerate(table.experiments) if e.ranges and allowed.repeats[at]]
+    ahead = [table.experiments[at] for at in table.observations if allowed.repeats[at]]
     names, count = listing(f"'{one.name}'" for one in ahead), readings_ahead(table, allowed)
     return ProblemError(
         f"a path could hold {count:,} continuous readings, of {names}, {trouble}",
@@ -120,25 +129,16 @@ class ThresholdSearch:
         table: DecisionTable,
         experiment: int,
         fixed: Values,
-        allowed: Allowance | None,
-        choose: Choose,
+        allowed: Allowance,
         pooled: bool = False,
     ) -> None:
-        self._allowed = allowed or allowance(table)
-        if readings_ahead(table, self._allowed) > 1:
-            raise several_readings(
-                table, self._allowed, "which only 'solve' takes, at the base case"
-            )
-        self._table, self._at, self._choose = (
-            cut_at(replace(table, rules={}), {}),
-            experiment,
-            choose,
-        )
-        ranges = table.experiments[experiment].ranges
-        assert ranges is not None
-        self._formula, self._pooled = ranges.formula, pooled
-        self._members = StateDistributions.of(ranges.formula, table.in_states(fixed))
-        self._few = batch_size(fixed) > 1
+        if readings_ahead(table, allowed) > 1:
+            raise several_readings(table, allowed, "which only 'solve' takes, at the base case")
+        self._table, self._at = cut_at(replace(table, rules={}), {}), experiment
+        self._formula = table.observations[experiment].formula
+        self._allowed, self._pooled = allowed, pooled
+        self._members = StateDistributions.of(self._formula, table.in_states(fixed))
+        self._effort = _IN_A_BATCH if batch_size(fixed) > 1 else _IN_ONE_CASE
         # How many decisions know one reading.
         self._decisions = 0
 
@@ -159,21 +159,21 @@ class ThresholdSearch:
         steps = _divided(marks[:-1], marks[1:], ceil(count / len(marks)))[:, :-1]
         return np.vstack([steps.reshape(-1, marks.shape[1]), marks[-1:]])
 
-    def cuts(self) -> Array:
+    def cuts(self, choose: Choose) -> Array:
         """Rising, as [cut, case or 1]. A case with fewer than another ends in infinite ones."""
         repeats, total, required = self._allowed
         if not repeats[self._at] or (total == len(required) and self._at not in required):
             return np.zeros((0, 1))
-        x = self.first_readings(_READINGS_IN_A_BATCH if self._few else _READINGS)[None]
-        parts = _PARTS_IN_A_BATCH if self._few else _PARTS
-        low, high, real = self._changes(x)
-        for _ in range(ceil((_BITS_IN_A_BATCH if self._few else _BITS) / log2(parts))):
+        readings, bits, parts = self._effort
+        low, high, real = self._changes(self.first_readings(readings)[None], choose)
+        for _ in range(ceil(bits / log2(parts))):
             if len(low):
-                low, high, real = self._changes(_divided(low, high, parts))
+                low, high, real = self._changes(_divided(low, high, parts), choose)
         return np.sort(np.where(real, _roundest(low, high), np.inf), axis=0)
 
-    def padded(self) -> Array:
-        cuts, table = self.cuts(), self._table
+    def padded(self, choose: Choose) -> Array:
+        """The cuts, with a grid and infinite ones, to a number that no case changes."""
+        cuts, table = self.cuts(choose), self._table
         share = self._decisions * (1 + max(len(table.states), len(table.actions)))
         THRESHOLDS.check(len(cuts) / (share or 1), self._formula.place, "'solve' has no such limit")
         spare = THRESHOLDS.most * share - len(cuts)
@@ -182,12 +182,17 @@ class ThresholdSearch:
         cases = max(part.shape[1] for part in parts)
         return np.sort(np.vstack([np.broadcast_to(x, (len(x), cases)) for x in parts]), axis=0)
 
-    def _changes(self, x: Array) -> tuple[Array, Array, Array]:
+    def _changes(self, x: Array, choose: Choose) -> tuple[Array, Array, Array]:
         """The neighbours in `x` [bracket, reading, case] whose choices differ.
 
         Their ends are [pair, case]. Where a case has fewer, the rest are not real, and are empty.
         """
-        choices = self._choices(x.reshape(-1, x.shape[-1]))
+        experiments, flat = list(self._table.experiments), x.reshape(-1, x.shape[-1])
+        experiments[self._at] = experiments[self._at].seeing(Readings(self._formula, flat))
+        table = replace(self._table, experiments=experiments)
+        levels, by_level = choose(table)
+        choices = _by_outcome(_outcome_at(table, levels, self._at), by_level, len(flat))
+        self._decisions = choices.shape[1]
         choices = choices.reshape(*x.shape[:2], *choices.shape[1:])
         differ = (choices[:, 1:] != choices[:, :-1]).any(axis=2)
         low, high, differ = (
@@ -197,16 +202,6 @@ class ThresholdSearch:
         first = np.argsort(~differ, axis=0, kind="stable")[: differ.sum(axis=0).max()]
         low, high, real = (np.take_along_axis(one, first, axis=0) for one in (low, high, differ))
         return low, np.where(real, high, low), real
-
-    def _choices(self, x: Array) -> Array:
-        """At the decisions that know each of `x` [reading, case], as [reading, decision, case]."""
-        experiments = list(self._table.experiments)
-        experiments[self._at] = experiments[self._at].seeing(Readings(self._formula, x))
-        levels, choices = self._choose(replace(self._table, experiments=experiments))
-        readings = replace(self._table, experiments=experiments)
-        found = _by_outcome(_outcome_at(readings, levels, self._at), choices, len(x))
-        self._decisions = found.shape[1]
-        return found
 
 
 def _outcome_at(table: DecisionTable, levels: Lattice | Histories, experiment: int) -> list[Array]:
@@ -230,15 +225,14 @@ def coarsened(graph: TableGraph, chooser: Chooser) -> tuple[TableGraph, Chooser]
     """The chooser's policy for one case, with only the cuts at which it changes."""
     table, choices = graph.table, _choices(graph, chooser)
     kept, cuts = [np.ones(size, dtype=bool) for size in graph.levels.sizes], {}
-    for at, experiment in enumerate(table.experiments):
-        if experiment.ranges:
-            outcomes = _outcome_at(table, graph.levels, at)
-            real = np.flatnonzero(graph.arrays.likelihoods[at].any(axis=(1, 2)))
-            made = _by_outcome(outcomes, choices, len(experiment.outcomes))[real]
-            firsts = real[np.append(True, (made[1:] != made[:-1]).any(axis=(1, 2)))]
-            cuts[at] = experiment.ranges.cuts[firsts[1:] - 1]
-            for nodes, outcome in zip(kept, outcomes, strict=True):
-                nodes &= np.isin(outcome, [0, *firsts + 1])
+    for at, ranges in table.observations.items():
+        outcomes = _outcome_at(table, graph.levels, at)
+        real = np.flatnonzero(graph.arrays.likelihoods[at].any(axis=(1, 2)))
+        made = _by_outcome(outcomes, choices, len(ranges.cuts) + 1)[real]
+        firsts = real[np.append(True, (made[1:] != made[:-1]).any(axis=(1, 2)))]
+        cuts[at] = ranges.cuts[firsts[1:] - 1]
+        for nodes, outcome in zip(kept, outcomes, strict=True):
+            nodes &= np.isin(outcome, [0, *firsts + 1])
     following = _Following([made[nodes, 0] for made, nodes in zip(choices, kept, strict=True)])
     return TableGraph(cut_at(table, cuts), {}, graph.given), following
 

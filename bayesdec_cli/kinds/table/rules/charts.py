@@ -70,7 +70,7 @@ class RiskSetCharts:
         named: Sequence[tuple[str, Array]] = (),
         minimax: MinimaxMark | None = None,
     ) -> None:
-        self.curved = any(experiment.ranges for experiment in space.table.experiments)
+        self.curved = bool(space.table.observations)
         self.space = RuleSpace(cut_for(space.table, [], fine=True)) if self.curved else space
         self.rules, self.named = rules or self._admissible(), named
         if minimax is None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.errors import ConvergenceError
-from bayesdec_cli.kinds.table.evidence_lattice import Histories, Lattice
+from bayesdec_cli.kinds.table.evidence_lattice import Histories, Lattice, allowance
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.probabilities import StateDistributions
 from bayesdec_cli.kinds.table.rules.space import RuleSpace
@@ -52,26 +52,24 @@ def cut_for(table: DecisionTable, weights: Sequence[Array], fine: bool = False) 
         ]
 
     cuts = {}
-    for at, experiment in enumerate(table.experiments):
-        if experiment.ranges:
-            search = ThresholdSearch(table, at, {}, None, choose)
-            found = [search.cuts()] if weights else []
-            found += [search.first_readings(_FINE)] if fine else []
-            cuts[at] = distinct(np.vstack([experiment.ranges.cuts, *found]))[:, None]
+    for at, ranges in table.observations.items():
+        search = ThresholdSearch(table, at, {}, allowance(table))
+        found = [search.cuts(choose)] if weights else []
+        found += [search.first_readings(_FINE)] if fine else []
+        cuts[at] = distinct(np.vstack([ranges.cuts, *found]))[:, None]
     return cut_at(table, cuts)
 
 
 def split(table: DecisionTable, shares: Array) -> DecisionTable:
     """With each range cut again at these shares of its chance, in the state where that is most."""
     cuts, chances = {}, table.bind({}).likelihoods
-    for at, experiment in enumerate(table.experiments):
-        if ranges := experiment.ranges:
-            p = chances[at][..., 0]
-            members = StateDistributions.of(ranges.formula, table.in_states({}))
-            levels = (p.cumsum(axis=0) - p + shares[:, None, None] * p).clip(0, 1)
-            x = members.distribution.quantile(levels[..., : members.shape[0]])
-            likeliest = x[:, np.arange(len(p)), p.argmax(axis=1) % members.shape[0]]
-            cuts[at] = distinct(np.append(ranges.cuts, likeliest[np.isfinite(likeliest)]))[:, None]
+    for at, ranges in table.observations.items():
+        p = chances[at][..., 0]
+        members = StateDistributions.of(ranges.formula, table.in_states({}))
+        levels = (p.cumsum(axis=0) - p + shares[:, None, None] * p).clip(0, 1)
+        x = members.distribution.quantile(levels[..., : members.shape[0]])
+        likeliest = x[:, np.arange(len(p)), p.argmax(axis=1) % members.shape[0]]
+        cuts[at] = distinct(np.append(ranges.cuts, likeliest[np.isfinite(likeliest)]))[:, None]
     return cut_at(table, cuts)
 
 

@@ -198,12 +198,11 @@ def _for_pure(
     """
     plays = [play]
     if table.max_experiments == 1 and not any(one.required for one in table.experiments):
-        for at, experiment in enumerate(table.experiments):
-            if experiment.ranges:
-                experiments = [*table.experiments]
-                experiments[at] = experiment._replace(required=True)
-                rules = ContinuousRules(replace(table, experiments=experiments))
-                plays.append(minimax_mixture(rules, regret))
+        for at in table.observations:
+            experiments = [*table.experiments]
+            experiments[at] = experiments[at]._replace(required=True)
+            rules = ContinuousRules(replace(table, experiments=experiments))
+            plays.append(minimax_mixture(rules, regret))
     finite = cut_for(table, [prior for one in plays for prior in one.rules])
     finite = split(finite, np.concatenate([one.weights for one in plays if len(one.rules) > 1]))
     sure = len(plays) > 1 and all(len(one.rules) == 1 for one in plays[1:])

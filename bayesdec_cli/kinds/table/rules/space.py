@@ -512,7 +512,7 @@ class RuleSpace:
 
     def numbers(self, rules: Rules) -> Array | None:
         """As they are shown: from 1, or 0 for none. None where no rule has a number."""
-        if self.digits > _NUMBERED_DIGITS or any(one.ranges for one in self.table.experiments):
+        if self.digits > _NUMBERED_DIGITS or self.table.observations:
             return None
         places = self.places(rules)
         return np.where(places < _UNNUMBERED, places + 1, 0)
