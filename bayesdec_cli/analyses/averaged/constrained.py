@@ -32,7 +32,7 @@ class PooledOptimum(NamedTuple):
 
 def pooled(model: Constrained, sampler: JointSampler, seed: int) -> PooledOptimum:
     samples = integrate(Evaluator(model.free), sampler, seed).samples
-    base = model.search.base[0]
+    base = model.search.base
     most = min(_MOST_ROWS // base.peak, _MOST_CELLS // len(base.form.owner))
     points = WeightedCases.of(samples.inputs, samples.weights, samples.batches).thinned(most)
     assert points.inputs is not None

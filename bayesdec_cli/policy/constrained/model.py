@@ -89,9 +89,9 @@ class Constrained(Model[Problem]):
         if (from_start := self._from_start) and (
             optimum := from_start.optimum(fixed, weights)
         ).best:
-            plan, options = OptionPlans.of(optimum).plan, self.search.base[0].options
+            plan, options = OptionPlans.of(optimum).plan, self.search.base.options
             walk = from_start.following(plan, {}, reporting=True)
-            if self.search.base[0].form.opening and (point := RuleTable(walk).find(self.given)):
+            if self.search.base.form.opening and (point := RuleTable(walk).find(self.given)):
                 opening, after = walk.decided[point]
                 plan, name = plan._replace(opening=opening, after=after), options[opening]
                 unfolded = self.search.following(plan, fixed).finish()
@@ -111,8 +111,9 @@ class Constrained(Model[Problem]):
             request = request._replace(explain=False)
         if request.follow is not None:
             return self._following(request)
-        if self.given and len(self.search.base[0].form.same) == 1 and self.search.bounds:
-            return self._with_measures(self._nothing_left(request))
+        if self.given and len(self.search.base.form.same) == 1 and self.search.bounds:
+            # Nothing is left to decide.
+            return self._with_measures(cast(Solution, self.free.solve(request)))
         found = self.found({})
         solution = report.described(self.search, request, found.answer)
         parts = [self.feasibility(found, request, {}, None), *solution.parts]
@@ -127,9 +128,6 @@ class Constrained(Model[Problem]):
                 "--evpi does not apply partway through a policy that keeps to bounds"
             )
         return self._with_measures(solution, found.answer.plan)
-
-    def _nothing_left(self, request: Request) -> Solution:
-        return cast(Solution, self.free.solve(request))
 
     def _with_measures(self, solution: Solution, plan: Controller | None = None) -> Solution:
         if not self.problem.measures:
@@ -160,7 +158,7 @@ class Constrained(Model[Problem]):
     ) -> Feasibility:
         """With the error that points leave, from the change on coarser ones."""
         part, search = report.feasibility(found.search, found.optimum, request), found.search
-        if coarser := search.base[1][1:3]:
+        if coarser := search.meshes[1:3]:
             optima = [found.optimum, *(search.optimum(fixed, weights, mesh) for mesh in coarser)]
             if len({one.unfolded.peak for one in optima}) == 1:
                 # Discrete distributions have the same values on any mesh.
@@ -174,7 +172,7 @@ class Constrained(Model[Problem]):
         assert request.follow is not None
         evaluated = self.evaluate({}, Chooser(request.follow)) if not request.brief else None
         numbers, first = request.follow[PLANS][:, 0].tolist(), request.follow[FIRST].item()
-        names = self.search.base[0].options
+        names = self.search.base.options
         plans = {name: self._plans[at] for name, at in zip(names, numbers, strict=True) if at >= 0}
         losses = dict(zip(names, evaluated.losses[:, 0].tolist(), strict=True)) if evaluated else {}
         answer = OptionPlans(names, plans, losses, [names[first]])
@@ -209,7 +207,8 @@ class Constrained(Model[Problem]):
                 chooser.made[key] = np.concatenate([one.made[key] for one in choosers], axis=-1)
             return joined(parts)
         if self._from_start:
-            return self.evaluate(fixed, _leading(chooser, self.policy_of(self.found(fixed).answer)))
+            chooser.follows = self.policy_of(self.found(fixed).answer)
+            return self.evaluate(fixed, chooser)
         batch = self.search.each(fixed)
         if (failed := (batch.numbers < 0).all(axis=0)).any():
             one = cases(fixed, slice(at := int(failed.argmax()), at + 1))
@@ -250,7 +249,7 @@ class Constrained(Model[Problem]):
         choice: Array,
         evidence: Array | None,
     ) -> Evaluation:
-        problem, base, outcomes = self.problem, self.search.base[0], {}
+        problem, base, outcomes = self.problem, self.search.base, {}
         if problem.willingness_to_pay is not None:
             worth = evaluate(problem.willingness_to_pay, problem.parameters.resolve(fixed))
             # An option that is not open is without end the dearest and the least effective.
@@ -271,7 +270,7 @@ class Constrained(Model[Problem]):
     @property
     def gradual(self) -> bool:
         """Whether plans have thresholds, which move by degrees."""
-        return self.search.base[0].ranged
+        return self.search.base.ranged
 
     def chosen(self, policy: Policy) -> Array:
         """For each case, a number that changes where the policy does, thresholds aside."""
@@ -281,7 +280,7 @@ class Constrained(Model[Problem]):
         """Whether some of the first cases of `values` differ in which policies are feasible."""
         some = cases(values, slice(_TRIED))
         try:
-            unfolded = self.search.unfold(some, self.search.base[1][0])
+            unfolded = self.search.unfold(some, self.search.meshes[0])
         except LimitError:
             return True
         sides = self.search.sides(unfolded, some)
@@ -327,11 +326,6 @@ def _pure_and_mixed(found: BestPolicies) -> list[float]:
     return [*map(found.unfolded.scoring.pooled, scores)]
 
 
-def _leading(chooser: Chooser, policy: Policy) -> Chooser:
-    chooser.follows = policy
-    return chooser
-
-
 def _means(unfolded: Unfolded) -> dict[str, Array]:
     """Under the plan that was followed, [case]."""
     flow = unfolded.form.reach(np.add)[unfolded.form.owner]
@@ -346,7 +340,7 @@ def evpi_of(
     search: PolicySearch, asked: tuple[str, ...], loss: float
 ) -> dict[str, float | None] | None:
     """By name, or by names with commas between. The best policy without them has this `loss`."""
-    unfolded, process = search.base[0], search.process
+    unfolded, process = search.base, search.process
     if not unfolded.scoring.attitude.additive:
         if asked:
             raise ProblemError("under 'subject_to', --evpi needs no utility, or a 'risk_tolerance'")

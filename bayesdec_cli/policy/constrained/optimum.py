@@ -1,4 +1,4 @@
-"""The best mixed and pure policies under linear constraints.
+"""The best mixed and pure policies under linear constraints, on the sequence form.
 
     minimise  cost . x   over the flows x of policies,   subject to  excess_k . x <= 0  for each k.
 
@@ -7,12 +7,17 @@ cost + sum_k m_k excess_k gives the policy that helps most. A first phase finds 
 the constraints, or shows that none does. The answer is exact, and mixes at most one policy more
 than there are constraints (Altman, 1999, chapter 3).
 
-**A pure policy** is an integer program, and as hard as a knapsack. Each sequence has a regret in
-the Lagrangian, and one whose regret exceeds the gap to the mixture is in no better policy. So the
-program is solved on a core of the sequences with the least regret (Balas and Zemel, 1980), which
-grows until the best policy is proven, or until branch and bound runs out of nodes. The gap that is
-left is then stated. Where policies are few, they are compared directly. Where many histories meet,
-its relaxation is weak, so the mixture is branched on instead, with local search at each node.
+**A pure policy** is as hard to find as a knapsack's best load. The first of these that applies is
+used, and where it stops short of a proof, the gap that is left is stated.
+
+1. Where policies are few, or each is one path of a tree, all are compared.
+2. Where decisions see a continuous node, the multipliers are bisected until the Lagrangian's own
+   policy meets the bounds, so that it keeps its thresholds.
+3. Where many histories meet, an integer program's relaxation is weak. So the mixture is branched on
+   where it draws lots, with local search from each policy met.
+4. Otherwise it is an integer program. A sequence whose reduced cost exceeds the gap to the mixture
+   is in no better policy, so the program is solved on those with the least: the core problem of
+   Balas and Zemel (1980). That grows until its best is proven, or the nodes run out.
 """
 
 import itertools
@@ -34,6 +39,8 @@ from bayesdec_cli.policy.constrained.sequence_form import SequenceForm
 SLACK = 1e-11
 # The shares of a row that the simplex method, and branch and bound, resolve.
 _RESOLVED, _RESOLVED_IN_INTEGERS = 1e-9, 2e-9
+# A row's scale is at least this share of its largest terms.
+_LEAST_SCALE = 1e-6
 # At a corner, a bound is loosened by this share to see what that gains.
 _NUDGE = 1e-7
 # The shares by which bounds are tightened in turn, and the steps back from there, if `smooth`.
@@ -72,6 +79,13 @@ class PurePolicy(NamedTuple):
 def meets(excess: Array, sizes: Array, strict: Array) -> Array:
     """Whether each constraint holds; all are [..., constraint]."""
     return np.where(strict, excess < -SLACK * sizes, excess <= SLACK * sizes)
+
+
+def _cheapest(totals: Array, sizes: Array, strict: Array, open_: Array | bool = True) -> Array:
+    """Which open policy costs least and meets all, or -1. `totals` are [policy, ..., row]."""
+    allowed = meets(totals[..., 1:], sizes[..., 1:], strict).all(axis=-1) & open_
+    best = first_best(np.where(allowed, totals[..., 0], np.inf), sizes[..., 0])
+    return np.where(allowed.any(axis=0), best, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +148,9 @@ class ConstrainedProgram:
         ends = [self.best(weights) for weights in np.eye(self.rows.shape[1])]
         sizes = np.array([self.form.flow(x) @ np.abs(self.rows) for x in ends if x is not None])
         # A constraint is measured near where it is met, since its limit may be tiny.
-        own = np.append(sizes[:, 0].max(), np.maximum(sizes.diagonal(), 1e-6 * sizes.max(0))[1:])
+        own = np.append(
+            sizes[:, 0].max(), np.maximum(sizes.diagonal(), _LEAST_SCALE * sizes.max(0))[1:]
+        )
         return np.where(own > 0, own, 1.0)
 
     def _respond(self, weights: Array) -> tuple[Array, list[Array]]:
@@ -189,12 +205,11 @@ class ConstrainedProgram:
             return self._proven(free)
         if self._listed is not None:
             choices, totals, sizes = self._listed
-            allowed = meets(totals[:, 1:], sizes[:, 1:], self.strict).all(axis=1)
-            best = first_best(np.where(allowed, totals[:, 0], np.inf)[:, None], sizes[:, :1])[0]
-            return self._proven(choices[best]) if allowed.any() else None
+            best = _cheapest(totals, sizes, self.strict)
+            return None if best < 0 else self._proven(choices[best])
         if self.form.unbranched and len(self.form.source) < len(self.form.same):
             return self._best_path()
-        return None if self.mixture is None else self._by_cores(self.mixture)
+        return None if self.mixture is None else self._searched(self.mixture)
 
     def _proven(self, choice: Array) -> PurePolicy:
         cost = float(self.totals(choice)[0])
@@ -210,18 +225,18 @@ class ConstrainedProgram:
         for _, sequences, _ in form.steps:
             sums[sequences] += sums[before[form.owner[sequences]]]
         totals, sizes = np.split(sums[:, :-1], 2, axis=1)
-        allowed = meets(totals[:, 1:], sizes[:, 1:], self.strict).all(axis=1) & (sums[:, -1] == 0)
-        allowed[form.source] = False
-        if not allowed.any():
+        ends = sums[:, -1] == 0
+        ends[form.source] = False
+        if (last := _cheapest(totals, sizes, self.strict, ends)) < 0:
             return None
-        last = first_best(np.where(allowed, totals[:, 0], np.inf)[:, None], sizes[:, :1])[0]
         choice = form.first[:-1].copy()
         while last:
             choice[form.owner[last]] = last
             last = before[form.owner[last]]
         return self._proven(choice)
 
-    def _by_cores(self, mixture: MixedPolicy) -> PurePolicy | None:
+    def _searched(self, mixture: MixedPolicy) -> PurePolicy | None:
+        """By the last three methods of the module's list, from the best mixture."""
         costs = self._costs(mixture.prices)
         regrets, floor = self.form.regrets(costs), float(self.form.fold(costs)[0][0])
         close = _RESOLVED * self._scale[0]
@@ -317,13 +332,11 @@ class ConstrainedProgram:
 
     def _integer(self, candidates: Array, start: Array | None) -> tuple[Array | None, bool]:
         """The best pure policy of the sequences in `candidates`, and whether that is proven."""
-        from bayesdec_cli.policy.constrained.integer_program import best_among
-
         nodes = _MANY_NODES if len(candidates) <= _SMALL_FORM else _FEW_NODES
         scale = self._scale if len(self.strict) else np.abs(self.rows).max(keepdims=True)[0] or 1.0
         rows, margins = self.rows / scale, _RESOLVED_IN_INTEGERS * self.strict
         for extra in (0.0, _RESOLVED_IN_INTEGERS, 100 * _RESOLVED_IN_INTEGERS):
-            choice, proven = best_among(self.form, rows, margins + extra, candidates, start, nodes)
+            choice, proven = _best_among(self.form, rows, margins + extra, candidates, start, nodes)
             if choice is None or self.allows(choice):
                 # A proof under tighter bounds says nothing of a policy that lies on the true ones.
                 return choice, proven and not extra
@@ -338,11 +351,82 @@ def best_listed(form: SequenceForm, rows: Array, barred: Array, strict: Array) -
     assert form.listed is not None
     flows = form.listed[1]
     totals, sizes = (np.tensordot(flows, x, 1).swapaxes(1, 2) for x in (rows, np.abs(rows)))
-    allowed = meets(totals[..., 1:], sizes[..., 1:], strict).all(axis=2) & (flows @ barred == 0)
-    costs = np.where(allowed, totals[..., 0], np.inf)
+    open_ = flows @ barred == 0
     found = []
     for sequence in form.openings:
         own = np.flatnonzero(flows[:, sequence])
-        best = own[first_best(costs[own], sizes[own, :, 0])]
-        found.append(np.where(allowed[own].any(axis=0), best, -1))
+        best = _cheapest(totals[own], sizes[own], strict, open_[own])
+        found.append(np.where(best < 0, -1, own[best]))
     return np.array(found)
+
+
+def _best_among(
+    form: SequenceForm,
+    rows: Array,
+    margins: Array,
+    candidates: Array,
+    start: Array | None,
+    nodes: int,
+) -> tuple[Array | None, bool]:
+    """The best choice [point] that takes only `candidates` [sequence], and whether that is proven.
+
+    Each sequence has a variable for its flow, as a share of the most that its point can have. Where
+    a point has one history, that share is 0 or 1. Where histories meet, or points must choose
+    alike, the share is continuous, and a binary variable for each option says which may have any.
+
+    `rows` [sequence, 1 + constraint] has the cost and each constraint's excess over its limit,
+    scaled to about one. Each excess must stay its margin below 0. Branch and bound begins from the
+    policy `start`, if that takes only candidates, and stops after so many `nodes`. The choice is
+    None if no feasible policy was found.
+    """
+    from bayesdec_cli.numerics.linear_programs import Program, Sparse  # HiGHS is slow to import.
+
+    kept, most = np.flatnonzero(candidates), form.reach(np.add)
+    column, owner, count = np.cumsum(candidates) - 1, form.owner[kept], len(kept)
+    shared = form.shared
+    # The sequences that need a binary variable, and the set of points that each belongs to.
+    switched = np.flatnonzero((shared | form.forgets)[owner] & (owner > 0))
+    sets = np.unique((form.same[owner] if form.forgets else owner)[switched], return_inverse=True)[
+        1
+    ]
+    width = int(form.option.max()) + 1
+    pairs, switch = np.unique(sets * width + form.option[kept[switched]], return_inverse=True)
+    size = count + len(pairs)
+    scaled = rows[kept] * most[owner, None]
+    integer = np.append(~shared[owner], np.ones(len(pairs), dtype=bool))
+    program = Program(np.pad(scaled[:, 0], (0, len(pairs))), 0.0, 1.0, integer, mip_max_nodes=nodes)
+    if len(margins):
+        program.add_rows(np.pad(scaled[:, 1:].T, [(0, 0), (0, len(pairs))]), high=-margins)
+
+    # The flow out of each point equals the flow into it, and is 1 at the start.
+    used = candidates[form.source]
+    source, target = form.source[used], form.target[used]
+    shares = form.scale[used] * most[form.owner[source]] / most[target]
+    cells, at = np.unique(target * size + column[source], return_inverse=True)
+    balance = Sparse(
+        np.append(owner, cells // size),
+        np.append(np.arange(count), cells % size),
+        np.append(np.ones(count), -np.bincount(at, shares)),
+        (len(form.same), size),
+    )
+    program.add_rows(balance, *[np.eye(1, len(form.same))[0]] * 2)
+    if len(pairs):
+        each, ones = np.arange(len(switched)), np.ones(len(switched))
+        entries = np.tile(each, 2), np.append(switched, count + switch), np.append(ones, -ones)
+        program.add_rows(Sparse(*entries, (len(each), size)), high=0.0)
+        one_option = pairs // width, count + np.arange(len(pairs)), np.ones(len(pairs))
+        program.add_rows(Sparse(*one_option, (int(sets.max()) + 1, size)), high=1.0)
+    if start is not None and candidates[(flow := form.flow(start)) > 0].all():
+        x = np.append(flow[kept] / most[owner], np.zeros(len(pairs)))
+        x[count + switch[x[switched] > 0]] = 1.0
+        program.start_from(np.where(integer, x.round(), x))
+    try:
+        found = program.solve()
+    except ConvergenceError:
+        return None, False
+    if found is None:
+        return None, True
+    weights = np.zeros(len(candidates))
+    weights[kept] = found.x[:count] + 1
+    weights[kept[switched]] += found.x[count + switch]
+    return np.lexsort((-weights, form.owner))[form.first[:-1]], found.proven

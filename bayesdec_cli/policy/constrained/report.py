@@ -47,9 +47,11 @@ class OptionPlans(NamedTuple):
     @classmethod
     def of(cls, found: BestPolicies) -> "OptionPlans":
         form, names = found.unfolded.form, found.unfolded.options
-        rows = [(names[at], loss, plan) for at, loss, plan in found.by_option()]
-        best = [names[form.option[form.openings[at]]] for at in found.best]
-        return cls(names, {n: plan for n, _, plan in rows}, {n: x for n, x, _ in rows}, best)
+        firsts = [names[option] for option in form.option[form.openings]]
+        pures = {name: pure for name, pure in zip(firsts, found.pures, strict=True) if pure}
+        plans = {name: found.plan(pure.choice) for name, pure in pures.items()}
+        losses = {name: found.unfolded.scoring.pooled(pure.cost) for name, pure in pures.items()}
+        return cls(names, plans, losses, [firsts[at] for at in found.best])
 
     @property
     def plan(self) -> Controller:
@@ -144,7 +146,7 @@ def measured(
     points: WeightedCases = WeightedCases(),  # noqa: B008
 ) -> Measures:
     """A plan that sees points fits only their mesh, so on a coarser one the search is repeated."""
-    meshes = [plan.setting.mesh, *search.base[1][1:]]
+    meshes = [plan.setting.mesh, *search.meshes[1:]]
     plans = {id(meshes[0]): plan, id(None): plan}
 
     def walker(
@@ -152,7 +154,7 @@ def measured(
     ) -> Walk:
         if id(mesh) not in plans:
             plans[id(mesh)] = plan._replace(setting=plan.setting._replace(mesh=mesh))
-            if search.base[0].ranged:
+            if search.base.ranged:
                 other = search.optimum(points.inputs or {}, points.weights, mesh)
                 plans[id(mesh)] = OptionPlans.of(other).plan if other.best else plans[id(mesh)]
         return followed(search, plans[id(mesh)], variables, summed, room, fixed)
@@ -167,12 +169,8 @@ def feasibility(search: PolicySearch, found: BestPolicies, request: Request) -> 
     form, scoring, sign = found.unfolded.form, found.unfolded.scoring, search.problem.sign
     pure, mixture = found.pures[found.best[0]], found.program.mixture
     assert pure is not None
-    weights, choices, cost, multipliers = (
-        np.ones(1),
-        [pure.choice],
-        pure.cost,
-        found.sides[0, :, 0] * 0,
-    )
+    weights, choices, cost = np.ones(1), [pure.choice], pure.cost
+    multipliers = np.zeros(len(search.bounds))
     share = _AS_GOOD_AT_CUTS if search.process.refines else _AS_GOOD
     close = share * float(form.flow(pure.choice) @ np.abs(found.program.rows[:, 0]))
     if mixture is not None:
@@ -250,21 +248,21 @@ def infeasible(search: PolicySearch, found: BestPolicies, fixed: Values) -> Prob
                 f"against a limit of {right:.7g}"
             )
             return ProblemError(message, bound.left.place)
-    nearest = program.nearest(exactly=True) if program.mixture is None else None
-    closest = program.nearest_pure()
-    sides = reached(np.ones(1), [closest])
-    figures = (f"{b.subject} = {x:.7g}" for b, x in zip(search.bounds, sides[:, 0], strict=True))
-    message = (
-        f"meets all the constraints together: the nearest found has {listing(figures, most=9)}"
-    )
-    if nearest is None and program.mixture is not None:
+
+    def figures(weights: Array, choices: Sequence[Array]) -> str:
+        pairs = zip(search.bounds, reached(weights, choices)[:, 0], strict=True)
+        return listing((f"{bound.subject} = {x:.7g}" for bound, x in pairs), most=9)
+
+    closest = figures(np.ones(1), [program.nearest_pure()])
+    message = f"meets all the constraints together: the nearest found has {closest}"
+    if program.mixture is not None:
         value = sign * found.unfolded.scoring.pooled(program.mixture.totals[0]) + 0.0
         hint = f"drawing lots among policies would meet them, with a value of {value:.7g}"
         return ProblemError(f"no pure policy {message}", search.bounds[0].left.place, hint)
-    assert nearest is not None
-    sides = reached(nearest.weights, nearest.rules)
-    figures = (f"{b.subject} = {x:.7g}" for b, x in zip(search.bounds, sides[:, 0], strict=True))
-    hint = f"nor would drawing lots, which comes as near as {listing(figures, most=9)}"
+    nearest = program.nearest(exactly=True)
+    hint = (
+        f"nor would drawing lots, which comes as near as {figures(nearest.weights, nearest.rules)}"
+    )
     return ProblemError(f"no policy {message}", search.bounds[0].left.place, hint)
 
 

@@ -1,6 +1,11 @@
-"""From a problem's constraints to the best plan for each first option, in one case or in many."""
+"""From a problem's constraints to the best plan for each first option, in one case or in many.
 
-from collections.abc import Iterator, Mapping
+`PolicySearch` unfolds the problem into its sequence form (`forward_pass`), writes each bound as a
+row that is linear in the flow, and solves that program (`optimum`) once for each first option.
+A table's continuous observation is then cut finer around the thresholds found, and solved again.
+"""
+
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -58,17 +63,6 @@ class BestPolicies(NamedTuple):
 
     def plan(self, choice: Array) -> Controller:
         return plan_of(self.unfolded.form, choice, self.live, self.unfolded.setting)
-
-    def by_option(self) -> Iterator[tuple[int, float, Controller]]:
-        """Each first option that is feasible, with its sure loss and its plan."""
-        form, scoring = self.unfolded.form, self.unfolded.scoring
-        for sequence, pure in zip(form.openings, self.pures, strict=True):
-            if pure is not None:
-                yield (
-                    int(form.option[sequence]),
-                    scoring.pooled(pure.cost),
-                    self.plan(pure.choice),
-                )
 
 
 def affine(formula: Expression, gains: Mapping[str, Array], values: Values, like: Array) -> Array:
@@ -141,9 +135,18 @@ class PolicySearch:
         beam = Beam(found.form, np.where(found.barred, np.inf, found.gains[SCORE])[:, 0])
         return beam if found.form.unbranched and beam.count > WIDTH else None
 
+    @property
+    def base(self) -> Unfolded:
+        """The base case, on the finest mesh that fits."""
+        return self._fitting[0]
+
+    @property
+    def meshes(self) -> list[Any]:
+        """That mesh, and the coarser ones."""
+        return self._fitting[1]
+
     @cached_property
-    def base(self) -> tuple[Unfolded, list[Any]]:
-        """The base case on the finest mesh that fits, with that mesh and the coarser ones."""
+    def _fitting(self) -> tuple[Unfolded, list[Any]]:
         meshes = list(self.process.plan_meshes())
         while True:
             try:
@@ -181,8 +184,7 @@ class PolicySearch:
     ) -> BestPolicies:
         """One policy for the cases of `fixed`, which meets the bounds on average."""
         weights = np.ones(1) if weights is None else weights
-        base, meshes = self.base
-        unfolded = self.unfold(fixed, mesh or meshes[0]) if fixed or mesh else base
+        unfolded = self.unfold(fixed, mesh or self.meshes[0]) if fixed or mesh else self.base
         for remaining in reversed(range(1 + _REFINEMENTS * self.process.refines)):
             found = self._solved(unfolded, self.sides(unfolded, fixed), weights, slice(None))
             if remaining and (cuts := self._thresholds(found)):
@@ -207,17 +209,15 @@ class PolicySearch:
     @cached_property
     def by_batches(self) -> bool:
         """Whether many cases are solved at once, and not each by a search of its own."""
-        form = self.base[0].form
-        few = form.listed is not None and not self.base[0].setting.merges
+        form = self.base.form
+        few = form.listed is not None and not self.base.setting.merges
         return not self.process.refines and (few or not (self.bounds or form.forgets))
 
     def each(self, fixed: Values) -> "BatchPlans":
         """Each case's own best plans."""
         if batch_size(fixed) == 1 and not self.by_batches:
-            found = self.optimum(fixed)
-            choices = [[pure and pure.choice for pure in found.pures]]
-            return _batch(found.unfolded, choices)
-        unfolded = self.unfold(fixed, self.base[1][0]) if fixed else self.base[0]
+            return _batch([self.optimum(fixed)])
+        unfolded = self.unfold(fixed, self.meshes[0]) if fixed else self.base
         form, sides, count = unfolded.form, self.sides(unfolded, fixed), batch_size(fixed)
         if not (self.bounds or form.forgets):
             ahead, choice = form.fold(np.where(unfolded.barred, np.inf, unfolded.gains[SCORE]))
@@ -231,15 +231,18 @@ class PolicySearch:
             rows = self._rows(unfolded.gains[SCORE], sides)
             best = best_listed(form, rows, unfolded.barred, self._strict)
             return BatchPlans.of(unfolded, form.listed[0][best], best >= 0)
-        cases = (self._solved(unfolded, sides, np.ones(1), slice(c, c + 1)) for c in range(count))
-        return _batch(unfolded, [[pure and pure.choice for pure in one.pures] for one in cases])
+        each = (slice(case, case + 1) for case in range(count))
+        return _batch(self._solved(unfolded, sides, np.ones(1), case) for case in each)
 
 
-def _batch(unfolded: Unfolded, choices: list[list[Any]]) -> "BatchPlans":
-    feasible = np.array([[one is not None for one in case] for case in choices]).T
-    any_choice = unfolded.form.first[:-1]
-    filled = [[any_choice if one is None else one for one in case] for case in choices]
-    return BatchPlans.of(unfolded, np.array(filled).swapaxes(0, 1), feasible)
+def _batch(cases: Iterable[BestPolicies]) -> "BatchPlans":
+    """Of cases that were searched one by one, in one form."""
+    choices, feasible = [], []
+    for found in cases:
+        any_choice = found.unfolded.form.first[:-1]
+        choices.append([pure.choice if pure else any_choice for pure in found.pures])
+        feasible.append(found.costs < np.inf)
+    return BatchPlans.of(found.unfolded, np.array(choices).swapaxes(0, 1), np.transpose(feasible))
 
 
 class BatchPlans(NamedTuple):
