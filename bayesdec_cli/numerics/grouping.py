@@ -16,8 +16,9 @@ def group_rows(columns: Sequence[Array], count: int) -> tuple[Array, Array]:
     groups, size = np.zeros(count, dtype=np.intp), min(count, 1)
     for at, column in enumerate(columns):
         ranks, own = _ranks(column)
-        groups, size = _ranks(groups * own + ranks) if at else (ranks, own)
+        groups, size = _ranks(groups * np.intp(own) + ranks) if at else (ranks, own)
     firsts = np.empty(size, dtype=np.intp)
+    groups = groups.astype(np.intp, copy=False)
     firsts[groups] = np.arange(count)
     return firsts, groups
 
@@ -30,9 +31,9 @@ def _ranks(x: Array) -> tuple[Array, int]:
     if np.isfinite(high) and np.isfinite(low) and high - low < _DENSE * len(x) + _SHORT:
         offsets = (x - low).astype(np.intp)
         if x.dtype != float or (offsets + low == x).all():
-            present = np.zeros(int(high - low) + 1, dtype=np.intp)
-            present[offsets] = 1
-            running = present.cumsum()
+            present = np.zeros(int(high - low) + 1, dtype=bool)
+            present[offsets] = True
+            running = present.cumsum(dtype=np.int32)
             return running[offsets] - 1, int(running[-1])
     order = np.argsort(x)
     rising = x[order]

@@ -109,8 +109,9 @@ class Chain(NamedTuple):
         used, steps = np.eye(count, dtype=bool), []
         used[rows, columns] = True
         for k in reversed(range(count)):
-            steps.append((k, np.flatnonzero(used[:k, k]), np.flatnonzero(used[k, :k])))
-            used[np.ix_(*steps[-1][1:])] = True
+            above, left = np.flatnonzero(used[:k, k]), np.flatnonzero(used[k, :k])
+            steps.append((k, above, left))
+            used[above[:, None], left] = True
         if sum((len(above) + 1) * (len(left) + 1) for _, above, left in steps) > _MOST_PRODUCTS:
             return None
         at = used.cumsum().reshape(count, count) - 1
@@ -121,7 +122,7 @@ class Chain(NamedTuple):
         for k, above, left in steps:
             inverse = np.linalg.inv(np.eye(_BLOCK) + blocks[at[k, k]])
             blocks[at[k, left]], x[k] = inverse @ blocks[at[k, left]], inverse @ x[k]
-            blocks[at[np.ix_(above, left)]] -= blocks[at[above, k], None] @ blocks[at[k, left]]
+            blocks[at[above[:, None], left]] -= blocks[at[above, k], None] @ blocks[at[k, left]]
             x[above] -= blocks[at[above, k]] @ x[k]
         for k, _, left in reversed(steps):
             x[k] -= (blocks[at[k, left]] @ x[left]).sum(axis=0)

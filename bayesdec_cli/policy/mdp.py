@@ -43,6 +43,7 @@ _SETTLED, _MOST_STEPS = 1e-12, 100
 _CANCELLED = 1e-14
 # A risk tolerance is divided by no smaller discount than this, so that it stays finite.
 _LEAST_FACTOR = 1e-100
+_SURE = np.ones((1, 1, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -322,10 +323,15 @@ class Transitions(NamedTuple):
             if len(targets) > 1 and len(moves.sources) > size:
                 moves = moves.merged()
             CELLS.check(len(moves.sources) * len(targets), hint="let states take fewer values")
-            weights = np.broadcast_to(weights, (*targets.shape, weights.shape[-1]))
-            move, branch = np.nonzero(np.any(weights, axis=-1).T.take(moves.targets, axis=0))
-            cells = branch, moves.targets[move]
-            moves = cls(moves.sources[move], targets[cells], moves.weights[move] * weights[cells])
+            own = weights.swapaxes(0, 1)
+            own = moves.weights[:, None] * (own.take(moves.targets, 0) if len(own) > 1 else own)
+            moves = cls(
+                moves.sources.repeat(len(targets)),
+                targets.T.take(moves.targets, axis=0).ravel(),
+                own.reshape(-1, own.shape[-1]),
+            )
+            if not (possible := np.any(moves.weights, axis=1)).all():
+                moves = cls(*(x.compress(possible, axis=0) for x in moves))
         return moves
 
     def merged(self) -> "Transitions":
@@ -355,7 +361,7 @@ class MarkovRewardProcess(NamedTuple):
             factor = step.factor if self.leak is None else None
             if weights is None and (choice := self.choices[layer.states]).shape[1] == 1:
                 targets = pick(choice[:, 0], targets)[None]
-                weights = np.ones((1, 1, 1)) if factor is None else pick(choice, factor)[None]
+                weights = _SURE if factor is None else pick(choice, factor)[None]
             else:
                 weights = one_hot(choice, len(targets)) if weights is None else weights
                 weights = weights if factor is None else weights * factor

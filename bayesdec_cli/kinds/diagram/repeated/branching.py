@@ -82,7 +82,7 @@ class StateSet(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class PhaseBranches(Branches):
-    """The branches of a `phase` from each of `states`.
+    """The branches of a `phase` from each of `states`, whose values only a decision keeps.
 
     A phase that begins a period has a `factor` [case], by which its own `loss` is discounted too.
     `amounts` has the undiscounted outcome channels that are not 0, each shaped like the loss.
@@ -171,6 +171,7 @@ class Brancher:
         }
         factor = self._factor if phase.shifts else None
         loss = loss if factor is None else loss * factor
+        states = states if phase.decides else states.only([])
         step = PhaseBranches(targets, len(firsts), p, loss, factor, phase, states, amounts)
         return step, rows.take(firsts)
 
@@ -185,14 +186,17 @@ class Brancher:
         outcomes, p, possible = self._opened(phase.opens, states)
         shape = len(possible), states.size
         CELLS.check(shape[0] * shape[1], self._problem.place, _FEWER)
-        cells = np.flatnonzero(np.broadcast_to(possible, shape))
+        possible = np.broadcast_to(possible, shape)
+        cells = np.flatnonzero(possible)
         rows = states
         if phase.opens:
-            branch, state = np.divmod(cells, states.size)
             needed = frozenset(phase.kept).union(*(one.inputs for one in phase.then))
-            rows = states.only(needed & states.columns.keys()).take(state)
-            own = outcomes[branch, state] if outcomes.shape[1] > 1 else outcomes[branch, 0]
-            rows.columns[phase.opens.name] = own
+            columns = {name: x for name, x in states.columns.items() if name in needed}
+            columns[phase.opens.name] = outcomes
+            rows = StateSet(
+                len(cells),
+                {name: np.broadcast_to(x, shape)[possible] for name, x in columns.items()},
+            )
             if not rows.size:
                 raise DeadEndError(phase.opens)
         rows = StateSet(rows.size, dict(rows.columns))

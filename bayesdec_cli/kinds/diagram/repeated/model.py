@@ -25,7 +25,7 @@ from bayesdec_cli.kinds.diagram.model import (
     whole_numbers,
     with_numbers,
 )
-from bayesdec_cli.model.parts import UNDISCOUNTED, is_part
+from bayesdec_cli.model.parts import TALLY, UNDISCOUNTED, is_part, kind_of
 from bayesdec_cli.model.problem import DecisionNode, Problem
 
 PERIODS = Limit("periods of a diagram", 100_000)
@@ -138,6 +138,18 @@ class RepeatedDiagram(Problem):
             found += [node.channel(key) for key in node.entries if node.kind == "value"]
         twins = [UNDISCOUNTED + name for name in found if is_part(name) and self.discount]
         return list(dict.fromkeys([*found, *twins]))
+
+    @cached_property
+    def has_parts(self) -> bool:
+        """Whether its total has a breakdown."""
+        values = [node for node in self.tabled if node.kind == "value"]
+        channels = {node.channel(key) for node in values for key in node.entries}
+        return len(channels) > 1 or TALLY in map(kind_of, channels)
+
+    @cached_property
+    def in_full(self) -> "RepeatedDiagram":
+        """With all the channels that its solution shows."""
+        return replace(self, itemised=True) if self.has_parts or self.measures else self
 
     def horizon(self, values: Values) -> int | None:
         """The number of periods of one case."""

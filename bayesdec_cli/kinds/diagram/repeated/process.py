@@ -256,24 +256,20 @@ class _Builder:
             self._lay(end, horizon + 1)
         return self._assembled(loop)
 
-    @property
-    def _held(self) -> int:
-        return self._branches + self._values
-
-    def _lay(self, phases: Sequence[Phase], period: int) -> list[PhaseBranches]:
-        steps = []
+    def _lay(self, phases: Sequence[Phase], period: int) -> None:
         for phase in phases:
-            step, self._states = self._brancher.step(phase, self._states, period)
-            self._branches += step.targets.size
-            # Each step keeps its states, with a value for every variable that is carried.
-            self._values += self._states.size * len(self._states.columns)
-            HELD.check(self._held, self._problem.place, self._growth(self._states))
-            steps.append(step)
-        self._timeline += [(step, period) for step in steps]
-        return steps
+            step, states = self._brancher.step(phase, self._states, period)
+            self._timeline.append((step, period))
+            self._states, self._branches = states, self._branches + step.targets.size
+            self._values += states.size * len(states.columns)
+            if (held := self._branches + self._values) > HELD.most:
+                HELD.check(held, self._problem.place, _growth(states))
 
     def _repeat(self, phases: Sequence[Phase]) -> int | None:
-        """Lay out the periods that are alike. If they are endless: where their loop begins."""
+        """Lay out the periods that are alike. If they are endless: where their loop begins.
+
+        A period's `head` is its phases before the first decision, and its `body` the rest.
+        """
         problem, horizon = self._problem, self._horizon
         cut = next(at for at, phase in enumerate(phases) if phase.decides)
         head, body, period = phases[:cut], phases[cut:], self._alike
@@ -285,14 +281,16 @@ class _Builder:
         later = track(range(period, horizon), "Finding states") if horizon else count(period)
         for period in later:
             begun, loop = self._states, len(self._timeline)
-            steps = self._lay(body, period), self._lay(head, period + 1)
+            self._lay(body, period)
+            ended = self._states
+            self._lay(head, period + 1)
             if closed or (not problem.names_period and (begun.find(self._states) >= 0).all()):
                 self._retarget(begun)
                 if horizon is None:
                     return loop
-                self._reuse(
-                    steps[0], [step for step, _ in self._timeline[-len(head) :]], period + 1
-                )
+                steps = [step for step, _ in self._timeline[loop:]]
+                self._reuse(steps[: len(body)], steps[len(body) :], range(period + 1, horizon))
+                self._states = ended
                 return None
             if horizon is None and period > self._alike + _MOST_REGRIDDED:
                 hint = "round it to a few values in an 'is' node, or give a number of periods"
@@ -303,17 +301,15 @@ class _Builder:
         return None
 
     def _reuse(
-        self, body: Sequence[PhaseBranches], head: Sequence[PhaseBranches], first: int
+        self, body: Sequence[PhaseBranches], head: Sequence[PhaseBranches], periods: range
     ) -> None:
-        """The same steps from period `first` to the last."""
-        assert self._horizon is not None
+        """The same steps in some `periods`, and the `body` once more in the last."""
         states = sum(step.states.size for step in body if step.p is None)
-        CHOICES.check(states * self._horizon, self._problem.places.get("periods"))
-        for period in range(first, self._horizon):
+        CHOICES.check(states * periods.stop, self._problem.places.get("periods"))
+        for period in periods:
             self._timeline += [(step, period) for step in body]
             self._timeline += [(step, period + 1) for step in head]
-        self._timeline += [(step, self._horizon) for step in body]
-        self._states = head[0].states
+        self._timeline += [(step, periods.stop) for step in body]
 
     def _retarget(self, states: StateSet) -> None:
         """Let the last step lead into a larger set of `states`."""
@@ -335,7 +331,7 @@ class _Builder:
             if (size := max(len(known), states.size)) > STATES.most:
                 if self._horizon:
                     return None
-                STATES.check(size, self._problem.place, self._growth(StateSet.joined(found)))
+                STATES.check(size, self._problem.place, _growth(StateSet.joined(found)))
             keys = states.keys()
             fresh = np.array([key not in known for key in keys])
             if not fresh.any():
@@ -343,21 +339,8 @@ class _Builder:
             known.update(keys)
             found.append(states.take(fresh))
         if self._horizon is None:
-            SEARCHED.check(
-                SEARCHED.most + 1, self._problem.place, self._growth(StateSet.joined(found))
-            )
+            SEARCHED.check(SEARCHED.most + 1, self._problem.place, _growth(StateSet.joined(found)))
         return None
-
-    def _growth(self, states: StateSet) -> str:
-        """A hint that names the variable with the most values."""
-        if not states.columns or (self._held <= HELD.most and states is self._states):
-            return ""
-        name = max(states.columns, key=lambda name: states.only([name]).distinct().size)
-        column = states.columns[name]
-        return (
-            f"'{name}' takes ever more values, from {column.min():.7g} to {column.max():.7g}; "
-            "bound it with min, max or 'subject_to', or round it"
-        )
 
     def _assembled(self, loop: int | None) -> DiagramProcess:
         steps = [step for step, _ in self._timeline]
@@ -389,3 +372,15 @@ class _Builder:
             steps[at] = replace(step, p=joint / np.where(total > 0, total, 1))
             likelihood, logs = total / total.max(axis=0), logs + np.log(total.max(axis=0))
         return steps, logs
+
+
+def _growth(states: StateSet) -> str:
+    """A hint that names the variable with the most values."""
+    if not states.columns:
+        return ""
+    name = max(states.columns, key=lambda name: states.only([name]).distinct().size)
+    column = states.columns[name]
+    return (
+        f"'{name}' takes ever more values, from {column.min():.7g} to {column.max():.7g}; "
+        "bound it with min, max or 'subject_to', or round it"
+    )

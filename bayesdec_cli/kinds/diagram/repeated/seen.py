@@ -303,22 +303,21 @@ def _arising(process: DiagramProcess, solved: MdpSolver) -> list[Array]:
 
     @cache
     def reached(epoch: Epoch, taken: bytes) -> Array:
-        """The next states, from some post-decision states."""
-        return np.asarray(epoch.moves.targets[np.frombuffer(taken, bool)[epoch.moves.sources]])
+        """Which of the next states can follow some post-decision states."""
+        sources, targets, _ = epoch.moves
+        which = np.zeros(epoch.steps[-1].size, dtype=bool)
+        which[targets[np.frombuffer(taken, bool)[sources]]] = True
+        return which
 
-    found, t = np.zeros(len(solved.values), dtype=bool), 0
-    found[0] = True
-    while (following := process.following(t)) is not None:
-        epoch, span = process.epochs[t], process.spans[t]
-        states, targets = np.flatnonzero(found[span]), epoch.decision.targets
-        taken = np.zeros(epoch.decision.size, dtype=bool)
+    found, t, new = np.zeros(len(solved.values), dtype=bool), 0, np.zeros(1, dtype=np.intp)
+    while len(new) and (following := process.following(t)) is not None:
+        epoch, later = process.epochs[t], found[process.spans[following]]
+        targets, taken = epoch.decision.targets, np.zeros(epoch.decision.size, dtype=bool)
         if following <= t or process.periods[following] > process.periods[t] > START:
-            taken[targets[np.isfinite(epoch.decision.loss[..., 0]) & found[span]]] = True
+            taken[targets[:, new][np.isfinite(epoch.decision.loss[:, new, 0])]] = True
         else:
-            taken[targets[solved.choices[span][states, 0], states]] = True
-        later, new = found[process.spans[following]], reached(epoch, taken.tobytes())
-        if following <= t and later[new].all():
-            break
+            taken[targets[solved.choices[process.spans[t]][new, 0], new]] = True
+        new = np.flatnonzero(reached(epoch, taken.tobytes()) > later)
         later[new], t = True, following
     found &= np.isfinite(solved.values[:, 0])
     return [np.flatnonzero(found[span]) for span in process.spans]

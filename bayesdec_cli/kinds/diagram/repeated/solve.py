@@ -12,7 +12,6 @@ from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.paths import risk_profile
 from bayesdec_cli.kinds.diagram.repeated.schedule import START
 from bayesdec_cli.kinds.diagram.repeated.solver import Solver, markov_process
-from bayesdec_cli.model.parts import TALLY, kind_of
 from bayesdec_cli.policy.attitude import attitude_of
 from bayesdec_cli.policy.breakdown import breakdown_of
 from bayesdec_cli.policy.choice import Chooser, pick, tied_best
@@ -59,7 +58,7 @@ def solver_for(problem: RepeatedDiagram, given: Given) -> Solver:
 
 
 def _solver_at(problem: RepeatedDiagram, given: Given, points: int) -> Solver:
-    base = markov_process(problem, problem.parameters.resolve(), given, points)
+    base = markov_process(problem.in_full, problem.parameters.resolve(), given, points)
     if base.seen:
         from bayesdec_cli.kinds.diagram.repeated.seen import SeenSolver
 
@@ -77,15 +76,14 @@ def solve(solver: Solver, request: Request) -> Solution:
     if request.explain:
         note("--explain has no working to show for a diagram that repeats", problem.place)
     brief = request.follow is not None and request.brief
-    if not brief and (_has_parts(problem) or problem.measures):
-        solver = solver.of(replace(problem, itemised=True))
+    solver = solver if brief else solver.of(problem.in_full, solver.base)
     evaluation, steps, parts, follower, mean = solver.describe(Chooser(request.follow), brief)
     losses, choice = evaluation.losses[:, 0], int(evaluation.choice.item())
     names = evaluation.options if follower.process.decides else ()
     offered = np.flatnonzero(np.isfinite(losses)).tolist() if names else []
     ties = np.flatnonzero(tied_best(losses[:, None])).tolist()
     means = {name: x[offered or [0]] for name, x in evaluation.outcomes.items()}
-    if not brief and _has_parts(problem):
+    if not brief and problem.has_parts:
         parts.append(breakdown_of([names[at] for at in offered], means))
     if problem.willingness_to_pay is not None and request.follow is None:
         frontier = _frontier(solver, evaluation, request.rows)
@@ -135,13 +133,6 @@ def _remarks(problem: RepeatedDiagram, given: Given) -> Iterator[str]:
         nodes = (problem.nodes[at] for at in problem.order)
         order = listing((node.name for node in nodes if node.kind == "decision"), "then")
         yield f"The arrows leave the order of decisions open, so it is as declared: {order}."
-
-
-def _has_parts(problem: RepeatedDiagram) -> bool:
-    channels = {
-        node.channel(key) for node in problem.tabled if node.kind == "value" for key in node.entries
-    }
-    return len(channels) > 1 or TALLY in map(kind_of, channels)
 
 
 def _frontier(solver: Solver, evaluation: Evaluation, rows: int | None) -> Frontier:

@@ -61,9 +61,9 @@ class Solver(ABC):
         self._origin: Self | None = None
         self.error: float | None = None
 
-    def of(self, problem: RepeatedDiagram) -> Self:
+    def of(self, problem: RepeatedDiagram, base: DiagramProcess | None = None) -> Self:
         """A solver of a changed copy of the problem, in which the same policies can be followed."""
-        other = type(self)(problem, self.given, self.points, None)
+        other = type(self)(problem, self.given, self.points, base)
         other._origin, other.error = self.origin, self.error
         return other
 
@@ -76,7 +76,10 @@ class Solver(ABC):
 
     @property
     def base(self) -> DiagramProcess:
-        self._base = self._base or self.process(self.problem.parameters.resolve())
+        """The process of the base case. It has every channel, so that `solve` needs no other."""
+        if self._base is None:
+            values = self.problem.parameters.resolve()
+            self._base = markov_process(self.problem.in_full, values, self.given, self.points)
         return self._base
 
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:

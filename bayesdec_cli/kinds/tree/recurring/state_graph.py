@@ -151,11 +151,11 @@ class _NodeStates:
         return rows
 
     def column(self, name: str, blocks: slice = slice(None)) -> Array:
-        whole = np.empty(sum(children.shape[1] for children in self.children[blocks]))
+        found = np.empty(sum(children.shape[1] for children in self.children[blocks]))
         end = 0
         for columns, children in zip(self.columns[blocks], self.children[blocks], strict=True):
-            whole[end : (end := end + children.shape[1])] = columns[name][:, 0]
-        return whole
+            found[end : (end := end + children.shape[1])] = columns[name][:, 0]
+        return found
 
 
 def _keys(columns: Columns, count: int) -> list[bytes]:
@@ -214,12 +214,12 @@ class _StateSearch:
         if at in self.copies:
             rows = np.arange(found.size, found.size + count)
         else:
-            columns, count, kinds = _distinct(columns, count)
-            rows = kinds + found.size
+            columns, count, groups = _distinct(columns, count)
+            rows = groups + found.size
             if not found.ticks(columns):
                 own = found.look_up(columns, count)
                 numbers, new = np.unique(own, return_index=True)
-                new, rows = new[numbers >= found.size], own[kinds]
+                new, rows = new[numbers >= found.size], own[groups]
                 self.layered &= bool(numbers[0] >= found.size)
                 columns, count = _rows_of(columns, new), len(new)
                 self.unclocked += count
@@ -364,12 +364,13 @@ def _depth_first(dynamics: Dynamics, root: int) -> list[int]:
 
 
 def _together(arrivals: Sequence[_Incoming]) -> tuple[Columns, int]:
+    """Their columns as one, which are taken from them to spare the room."""
     first, count = arrivals[0].columns, sum(one.size for one in arrivals)
     if len(arrivals) == 1:
         return first, count
     columns = {}
-    for name, x in first.items():
-        parts = [one.columns[name] for one in arrivals]
+    for name, x in list(first.items()):
+        parts = [one.columns.pop(name) for one in arrivals]
         if all(len(part) == 1 and part.tobytes() == x.tobytes() for part in parts):
             columns[name] = x
             continue
@@ -381,37 +382,40 @@ def _together(arrivals: Sequence[_Incoming]) -> tuple[Columns, int]:
 
 def _distinct(columns: Columns, count: int) -> tuple[Columns, int, Array]:
     """The distinct states in rising order, their count, and which of them each row is."""
-    kinds, merged = None, dict(columns)
+    groups, size, found = None, 1, dict[str, list[Array]]()
     for name, x in columns.items():
-        if len(x) == 1:
-            continue
-        table = []
-        for values in x.T:
+        for values in x.T if len(x) > 1 else ():
             levels, ranks = _levels(values)
-            table.append((levels, ranks))
-            if kinds is None:
-                kinds, size = ranks, len(levels)
+            if groups is None or size == 1:
+                groups, size = ranks, len(levels)
             elif len(levels) > 1:
-                pairs, kinds = np.unique(kinds * len(levels) + ranks, return_inverse=True)
-                size = len(pairs)
-        same = all(len(levels) == 1 for levels, _ in table)
-        merged[name] = x[:1] if same else np.array([levels[ranks] for levels, ranks in table]).T
-    if kinds is None:
-        return merged, 1, np.zeros(count, dtype=np.intp)
-    examples = np.empty(size, dtype=np.intp)
-    examples[kinds] = np.arange(count)
-    return _rows_of(merged, examples), size, kinds
+                pairs, groups = np.unique(
+                    groups * np.intp(len(levels)) + ranks, return_inverse=True
+                )
+                earlier, own = np.divmod(pairs, len(levels))
+                found = {
+                    n: [y if len(y) == 1 else y[earlier] for y in ys] for n, ys in found.items()
+                }
+                levels, size = levels[own], len(pairs)
+            found.setdefault(name, []).append(levels)
+    merged = {
+        name: np.column_stack(np.broadcast_arrays(*each)) if each[1:] else each[0][:, None]
+        for name, each in found.items()
+    }
+    return columns | merged, size, np.zeros(count, dtype=np.int32) if groups is None else groups
 
 
 def _levels(values: Array) -> tuple[Array, Array]:
     """The values that differ by more than rounding, rising, and the rank of each among them."""
     # The successors down each branch are in order already, so a stable sort only merges them.
-    order = values.argsort(kind="stable")
-    rising = values[order]
-    new = np.ones(len(values), dtype=bool)
-    np.greater(rising[1:] - rising[:-1], _SAME * np.abs(rising[1:]), out=new[1:])
-    ranks = np.empty(len(values), dtype=np.intp)
-    ranks[order] = new.cumsum() - 1
+    order = values.argsort(kind="stable").astype(np.int32)
+    rising, new = values[order], np.ones(len(values), dtype=bool)
+    gaps = rising[1:] - rising[:-1]
+    gaps /= rising[1:]
+    np.greater(np.abs(gaps, out=gaps), _SAME, out=new[1:])
+    del gaps
+    ranks = np.empty(len(values), dtype=np.int32)
+    ranks[order] = new.cumsum(dtype=np.int32) - 1
     return rising[new], ranks
 
 
