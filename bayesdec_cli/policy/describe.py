@@ -85,8 +85,8 @@ class PolicyGraph(Protocol[NodeT]):
     def expand(self, node: NodeT) -> OutlineNode[NodeT]:
         """A node of the outline. The `value` of its branches is the score of the whole path."""
 
-    def rows(self, whole: bool) -> Iterator[Step]:
-        """The decisions that can be reached, the earlier first; `whole` if all will be read."""
+    def rows(self, every: bool, /) -> Iterator[Step]:
+        """The decisions that can be reached, the earlier first; `every` if all will be read."""
 
     def ends(self) -> Iterable[Paths]:
         """The paths at their leaves, from `walk`."""

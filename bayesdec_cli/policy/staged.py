@@ -154,7 +154,7 @@ class Rollback(NamedTuple):
         choice = self.stages[stage].choice
         if not options or choice is None:
             return np.zeros(1, dtype=int)
-        return np.searchsorted(list(options.values())[:-1], choice[node].ravel())
+        return np.array([*options.values()])[:-1].searchsorted(choice[node].ravel())
 
     @property
     def tied(self) -> Array:

@@ -6,7 +6,7 @@ A "point" is one of the values that stand for a continuous node (`policy.continu
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from math import floor, log10
+from math import floor, isclose, log10
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -281,7 +281,7 @@ def outline_of(
         chances = (weights.array[path][:, 0] / weights.array[path].sum()).tolist()
         children = [branch((*path, at), s, chances[at], False) for at, s in states if chances[at]]
         # A chance node that is sure, or that changes nothing at the end, is no fork.
-        idle = all(one.kind == "end" and np.isclose(one.value, value, TIE, 0) for one in children)
+        idle = all(one.kind == "end" and isclose(one.value, value, rel_tol=TIE) for one in children)
         if len(children) == 1 or idle:
             return children[0]._replace(label=label, probability=p, chosen=chosen)
         return here._replace(children=children)

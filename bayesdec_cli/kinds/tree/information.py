@@ -248,7 +248,8 @@ class _JointOutcomes(NamedTuple):
 
     def split(self, p: Array) -> tuple["_JointOutcomes", Array, Array]:
         """Into those that `p` [outcome, case] makes possible; with the outcome and case of each."""
-        outcome, case = np.nonzero(p)
+        p = p * np.ones(len(self.p))
+        outcome, case = p.nonzero()
         pinned = {name: x[case] for name, x in self.pinned.items()}
         branches = {t: taken[:, case] for t, taken in self.branches.items()}
         point = None if self.point is None else self.point[case]
@@ -306,7 +307,7 @@ class _Foresight:
 
         def informed(attitude: Attitude) -> Array:
             found = rollback(_Foreseen(graph, choices), copy(attitude), Chooser(choices), known)
-            return attitude.mean(p, np.broadcast_to(found.value()[:, None], p.shape))
+            return attitude.mean(p, found.value()[:, None] + np.zeros(p.shape))
 
         return buying_price(self._policy.attitude, now.value(), informed, now.value(SIZE))
 
@@ -348,10 +349,7 @@ class _Foresight:
         for at in event:
             labels = tuple([one.label for one in self._policy.vertices[at].node.branches])
             alike[self._policy.positions[at][0], labels].append(at)
-        everyone = np.ones((1, len(cases.p)), dtype=bool)
-        comes = [
-            np.array([reach[at] for at in own]) if reach else everyone for own in alike.values()
-        ]
+        comes = [np.array([reach[at] for at in own]) for own in alike.values() if reach]
         kinds = {graph.layers[t].kind for t, _ in alike}
         if kinds == {"chance"}:
             return self._choosing(alike, cases, graph, comes)
@@ -408,7 +406,7 @@ class _Foresight:
         if points is None or p is None:
             return None
         known, outcome, case = cases.split(p)
-        pinned = known.pinned | {vertices[0].node.name: points[outcome, case]}
+        pinned = known.pinned | {vertices[0].node.name: points[outcome, case % points.shape[1]]}
         return known._replace(pinned=pinned, point=outcome if cases.point is None else known.point)
 
     def _own_grid(self, distribution: "Distribution", cases: _JointOutcomes) -> tuple[Array, Array]:
@@ -433,16 +431,17 @@ def _padded(rows: Array, count: int) -> Array:
 def _agreed(tables: Sequence[Array], comes: Sequence[Array]) -> Array | None:
     """[outcome, case], if the nodes that a case can come to all have the same numbers.
 
-    Each table is [outcome, node, ..., case], and `comes` [node, case] goes with it. A case that
-    comes to no node takes the first.
+    Each table is [outcome, node, ..., case], and `comes` [node, case] goes with it, unless every
+    case comes to every node. A case that comes to none takes the first.
     """
     flat = [table.reshape(*table.shape[:2], -1, table.shape[-1]) for table in tables]
     found = flat[0][:, 0, 0]
-    for table, there in zip(flat[::-1], comes[::-1], strict=True):
+    for table, there in zip(flat, comes, strict=False):
         first = np.take_along_axis(table[:, :, 0], there.argmax(axis=0)[None, None], axis=1)
         found = np.where(there.any(axis=0), first[:, 0], found)
     same = found[:, None, None]
-    for table, there in zip(flat, comes, strict=True):
-        if (there[:, None] & (np.abs(table - same) > 10.0**-_DIGITS * np.abs(same))).any():
+    for at, table in enumerate(flat):
+        differs = np.abs(table - same) > 10.0**-_DIGITS * np.abs(same)
+        if (differs & comes[at][:, None] if comes else differs).any():
             return None
     return found

@@ -130,15 +130,15 @@ class TreePolicy:
         assert choice is not None
         return choice[row]
 
-    def whole(self, before: Array, score: Array) -> Array:
+    def path_score(self, before: Array, score: Array) -> Array:
         """The score of the whole path, from the loss so far and a score further on."""
         return before + score if self.attitude.additive else score
 
-    def rows(self, whole: bool) -> Iterator[Step]:
-        if whole:
+    def rows(self, every: bool) -> Iterator[Step]:
+        if every:
             check_rows(self._least_rows(), self.graph.tree)
         choices = RowSearch(self).choices()
-        while some := list(islice(choices, _MANY_ROWS if whole else _SOME_ROWS)):
+        while some := list(islice(choices, _MANY_ROWS if every else _SOME_ROWS)):
             values = self.attitude.amounts(np.array([one[2] for one in some]), self.graph.tree.sign)
             for (path, option, _), value in zip(some, values, strict=True):
                 yield self._row(path, option, value)
@@ -183,19 +183,18 @@ class TreePolicy:
             return OutlineNode(kind, here.name)
         numbers = self.numbers(at)
         p, loss = numbers.p.ravel(), self.bound.loss(numbers).ravel()
-        scores = self.whole(before, self.scores(at).ravel())
+        scores = self.path_score(before, self.scores(at).ravel())
         best = self.choice(at).item() if here.kind == "decision" else None
         # Under a utility or after evidence, an impossible branch has no value.
         valued = self.attitude.additive and not self.graph.given and not here.conditions
-        count = np.count_nonzero((p > 0) | valued)
-        ways = drawn_ways(np.flatnonzero((p > 0) | valued).tolist(), p, scores, best)
+        shown = [way for way, chance in enumerate(p.tolist()) if chance > 0 or valued]
+        ways, after = drawn_ways(shown, p, scores, best), before + loss[:, None]
         branches = []
         for way in ways:
-            chance = float(p[way]) if best is None else None
+            chance = p.item(way) if best is None else None
             branch = Branch(here.branches[way].label, "end", None, scores[way], chance, way == best)
-            after = (children[way], before + loss[way]) if children[way] >= 0 else None
-            branches.append((branch, after))
-        return OutlineNode(kind, here.name, branches, int(count) - len(ways))
+            branches.append((branch, (children[way], after[way]) if children[way] >= 0 else None))
+        return OutlineNode(kind, here.name, branches, len(shown) - len(ways))
 
     def ends(self) -> Iterator[Paths]:
         self._flows = {}
@@ -215,8 +214,8 @@ class TreePolicy:
         passed: dict[int, int] = defaultdict(int)
         found: dict[str, NodeChances] = {}
         for layer in sorted(layers, key=lambda layer: -layer.index):
-            flows = self._flows[layer.index].T
-            rows = np.flatnonzero(flows.any(axis=1))
+            flows = self._flows[layer.index].reshape(layer.shape).T
+            (rows,) = flows.any(axis=1).nonzero()
             for row, flow in zip(rows.tolist(), flows[rows].tolist(), strict=True):
                 node, _, _, children, _ = layer.vertices[row]
                 above, bit = passed.pop(layer.members[row], 0), 0
@@ -258,28 +257,37 @@ class TreePolicy:
     def _along(self, layer: Layer, paths: Paths) -> Iterator[tuple[int, Paths]]:
         """Each path goes down every branch that chance or the policy can take."""
 
-        def on_paths(array: Array) -> Array:
-            """[branch, path], from an array on the layer's branches."""
-            sizes = zip(paths.places, array.shape[1:], strict=False)
-            return array[..., 0][:, *[place * (size > 1) for place, size in sizes]]
+        def on_paths(array: Array, branches: Array | slice) -> Array:
+            """From an array on the layer's branches, at the place of each of `paths`."""
+            rows, *points = paths.places
+            axes = (x if size > 1 else 0 for x, size in zip(points, array.shape[2:], strict=False))
+            return array[branches, rows, *axes, 0]
 
         numbers, choice = self.bound.numbers(layer), self.rollback.stages[layer.index].choice
         if choice is None:
-            p = on_paths(numbers.p) * paths.p
-            branches, which = np.nonzero(p)
-            p = p[branches, which]
+            p = on_paths(numbers.p, slice(None)) * paths.p
+            branches, which = p.nonzero()
+            paths = Paths(
+                paths.places[:, which], paths.totals[which], p[branches, which], paths.exact
+            )
         else:
-            branches, which, p = on_paths(choice[None])[0], np.arange(len(paths.p)), paths.p
-        places = paths.places[:, which]
-        totals = paths.totals[which] + on_paths(self.bound.loss(numbers))[branches, which]
+            branches = on_paths(choice[None], slice(None))[0]
+        places, totals, p, exact = paths
+        totals = totals + on_paths(self.bound.loss(numbers), branches)
         flow = np.bincount(branches * layer.size + places[0], p, layer.children.size)
-        self._flows[layer.index] = self._flows.get(layer.index, 0.0) + flow.reshape(layer.shape)
-        stages, places[0] = layer.targets[:, branches, places[0]]
+        self._flows[layer.index] = (
+            self._flows[layer.index] + flow if layer.index in self._flows else flow
+        )
+        if not layer.links:
+            yield END, Paths(places[:0], totals, p, exact)
+            return
+        stages, rows = layer.targets[:, branches, places[0]]
         for stage in [*self.graph.successors(layer.index), END]:
-            if (there := stages == stage).any():
+            if len(there := (stages == stage).nonzero()[0]):
                 kept = 0 if stage == END else self.graph.layers[stage].depth
-                axes = [0, *range(len(places) - kept, len(places))]
-                yield stage, Paths(places[axes], totals, p, paths.exact).take(there)
+                onward = places[layer.inner - kept :, there]
+                onward[0] = rows[there]
+                yield stage, Paths(onward, totals[there], p[there], exact)
 
 
 class RowSearch:
@@ -309,7 +317,7 @@ class RowSearch:
                     # A threshold shares out a point, at which one of its options may be closed.
                     scores = np.where(np.isinf(scores), scores.min(axis=0), scores)
                 for option, part in self._parts(path):
-                    score = policy.whole(part.before, scores[option])
+                    score = policy.path_score(part.before, scores[option])
                     if part.draws:
                         score = self._average(part.share, score, len(part.draws))
                     yield part, option, score.item()
