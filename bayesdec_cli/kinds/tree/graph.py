@@ -452,7 +452,7 @@ class Layer:
             for at, branch in enumerate(node.branches):
                 paid = gained = 0.0
                 for key, number in branch.amounts.items():
-                    if isinstance(number, Expression):
+                    if not isinstance(number, float):
                         amounts[key, number, inner[at].peers[0], at].append((row, inner[at].rank))
                     elif key == "effect":
                         gained = number

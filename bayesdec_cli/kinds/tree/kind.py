@@ -111,11 +111,11 @@ class TreeModel(Model[Tree]):
     def loss_form(self, degrees: Degrees) -> LossForm:
         tree = self.problem
         degrees.allow_for([b.settings for node in tree.nodes for b in node.branches if b.settings])
-        below: dict[int | None, Degree] = {None: CONSTANT}
+        below: dict[int, Degree] = {}
         chances, amounts = set[Degree](), set[Degree]()
         for at in tree.order:
             node = tree.nodes[at]
-            own = degrees.amounts(branch.amounts for branch in node.branches)
+            own = degrees.amounts([branch.amounts for branch in node.branches])
             if node.cohort:
                 worth = degrees.of([tree.willingness_to_pay])
                 own = sum_of([own, worth, degrees.function_of(node.cohort.names)])
@@ -124,7 +124,9 @@ class TreeModel(Model[Tree]):
                 row = degrees.function_of(names_of(*node.conditions))
             elif node.distribution:
                 row = degrees.function_of(node.distribution.names)
-            below[at] = product_of(row, sum_of([own, *(below[b.to] for b in node.branches)]))
+            below[at] = product_of(
+                row, sum_of([own, *{below[b.to] for b in node.branches if b.to is not None}])
+            )
             if below[at] == CURVED:
                 return LossForm()
             chances.add(row)

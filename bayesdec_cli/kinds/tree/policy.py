@@ -215,7 +215,7 @@ class TreePolicy:
         found: dict[str, NodeChances] = {}
         for layer in sorted(layers, key=lambda layer: -layer.index):
             flows = self._flows[layer.index].reshape(layer.shape).T
-            (rows,) = flows.any(axis=1).nonzero()
+            (rows,) = flows.sum(axis=1).nonzero()
             for row, flow in zip(rows.tolist(), flows[rows].tolist(), strict=True):
                 node, _, _, children, _ = layer.vertices[row]
                 above, bit = passed.pop(layer.members[row], 0), 0

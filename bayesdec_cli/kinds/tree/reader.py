@@ -188,6 +188,7 @@ class _TreeReader:
         self.due: list[tuple[int, Fields | None, YamlNode]] = []
         self.followed: dict[int, YamlNode] = {}
         self.numbers: dict[str, Number] = {}
+        self.labels: dict[tuple[str, ...], tuple[str, ...]] = {}
         self.used: set[str] = set()
         self.settings: dict[str, Place] = {}
         self.cohorts = self.discounts = self.recurs = False
@@ -373,10 +374,13 @@ class _TreeReader:
 
     def branches(self, node: YamlNode, what: str) -> tuple[list[Edge], list[YamlNode | None]]:
         block = node.as_mapping(f"{what}s by name")
-        labels = declare(what, block.keys, block)
+        # Large trees repeat their labels too.
+        texts = tuple([key.text for key in block.keys])
+        if (labels := self.labels.get(texts)) is None:
+            labels = self.labels[texts] = declare(what, block.keys, block).all
         branches, cells = [], []
         faults = Faults()
-        for label, value in zip(labels.all, block.values, strict=True):
+        for label, value in zip(labels, block.values, strict=True):
             try:
                 if type(value) is YamlMapping and (
                     leaf := self.leaf(label, value, what == "outcome")
@@ -408,12 +412,12 @@ class _TreeReader:
         Reading these apart saves a seventh of the time to load.
         """
         amounts, p = {}, None
-        for key, value in node.pairs():
-            if key.text == "p":
+        for at, value in enumerate(node.values):
+            if (key := node.keys[at].text) == "p":
                 p = value
-            elif key.text in self.ledger.seen and type(value) is Scalar:
+            elif key in self.ledger.seen and type(value) is Scalar:
                 try:
-                    amounts[key.text] = self.number(value)
+                    amounts[key] = self.numbers.get(value.text) or self.number(value)
                 except ProblemError:
                     return None
             else:
