@@ -28,8 +28,9 @@ CaseIndex: TypeAlias = Array | int
 def _rule(order: int) -> tuple[Array, Array, Array, Array]:
     """Points and weights in (0, 1); from values to powers, and to the last Legendre coefficient."""
     nodes, weights = gauss(np.array([0.0, 1.0]), order)
-    legendre = np.linalg.inv(np.polynomial.legendre.legvander(2 * nodes - 1, order - 1))
-    return nodes[:, None], weights[:, None], np.linalg.inv(np.vander(nodes)), legendre[-1]
+    t = 2 * nodes - 1
+    legendre = np.linalg.inv(np.polynomial.legendre.legvander(t, order - 1))
+    return nodes[:, None], weights[:, None], np.linalg.inv(np.vander(t)), legendre[-1]
 
 
 def _keys(case: CaseIndex, x: Array) -> Array:
@@ -85,7 +86,8 @@ class Panels:
 class Piecewise:
     """Several functions on `panels`, and constant beyond them.
 
-    `powers` are the coefficients [power, function, panel], the highest first.
+    `powers` are the coefficients [power, function, panel], the highest first, of a variable that
+    runs from -1 to 1 across the panel.
     """
 
     def __init__(self, panels: Panels, powers: Array) -> None:
@@ -101,7 +103,7 @@ class Piecewise:
 
     def _in(self, panel: Array, x: Array) -> Array:
         low, high = self.panels.low[panel], self.panels.high[panel]
-        t = np.minimum(np.maximum((x - low) / (high - low), 0), 1)
+        t = np.minimum(np.maximum((x - low) * (2 / (high - low)) - 1, -1), 1)
         total = np.zeros((self.powers.shape[1], *t.shape))
         for coefficients in self.powers:
             total *= t
