@@ -17,9 +17,9 @@ import numpy as np
 
 from bayesdec_cli.analyses.sample_size.conjugate import ConjugateUpdater, conjugate_beliefs
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
-from bayesdec_cli.analyses.sample_size.grid import Updater, project, shares
+from bayesdec_cli.analyses.sample_size.grid import Updater, project_kinks, shares
 from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk
-from bayesdec_cli.analyses.sample_size.terminal_loss import best_of
+from bayesdec_cli.analyses.sample_size.terminal_loss import bayes_action
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Limit
 from bayesdec_cli.inference.parametric.model import SIZE
@@ -74,7 +74,7 @@ class IndependentArms(BayesRisk):
         for change, chance in zip(changes, chances, strict=True):
             losses = losses[..., None] + change.reshape(len(base), *[1] * p.ndim, -1)
             p = p[..., None] * chance
-        return self._totals(best_of(losses), losses.min(axis=0), p)
+        return self._totals(bayes_action(losses), losses.min(axis=0), p)
 
     def _totals(self, choice: Array, losses: Array, p: Array) -> tuple[Array, Array]:
         self.spend(3 * p.size)
@@ -119,7 +119,7 @@ class IndependentArms(BayesRisk):
         features = terminal.features({**rows, **second.values})
         if not self.experiment.estimating:
             for table, term in zip(features, terminal.terms, strict=False):
-                project(table, term, rows, second, self.experiment.evaluate)
+                project_kinks(table, term, rows, second, self.experiment.evaluate)
         return features
 
     def _jointly(self, n: int) -> tuple[Array, Array]:

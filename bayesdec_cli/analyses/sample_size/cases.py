@@ -20,11 +20,11 @@ from typing import TypeAlias
 import numpy as np
 
 from bayesdec_cli.analyses.sample_size.experiment import ParametricSolver, experiment_at, losses_now
-from bayesdec_cli.analyses.sample_size.grid import States
+from bayesdec_cli.analyses.sample_size.grid import WeightedStates
 from bayesdec_cli.analyses.sample_size.improper import InvariantRisk, estimates_without_prior
-from bayesdec_cli.analyses.sample_size.optimal_size import BestPlan, Planner, worth_it
+from bayesdec_cli.analyses.sample_size.optimal_size import BestPlan, Planner, sampling_pays
 from bayesdec_cli.analyses.sample_size.preposterior import FixedPlan, OneSample
-from bayesdec_cli.analyses.sample_size.terminal_loss import best_of
+from bayesdec_cli.analyses.sample_size.terminal_loss import bayes_action
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import degree, names_of
@@ -92,7 +92,7 @@ class PlanEvaluator:
         if sampling.size is None and np.isfinite(acting).any():
             options = (*(name or "estimate" for name in now.options), SAMPLE)
             score = np.where(
-                worth_it(sampled, least, sampling.cost), sampled, np.maximum(sampled, least)
+                sampling_pays(sampled, least, sampling.cost), sampled, np.maximum(sampled, least)
             )
             scores, losses = np.vstack([acting, score]), np.vstack([acting, sampled])
         choice = np.broadcast_to(chooser.choose("action", scores), count)
@@ -176,7 +176,7 @@ class PlanEvaluator:
             best = self._best(tuple((name, case[name]) for name in self._names))[1]
             return best.loss, best.curve.risks[0], best.n
         plan = self._planner(shared).priced_at(batch).sequential(thorough=False)
-        return plan.go_on, plan.fixed[:, 0], 1 + best_of(plan.fixed.T[1:])
+        return plan.go_on, plan.fixed[:, 0], 1 + bayes_action(plan.fixed.T[1:])
 
     def _follow(self, made_for: Case, shared: Case, batch: Values) -> _Figures:
         """Where each case keeps to the plan that was `made_for` some values."""
@@ -232,7 +232,9 @@ class PlanEvaluator:
             planner = self._planner(_case_of(self._risky, centre))
         columns = {name: cases[at, :, None] for at, name in enumerate(self._names) if varied[at]}
         risk, risky = planner.preposterior, [name for name in columns if name in self._risky]
-        apart = risk.estimating or planner.experiment.tied or not self._steady.isdisjoint(risky)
+        apart = (
+            risk.estimating or planner.experiment.dependent or not self._steady.isdisjoint(risky)
+        )
         affine = all(degree(loss.term, risky) <= 1 for loss in planner.experiment.losses.values())
         if apart or not isinstance(risk, OneSample):
             chooser.forgot |= bool(risky)
@@ -261,7 +263,9 @@ class PlanEvaluator:
         values = {n: np.concatenate([grid.values[n] for grid in grids]) for n in grids[0].values}
         counts = [len(grid.weights) for grid in grids]
         values |= {n: np.repeat([member.values[n] for member in members], counts) for n in names}
-        states = States(values, np.concatenate([grid.weights for grid in grids]) / len(grids))
+        states = WeightedStates(
+            values, np.concatenate([grid.weights for grid in grids]) / len(grids)
+        )
         risk = OneSample(pooled)
         risk.updater.states, risk.updater.windows = (lambda _: states), None
         return Planner(pooled, preposterior=risk)

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bayesdec_cli.analyses.sample_size.experiment import STUDENT, SamplingProblem
-from bayesdec_cli.analyses.sample_size.grid import States, Updated, Updater, seen_in
+from bayesdec_cli.analyses.sample_size.grid import Updated, Updater, WeightedStates, sample_columns
 from bayesdec_cli.analyses.sample_size.preposterior import (
     DecisionRegions,
     FixedPlan,
@@ -59,7 +59,7 @@ class ConjugateBeliefs:
         self.mean, self.sd = float(prior.mean) + shift, float(prior.sd)
         self._statistic, self._values = statistic, values
 
-    def bound(self, n: Value) -> Distribution:
+    def likelihood(self, n: Value) -> Distribution:
         """The likelihood in a typical state. Sizes at which it makes no sense are refused."""
         typical = round(self.mean) if self.prior.discrete else self.mean
         return self._statistic.bind({**self._values, self.name: float(typical), SIZE: n})
@@ -83,11 +83,11 @@ class ConjugateBeliefs:
         return found
 
 
-class _Lot(ConjugateBeliefs):
+class _LotBeliefs(ConjugateBeliefs):
     """The unknown counts successes in a lot, as a beta-binomial does."""
 
     def predictive(self, n: Value) -> Distribution:
-        return BetaBinomial(self.bound(n).arguments[2], *self.prior.arguments[1:])
+        return BetaBinomial(self.likelihood(n).arguments[2], *self.prior.arguments[1:])
 
     def posterior(self, n: Value, x: Value) -> tuple[Value, Value]:
         drawn, a, b = self.predictive(n).arguments
@@ -95,7 +95,7 @@ class _Lot(ConjugateBeliefs):
         return self.shift + x + left.mean, left.sd
 
 
-class _NormalGamma(ConjugateBeliefs):
+class _StudentBeliefs(ConjugateBeliefs):
     """The unknown is a normal mean whose sd has been integrated out, so it is Student's t."""
 
     def _variances(self, n: Value) -> tuple[Value, Value]:
@@ -141,7 +141,7 @@ class ConjugateUpdater(Updater):
         else:
             mean, sd, logs = beliefs.mean + 0 * x, beliefs.sd, 0 * x
         points, weights = self.two_points(mean, sd)
-        yield Updated(rows, logs, {beliefs.name: points, **seen_in(n, x, rows)}, weights)
+        yield Updated(rows, logs, {beliefs.name: points, **sample_columns(n, x, rows)}, weights)
 
     def two_points(self, mean: Value, sd: Value) -> tuple[Array, Array]:
         """Two values with this mean and sd, and their weights, each as [..., 2]."""
@@ -185,7 +185,7 @@ class ConjugateSample(OneSample):
         if len(sizes) > _AT_ONCE:
             return np.concatenate([self.risks(half) for half in np.array_split(sizes, 2)])
         beliefs, n = self._beliefs, sizes.astype(float)
-        beliefs.bound(n)
+        beliefs.likelihood(n)
         self.spend(20_000 + 30 * len(n))
         x = beliefs.predictive(n)
         if self.estimating:
@@ -228,7 +228,7 @@ class ConjugateSample(OneSample):
             return super().informed_risk()
         if self.estimating:
             points, weights = self.updater.two_points(beliefs.mean, beliefs.sd)
-            return risk_when_known(experiment, States({beliefs.name: points}, weights))
+            return risk_when_known(experiment, WeightedStates({beliefs.name: points}, weights))
 
         def known(state: Array) -> Values:
             return {**experiment.values, beliefs.name: beliefs.shift + state}
@@ -249,7 +249,7 @@ def conjugate_beliefs(experiment: SamplingProblem, arm: int) -> ConjugateBeliefs
         return None
     belief, statistic = experiment.posterior.marginal(name), experiment.statistics[arm].formula
     if experiment.student:
-        return _NormalGamma(name, belief, statistic, values) if np.isfinite(belief.sd) else None
+        return _StudentBeliefs(name, belief, statistic, values) if np.isfinite(belief.sd) else None
     # Quadrature falls short in this one's tail; these families keep a quadratic one in it.
     if NEXT in experiment.named and not (
         experiment.estimating
@@ -291,7 +291,7 @@ def _lot(
     at = {**values, SIZE: np.array([[1.0], [7.0]]), name: found + np.arange(3.0)}
     population, successes, _ = statistic.unchecked(at).arguments
     fits = np.all(population == left.n) and np.all(successes == np.arange(3))
-    return _Lot(name, left, statistic, values, found) if fits else None
+    return _LotBeliefs(name, left, statistic, values, found) if fits else None
 
 
 def mean_of_least(

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem, weights_under_test
-from bayesdec_cli.analyses.sample_size.grid import States, levels
+from bayesdec_cli.analyses.sample_size.grid import WeightedStates, normal_cdf
 from bayesdec_cli.core.arrays import Array, Values, softmax
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.inference.parametric.density import JointDensity
@@ -115,12 +115,12 @@ def draw_from(law: Distribution, z: Array) -> tuple[Array, Array]:
 def _from_marginal(posterior: ParametricPosterior, name: str) -> _Proposal:
     """By inversion, for an unknown that is tied to no other."""
     marginal = posterior.marginal(name)
-    table = None if marginal.discrete else marginal.quantile(levels(_TABULATED))
+    table = None if marginal.discrete else marginal.quantile(normal_cdf(_TABULATED))
 
     def propose(z: Array) -> tuple[dict[str, Array], Array]:
         inside = np.clip(z[0], _TABULATED[0], _TABULATED[-1])
         x = (
-            marginal.quantile(levels(inside))
+            marginal.quantile(normal_cdf(inside))
             if table is None
             else np.interp(inside, _TABULATED, table)
         )
@@ -182,13 +182,13 @@ def reweighted(weights: Array, logs: Array) -> Array:
         return _normalised(np.log(weights) + logs)
 
 
-class Simulated(NamedTuple):
+class SimulatedStates(NamedTuple):
     """Draws of the unknowns as `states`, one replicate after another, and `spare` scores for more.
 
     `effective` counts the independent draws behind them, where a Markov chain gave only so many.
     """
 
-    states: States
+    states: WeightedStates
     spare: Array
     effective: float
 
@@ -224,7 +224,7 @@ class Simulator:
                 best, most = proposal, efficiency
         return best
 
-    def draw(self, points: int) -> Simulated:
+    def draw(self, points: int) -> SimulatedStates:
         """`points` in each replicate."""
         rng, count = np.random.default_rng([self._seed, points]), REPLICATES * points
         z = _scores(points, sum(len(names) for names, _ in self._parts) + self._spare, rng)
@@ -244,7 +244,9 @@ class Simulator:
         weights = _normalised(logs)
         # An impossible draw keeps its place in the lattice, with values that are safe to evaluate.
         rows = np.where(weights > 0, np.arange(count), weights.argmax())
-        return Simulated(States({n: x[rows] for n, x in values.items()}, weights), z, effective)
+        return SimulatedStates(
+            WeightedStates({n: x[rows] for n, x in values.items()}, weights), z, effective
+        )
 
 
 def mean_and_error(terms: Array, weights: Array, effective: float) -> tuple[float, float]:
@@ -255,20 +257,22 @@ def mean_and_error(terms: Array, weights: Array, effective: float) -> tuple[floa
     return mean, float(np.sqrt(variance))
 
 
-def simulator_of(experiment: SamplingProblem) -> Callable[[int], Simulated]:
+def simulator_of(experiment: SamplingProblem) -> Callable[[int], SimulatedStates]:
     """Draws of the unknowns, and of `next` if it is named, with a spare score for each outcome."""
     predicts, seed = NEXT in experiment.named, experiment.seed + experiment.check
     outcomes = sum(1 + bool(statistic.scatter) for statistic in experiment.statistics)
     simulator = Simulator(experiment.posterior, experiment.names, outcomes + predicts, seed)
 
     @cache
-    def simulate(points: int) -> Simulated:
+    def simulate(points: int) -> SimulatedStates:
         states, spare, effective = simulator.draw(points)
         if predicts:
             law = experiment.future.bind({**experiment.values, **states.values})
             future, logs = draw_from(law, spare[-1])
-            states = States(states.values | {NEXT: future}, reweighted(states.weights, logs))
+            states = WeightedStates(
+                states.values | {NEXT: future}, reweighted(states.weights, logs)
+            )
         weights = weights_under_test(experiment, states)
-        return Simulated(states._replace(weights=weights), spare, effective)
+        return SimulatedStates(states._replace(weights=weights), spare, effective)
 
     return simulate

@@ -15,16 +15,16 @@ import numpy as np
 from bayesdec_cli.analyses.sample_size.grid import (
     LIGHT_TAILED,
     Resolution,
-    States,
     Updater,
+    WeightedStates,
     Windows,
     centre_and_spread,
     every_value,
-    kept,
-    levels,
+    normal_cdf,
+    normalised,
     outcome_of,
-    outline,
     quadrature,
+    smooth_edges,
 )
 from bayesdec_cli.analyses.sample_size.terminal_loss import (
     MOST_CANDIDATES,
@@ -33,7 +33,7 @@ from bayesdec_cli.analyses.sample_size.terminal_loss import (
     EstimationLoss,
     PredictionLoss,
     TerminalLoss,
-    over_next,
+    mean_over_next,
 )
 from bayesdec_cli.core.algebra import call, power_of, switches, term_of, value_of
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size, between, distinct
@@ -264,7 +264,7 @@ class SamplingProblem:
         )
 
     @property
-    def tied(self) -> bool:
+    def dependent(self) -> bool:
         """Whether the unknowns must be drawn together."""
         return (len(self.names) > 1 or self.scattered) and not self.independent
 
@@ -285,7 +285,7 @@ class SamplingProblem:
         value = expression.unchecked if self.problem.estimate else expression
         if NEXT not in expression.names or NEXT in known:
             return np.broadcast_to(value(known), shape)
-        mean = over_next(expression, value, self.future, known, self.check)
+        mean = mean_over_next(expression, value, self.future, known, self.check)
         return np.broadcast_to(mean, shape)
 
     @property
@@ -303,12 +303,12 @@ class SamplingProblem:
         states = partial(self.states, arm)
         return Updater(self.statistics[arm].formula, self.values, states, spend, self.windows)
 
-    def states(self, arm: int, n: int) -> States:
+    def states(self, arm: int, n: int) -> WeightedStates:
         return self.grid(arm, self.size_class(n))
 
     def size_class(self, n: int) -> int:
         """The power of 8 whose grid serves `n`, so that sizes near each other share one."""
-        if self.tied:
+        if self.dependent:
             return 1
         return int(min(8 ** -(-max(int(n) - 1, 1).bit_length() // 3), max(self.largest, 1)))
 
@@ -385,7 +385,7 @@ def _likely_targets(experiment: SamplingProblem, of: Expression, n: int) -> tupl
     grid does not give them, from draws.
     """
     posterior, name = experiment.posterior, experiment.names[0]
-    edges = None if experiment.tied else experiment.states(0, n).edges
+    edges = None if experiment.dependent else experiment.states(0, n).edges
     if edges is not None and NEXT not in of.names:
         return experiment.evaluate(of, {name: edges}), posterior.marginal(name).discrete
     named = [name for name in experiment.problem.unknowns if name in of.names]
@@ -396,31 +396,31 @@ def _likely_targets(experiment: SamplingProblem, of: Expression, n: int) -> tupl
     wanted = 0 if experiment.windows else _CANDIDATES_AN_SD * _prior_width(experiment)
     count = np.clip(wanted, _FEWEST_CANDIDATES, MOST_CANDIDATES)
     count *= _CHECK_SHARE if experiment.check else 1
-    return np.quantile(targets, levels(np.linspace(-4, 4, int(count)))), False
+    return np.quantile(targets, normal_cdf(np.linspace(-4, 4, int(count)))), False
 
 
 def _estimation_loss(experiment: SamplingProblem, estimate: Estimation, n: int) -> EstimationLoss:
     """With the candidates that serve a sample of `n`."""
     loss, evaluate, of = experiment.losses[""], experiment.evaluate, estimate.of
     if experiment.quadratic:
-        typical = levels(np.array([-1.0, 0.0, 1.0]))
+        typical = normal_cdf(np.array([-1.0, 0.0, 1.0]))
         at = {
             name: experiment.posterior.marginal(name).quantile(typical) for name in experiment.names
         }
         low, middle, high = evaluate(of, at)
         step = max(abs(low - middle), abs(high - middle)) or abs(middle) or 1.0
         return EstimationLoss(loss, middle + step * np.array([-1, 0, 1]), True, evaluate)
-    targets, whole = _likely_targets(experiment, of, n)
+    targets, integer = _likely_targets(experiment, of, n)
     if estimate.loss is None:
         VALUES.check(len(targets := distinct(targets)), of.place, "use absolute loss")
         return EstimationLoss(loss, targets, False, evaluate)
-    if whole and len(targets := distinct(targets)) < MOST_CANDIDATES // 2:
+    if integer and len(targets := distinct(targets)) < MOST_CANDIDATES // 2:
         # The best estimate may lie between the values that the unknown can take.
         targets = between(targets, MOST_CANDIDATES // len(targets))
     candidates = _spaced(targets, MOST_CANDIDATES // (1 + experiment.check))
     kinked = any(switches(loss.term, experiment.problem.unknowns))
-    found = EstimationLoss(loss, candidates, not (whole and kinked), evaluate)
-    if loss.names & {*experiment.problem.unknowns} == {NEXT} and not experiment.tied:
+    found = EstimationLoss(loss, candidates, not (integer and kinked), evaluate)
+    if loss.names & {*experiment.problem.unknowns} == {NEXT} and not experiment.dependent:
         future, values = experiment.future, experiment.values
         return PredictionLoss(found, lambda at: future.bind({**values, **at}), experiment.check)
     return found
@@ -456,15 +456,15 @@ def _prior_width(experiment: SamplingProblem) -> float:
     return float(np.ptp(centre) / spread.mean())
 
 
-def _states_for(experiment: SamplingProblem, arm: int, n: int) -> States:
+def _states_for(experiment: SamplingProblem, arm: int, n: int) -> WeightedStates:
     name = experiment.groups[arm][0]
     if alternative := experiment.point_masses[1:]:
-        return _under_test(experiment, States({name: np.array(alternative)}, np.ones(1)))
+        return _under_test(experiment, WeightedStates({name: np.array(alternative)}, np.ones(1)))
     found = _grid(experiment, arm, n)
     return found if experiment.independent else _under_test(experiment, found)
 
 
-def _grid(experiment: SamplingProblem, arm: int, n: int) -> States:
+def _grid(experiment: SamplingProblem, arm: int, n: int) -> WeightedStates:
     """Of the one unknown of a sample, fine enough for the size `n`."""
     name = experiment.groups[arm][0]
     marginal = experiment.posterior.marginal(name)
@@ -479,7 +479,7 @@ def _grid(experiment: SamplingProblem, arm: int, n: int) -> States:
         return centre_and_spread(experiment.outcome(arm, {name: at}, n), len(at))
 
     resolution = _resolution(experiment, arm)
-    edges = outline(marginal, resolution.reach, 25 if experiment.estimating else 9)
+    edges = smooth_edges(marginal, resolution.reach, 25 if experiment.estimating else 9)
     scan, breaks = (
         between(edges, 8) if values is None else values,
         np.array(experiment.point_masses),
@@ -506,7 +506,7 @@ def _resolution(experiment: SamplingProblem, arm: int) -> Resolution:
     return found.rechecked() if experiment.check else found
 
 
-def _under_test(experiment: SamplingProblem, states: States) -> States:
+def _under_test(experiment: SamplingProblem, states: WeightedStates) -> WeightedStates:
     """With a state for a point null, and the probabilities that a test gives its hypotheses."""
     if experiment.p_h0 is None:
         return states
@@ -514,11 +514,11 @@ def _under_test(experiment: SamplingProblem, states: States) -> States:
         values = {
             name: np.append(at, experiment.point_masses[0]) for name, at in states.values.items()
         }
-        states = States(values, np.append(states.weights, 1.0), states.edges)
-    return kept(states._replace(weights=weights_under_test(experiment, states)))
+        states = WeightedStates(values, np.append(states.weights, 1.0), states.edges)
+    return normalised(states._replace(weights=weights_under_test(experiment, states)))
 
 
-def weights_under_test(experiment: SamplingProblem, states: States) -> Array:
+def weights_under_test(experiment: SamplingProblem, states: WeightedStates) -> Array:
     """The states' weights, scaled so that a test's hypotheses have their probabilities."""
     if experiment.p_h0 is None:
         return states.weights

@@ -63,7 +63,7 @@ _FEW_STATES = 24
 _LEAST_LOG = -600
 
 
-class States(NamedTuple):
+class WeightedStates(NamedTuple):
     """`values` by unknown and their `weights`, each [state].
 
     For one unknown, `edges` bound the panels of its quadrature, each with `order` points,
@@ -93,9 +93,9 @@ class Resolution(NamedTuple):
         return Resolution(self.order + 1, self.width * 0.8, self.most * 3 // 2, self.parts, 7.0)
 
 
-def evenly(name: str, at: Array) -> States:
+def evenly(name: str, at: Array) -> WeightedStates:
     """The values `at`, with equal weights."""
-    return States({name: at}, np.full(len(at), 1 / len(at)))
+    return WeightedStates({name: at}, np.full(len(at), 1 / len(at)))
 
 
 def centre_and_spread(outcome: Distribution, count: int) -> tuple[Array, Array]:
@@ -106,7 +106,7 @@ def centre_and_spread(outcome: Distribution, count: int) -> tuple[Array, Array]:
     return np.broadcast_to(centre, count), np.broadcast_to(spread, count)
 
 
-def levels(scores: Array) -> Array:
+def normal_cdf(scores: Array) -> Array:
     """The standard normal cdf."""
     return Normal(0, 1).cdf(scores)
 
@@ -137,14 +137,14 @@ def panel_rule(edges: Array, order: int, discrete: bool) -> tuple[Array, Array]:
     return points[rising], weights[rising]
 
 
-def every_value(name: str, marginal: Distribution, values: Array) -> States:
+def every_value(name: str, marginal: Distribution, values: Array) -> WeightedStates:
     """The grid of a discrete unknown, with no value left out."""
-    return kept(States({name: values}, np.exp(marginal.logpdf(values)), values))
+    return normalised(WeightedStates({name: values}, np.exp(marginal.logpdf(values)), values))
 
 
-def outline(marginal: Distribution, reach: float, count: int) -> Array:
+def smooth_edges(marginal: Distribution, reach: float, count: int) -> Array:
     """Edges between which the density is smooth, just inside the bounds of a continuous unknown."""
-    quantiles = marginal.quantile(levels(np.linspace(-reach, reach, count)))
+    quantiles = marginal.quantile(normal_cdf(np.linspace(-reach, reach, count)))
     if marginal.discrete:
         return _towards_ends(between(quantiles, 4))
     low, high = float(marginal.low), float(marginal.high)
@@ -166,7 +166,7 @@ def quadrature(
     breaks: Array,
     signal: Signal,
     resolution: Resolution,
-) -> States:
+) -> WeightedStates:
     """The grid of an unknown: panels are halved until a sample cannot resolve them.
 
     The losses' breakpoints, `breaks`, are edges too, and the panels about them are halved first.
@@ -201,7 +201,9 @@ def quadrature(
     # The ends carry all that lies beyond them: beside a pole, floats run out before it does.
     points = np.concatenate([edges[:1], points, edges[-1:]])
     weights = np.concatenate([marginal.cdf(edges[:1]), weights, marginal.sf(edges[-1:])])
-    return kept(States({name: points}, weights, edges, 0 if discrete else resolution.order))
+    return normalised(
+        WeightedStates({name: points}, weights, edges, 0 if discrete else resolution.order)
+    )
 
 
 def count_rule(marks: Array, order: int) -> tuple[Array, Array]:
@@ -225,8 +227,8 @@ def kinks(
         yield row, panel, find_root(partial(switch, term, row), *ends, 1e-12)[:, 0]
 
 
-def project(
-    table: Array, loss: Expression, rows: Values, states: States, evaluate: StateEvaluator
+def project_kinks(
+    table: Array, loss: Expression, rows: Values, states: WeightedStates, evaluate: StateEvaluator
 ) -> None:
     """Mend the `table` of a loss, [row, state], where a kink or a jump falls inside a panel.
 
@@ -253,7 +255,7 @@ def project(
         table[np.broadcast_to(row[:, None], at.shape)[sound], at[sound]] = projected[sound]
 
 
-def kept(states: States) -> States:
+def normalised(states: WeightedStates) -> WeightedStates:
     """Without the impossible states, and with weights that add up to one."""
     possible = (states.weights > 0) & (states.weights < np.inf)
     weights = states.weights[possible]
@@ -261,7 +263,7 @@ def kept(states: States) -> States:
     return states._replace(values=values, weights=weights / weights.sum())
 
 
-def ranked(values: Array, weights: Array, shares: Array) -> Array:
+def quantile_indices(values: Array, weights: Array, shares: Array) -> Array:
     """The index of the weighted quantile of `values` at each of `shares`."""
     order = np.argsort(values, kind="stable")
     return np.asarray(
@@ -269,7 +271,7 @@ def ranked(values: Array, weights: Array, shares: Array) -> Array:
     )
 
 
-def unresolved(states: States, outcome: Distribution, gap: float) -> float:
+def unresolved(states: WeightedStates, outcome: Distribution, gap: float) -> float:
     """The probability of the `states` whose `outcome` is over `gap` sd from their neighbour's."""
     centre, spread = centre_and_spread(outcome, len(states.weights))
     return float(states.weights[1:] @ (np.abs(np.diff(centre)) > gap * spread[1:]))
@@ -282,7 +284,7 @@ class Windows(NamedTuple):
     gap: float
     cells: int
 
-    def needed(self, states: States, outcome: Distribution) -> bool:
+    def needed(self, states: WeightedStates, outcome: Distribution) -> bool:
         """`outcome` is in each of the grid's `states`."""
         steps = np.diff(centre_and_spread(outcome, len(states.weights))[0])
         # One window cannot hold two peaks of the likelihood.
@@ -290,7 +292,7 @@ class Windows(NamedTuple):
         return bool(monotone and unresolved(states, outcome, self.gap) > _UNRESOLVED)
 
     def about(
-        self, x: Array, states: States, outcome: Callable[[Array], Distribution]
+        self, x: Array, states: WeightedStates, outcome: Callable[[Array], Distribution]
     ) -> Iterator[tuple[slice, Array, Array]]:
         """Some of `x` at a time, the points they could have come from, and their log weights."""
         [points] = states.values.values()
@@ -342,7 +344,7 @@ def outcome_of(statistic: Formula, values: Values, n: Value) -> Distribution:
     return statistic.bind({**values, SIZE: n + 0.0}) if np.any(n) else DiscreteUniform(0, 0)
 
 
-def seen_in(n: Value, x: Array, rows: slice) -> Values:
+def sample_columns(n: Value, x: Array, rows: slice) -> Values:
     """The values of n and x for some `rows` of the outcomes, as columns."""
     return {SIZE: np.asarray(n)[rows, None] if np.ndim(n) else float(n), OUTCOME: x[rows, None]}
 
@@ -360,14 +362,14 @@ class Updater:
 
     statistic: Formula
     values: Values
-    states: Callable[[int], States]
+    states: Callable[[int], WeightedStates]
     spend: Callable[[int], None]
     windows: Windows | None = None
 
     def __post_init__(self) -> None:
-        self.sharp = cache(self._sharp)
+        self.windows_for = cache(self._windows_for)
 
-    def _sharp(self, n: int) -> Windows | None:
+    def _windows_for(self, n: int) -> Windows | None:
         """The windows, if a sample of `n` needs them."""
         if not (n and self.windows):
             return None
@@ -381,7 +383,7 @@ class Updater:
         """The number of states that an update weighs."""
         return len(self.states(n).weights)
 
-    def landmarks(self, n: int, states: States | None = None) -> Array:
+    def landmarks(self, n: int, states: WeightedStates | None = None) -> Array:
         """Rising outcomes that span the likely ones, close together wherever `states` are."""
         states = states or self.states(n)
         count = len(states.weights)
@@ -392,7 +394,7 @@ class Updater:
             # Outcomes are taken as far out as their states are, and so overshoot a little.
             order = np.argsort(centre + spread)
             at = np.append(
-                ranked(centre + spread, states.weights, _LANDMARK_LEVELS), order[[0, -1]]
+                quantile_indices(centre + spread, states.weights, _LANDMARK_LEVELS), order[[0, -1]]
             )
             scores = np.append(LANDMARK_SCORES, [-3.0, 3.0])
         outcome = self.outcome({name: column[at] for name, column in states.values.items()}, n)
@@ -402,7 +404,7 @@ class Updater:
             skew = np.maximum(spread**2 / np.maximum(centre, 1e-300), 1)[at]
             marks = np.round(centre[at] + scores * spread[at] + skew * scores * np.abs(scores) / 2)
         else:
-            marks = outcome.quantile(levels(scores))
+            marks = outcome.quantile(normal_cdf(scores))
         middles = np.sort(centre)[:: max(count // 40, 1)]
         middles = np.round(middles) if outcome.discrete else middles
         marks = np.append(np.clip(marks, low, high), middles)
@@ -439,7 +441,7 @@ class Updater:
         largest = int(np.max(n))
         self.spend(len(x) * (self.breadth(largest) + 20) + 20_000)
         for rows, values, prior in self._blocks(largest, x):
-            known = seen_in(n, x, rows)
+            known = sample_columns(n, x, rows)
             logs = self.outcome(values, known[SIZE]).logpdf(known[OUTCOME]) + prior
             top = logs.max(axis=1, keepdims=True)
             # An outcome that no state allows teaches nothing.
@@ -453,7 +455,7 @@ class Updater:
     def _blocks(self, n: int, x: Array) -> Iterator[tuple[slice, Values, Array]]:
         """Some of `x` at a time, with the states that serve them and their log weights."""
         states = self.states(n)
-        if windows := self.sharp(n):
+        if windows := self.windows_for(n):
             [name] = states.values
             for rows, at, logs in windows.about(x, states, lambda at: self.outcome({name: at}, n)):
                 yield rows, {name: at}, logs

@@ -6,7 +6,7 @@
 and are exact. An estimate's risk is summed over the counts, or integrated over normal scores. A
 sequential plan's is a sum over the places where it stops.
 
-`appraise` sets the user's own rules beside the best plan in these terms.
+`add_characteristics` sets the user's own rules beside the best plan in these terms.
 """
 
 import math
@@ -15,16 +15,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.analyses.sample_size.grid import States, centre_and_spread, evenly
+from bayesdec_cli.analyses.sample_size.grid import WeightedStates, centre_and_spread, evenly
 from bayesdec_cli.analyses.sample_size.optimal_size import Planner
 from bayesdec_cli.analyses.sample_size.preposterior import (
     DecisionRegions,
     FixedPlan,
     OneSample,
-    plan_of,
+    stated_plan,
 )
-from bayesdec_cli.analyses.sample_size.result import Operating, Priced, SamplingPlan
-from bayesdec_cli.analyses.sample_size.sequential import Ends, SequentialPlan
+from bayesdec_cli.analyses.sample_size.result import Operating, PricedRule, SamplingPlan
+from bayesdec_cli.analyses.sample_size.sequential import SequentialPlan, StoppingPoints
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN
 from bayesdec_cli.core.arrays import Array, Value, between, distinct
 from bayesdec_cli.core.errors import ProblemError
@@ -58,13 +58,13 @@ class Performance(NamedTuple):
     sizes: Array
 
 
-def round_steps(low: float, high: float, count: int, whole: bool) -> Array:
+def round_steps(low: float, high: float, count: int, integer: bool) -> Array:
     """At most about `count` round numbers from `low` to `high`."""
     if high <= low:
         return np.array([low])
     rough = (high - low) / count
     power = 10.0 ** np.floor(np.log10(rough))
-    step = max(next(k * power for k in (1, 2, 5, 10) if k * power >= rough * (1 - 1e-9)), whole)
+    step = max(next(k * power for k in (1, 2, 5, 10) if k * power >= rough * (1 - 1e-9)), integer)
     steps = np.arange(np.ceil(low / step - 1e-9), np.floor(high / step + 1e-9) + 1) * step
     return np.array([float(f"{value:.13g}") + 0.0 for value in steps])
 
@@ -119,7 +119,7 @@ class OperatingCharacteristic:
             hint = "give it 'n', or fix one size for all rules with sampling: {n: 20}"
             raise ProblemError(f"rule '{rule.name}' has no sample size", rule.place, hint)
         actions, discrete = list(self.experiment.losses), self.preposterior.discrete or not size
-        return plan_of(
+        return stated_plan(
             rule, size, actions, self.experiment.values, self.landmarks(size, at), discrete
         )
 
@@ -132,7 +132,7 @@ class OperatingCharacteristic:
         if (
             not self.preposterior.estimating
             or self.preposterior.updater.conjugate
-            or self.experiment.tied
+            or self.experiment.dependent
         ):
             return float(self.preposterior.price(plan)[1].sum()) + cost + self.planner.offset
         if plan.costly:
@@ -143,7 +143,7 @@ class OperatingCharacteristic:
         risk, other = (s.weights @ self.performance(plan, s.values[self.name]).risk for s in both)
         return float(risk) if np.isclose(risk, other, rtol=_UNSETTLED, atol=0) else np.nan
 
-    def chances(self, plan: FixedPlan, states: States) -> Array:
+    def chances(self, plan: FixedPlan, states: WeightedStates) -> Array:
         """Each action's probability, as [action, state]."""
         regions = plan.choose
         assert isinstance(regions, DecisionRegions)
@@ -154,7 +154,7 @@ class OperatingCharacteristic:
 
     def performance(self, plan: FixedPlan | SequentialPlan, at: Array) -> Performance:
         if isinstance(plan, SequentialPlan):
-            return self._stepwise(plan, at)
+            return self._sequential(plan, at)
         chances = None
         if isinstance(plan.choose, DecisionRegions):
             chances = self.chances(plan, evenly(self.name, at))
@@ -218,7 +218,7 @@ class OperatingCharacteristic:
             endless = np.abs(ends * np.exp(logs)).max(axis=1) > _IN_TAILS * np.abs(risk)
         return np.where(endless & (risk != 0), np.inf, risk)
 
-    def _stepwise(self, plan: SequentialPlan, at: Array) -> Performance:
+    def _sequential(self, plan: SequentialPlan, at: Array) -> Performance:
         statistic, values = self.preposterior.updater.statistic, self.experiment.values
         ends = plan.ends(statistic.unchecked({**values, self.name: at, SIZE: 1.0}).mean + 0 * at)
         blocks = np.array_split(at, min(len(at) * len(ends.x) // _CELLS + 1, len(at)))
@@ -226,7 +226,7 @@ class OperatingCharacteristic:
         taken = None if self.preposterior.estimating else np.hstack(chances)
         return Performance(np.concatenate(risks), taken, np.concatenate(sizes))
 
-    def _at_ends(self, ends: Ends, at: Array) -> tuple[Array, Array, Array]:
+    def _at_ends(self, ends: StoppingPoints, at: Array) -> tuple[Array, Array, Array]:
         n, x, _, share, choice = (column[:, None] for column in ends)
         outcome = self.preposterior.updater.statistic.unchecked(
             {**self.experiment.values, self.name: at, SIZE: n}
@@ -240,7 +240,7 @@ class OperatingCharacteristic:
         return risk, chances, n[:, 0] @ p
 
 
-def appraise(
+def add_characteristics(
     part: SamplingPlan,
     operating: OperatingCharacteristic,
     plan: FixedPlan | SequentialPlan,
@@ -273,12 +273,12 @@ def appraise(
 
 def _priced(
     operating: OperatingCharacteristic, name: str, plan: FixedPlan, at: Array | None, least: float
-) -> Priced:
+) -> PricedRule:
     points = _operating(operating, plan, at)
     endless = bool(points) and all(math.isinf(point.risk) for point in points)
     loss = math.inf if endless else operating.bayes_risk(plan)
     alpha, beta = _errors(operating, plan)
-    return Priced(
+    return PricedRule(
         name=name,
         sample_size=plan.n,
         value=operating.experiment.problem.sign * loss,
@@ -289,7 +289,7 @@ def _priced(
     )
 
 
-def judged_at(operating: OperatingCharacteristic) -> Array:
+def shown_states(operating: OperatingCharacteristic) -> Array:
     """The values of the unknown at which plans are shown: the user's, or round ones."""
     experiment = operating.experiment
     if stated := operating.planner.sampling.at:
@@ -323,7 +323,7 @@ def _errors(
 ) -> tuple[float | None, float | None]:
     """A test's chances of each wrong decision, averaged over the hypothesis that is true."""
     experiment = operating.experiment
-    if not experiment.problem.test or (experiment.tied and isinstance(plan, SequentialPlan)):
+    if not experiment.problem.test or (experiment.dependent and isinstance(plan, SequentialPlan)):
         return None, None
     n = plan.n if isinstance(plan, FixedPlan) else operating.planner.most
     states = operating.preposterior.updater.states(n)

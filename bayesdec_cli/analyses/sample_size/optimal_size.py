@@ -33,8 +33,8 @@ from bayesdec_cli.analyses.sample_size.sequential_mean import (
 )
 from bayesdec_cli.analyses.sample_size.simulation import (
     SampleOnDraws,
+    SimulatedRisk,
     SimulatedSample,
-    SimulatedSamples,
 )
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN
 from bayesdec_cli.analyses.sample_size.unknown_sd import UnknownSd
@@ -60,7 +60,7 @@ _QUADRATURE_NOISE = 1e-9
 _MARGIN = 2.0
 
 SIZES = Limit("observations in a new sample", 1_000_000_000)
-TIED = Limit("samples that share unknowns, or whose amounts do not add up", 5)
+DEPENDENT_SAMPLES = Limit("samples that share unknowns, or whose amounts do not add up", 5)
 # An estimate is simulated where this much of the grid's probability is in states that lie over a
 # standard error apart, and windows cannot make up for it.
 _UNRESOLVED = 1e-4
@@ -78,11 +78,11 @@ def bayes_risk_of(experiment: SamplingProblem, simulating: bool = True) -> Bayes
         if experiment.independent and (len(experiment.samples) == 2 or is_additive(experiment)):
             return IndependentArms(experiment)
         hint = "give each an independent unknown, and make each amount a sum of terms in one"
-        TIED.check(len(experiment.samples), place, hint)
-        return SimulatedSamples(experiment)
+        DEPENDENT_SAMPLES.check(len(experiment.samples), place, hint)
+        return SimulatedRisk(experiment)
     if experiment.scattered:
         return UnknownSd(experiment)
-    if experiment.tied:
+    if experiment.dependent:
         return (SampleOnDraws if experiment.sampling.sequential else SimulatedSample)(experiment)
     if beliefs := conjugate_beliefs(experiment, 0):
         return ConjugateSample(experiment, beliefs)
@@ -198,7 +198,7 @@ def _jaggedness(curve: RiskCurve) -> float:
     return float(above[(n[:-2] >= best / 2) & (n[2:] <= 2 * best)].max(initial=0))
 
 
-def worth_it(sampling: Any, now: Any, cost: Number) -> Any:
+def sampling_pays(sampling: Any, now: Any, cost: Number) -> Any:
     """Among ties, acting beats sampling. A free sample must gain more than quadrature may err."""
     return sampling < now - (_QUADRATURE_NOISE if cost == 0 else NOISE) * np.abs(sampling)
 
@@ -341,7 +341,7 @@ class Planner:
         if self.sampling.size is not None:
             return best.n > 0
         now = best.curve.risks[0] if self._now is None else self._now
-        return bool(worth_it(best.loss, now, self.sampling.cost))
+        return bool(sampling_pays(best.loss, now, self.sampling.cost))
 
     def sequential(
         self, start: tuple[int, float] = (0, 0), thorough: bool = True

@@ -44,14 +44,14 @@ def distinct_pairs(case: CaseIndex, x: Array) -> tuple[Array, Array]:
     return keys.real.astype(int), keys.imag
 
 
-class Panels:
+class CasePanels:
     """The intervals from `low` to `high`, each in one `case`."""
 
     def __init__(self, case: Array, low: Array, high: Array) -> None:
         self.case, self.low, self.high = case, low, high
 
     @classmethod
-    def between(cls, *edges: tuple[CaseIndex, Array]) -> "Panels":
+    def between(cls, *edges: tuple[CaseIndex, Array]) -> "CasePanels":
         """Those between the edges of each case, which are given as cases and values."""
         keys = distinct(np.concatenate([_keys(*some).ravel() for some in edges]))
         case, x = keys.real.astype(int), keys.imag
@@ -64,8 +64,8 @@ class Panels:
         at = np.flatnonzero(self.case[1:] == self.case[:-1])
         return self.case[at], self.high[at]
 
-    def split(self, *edges: tuple[CaseIndex, Array]) -> "Panels":
-        return Panels.between((self.case, np.array([self.low, self.high])), *edges)
+    def split(self, *edges: tuple[CaseIndex, Array]) -> "CasePanels":
+        return CasePanels.between((self.case, np.array([self.low, self.high])), *edges)
 
     def gauss(self, order: int) -> tuple[Array, Array]:
         """Points and weights, as [point, panel]."""
@@ -90,14 +90,14 @@ class Piecewise:
     runs from -1 to 1 across the panel.
     """
 
-    def __init__(self, panels: Panels, powers: Array) -> None:
+    def __init__(self, panels: CasePanels, powers: Array) -> None:
         self.panels, self.powers = panels, powers
 
     def __call__(self, case: CaseIndex, x: Array) -> Array:
         """As [function, ...]."""
         return self._in(self.panels.locate(case, x), x)
 
-    def within(self, parts: Panels, x: Array) -> Array:
+    def within(self, parts: CasePanels, x: Array) -> Array:
         """At `x` [point, part], where each of the `parts` lies within one of the panels."""
         return self._in(self.panels.locate(parts.case, x[:1]), x)
 
@@ -113,7 +113,7 @@ class Piecewise:
 
 def interpolate(
     f: Callable[[Array, Array], Array],
-    panels: Panels,
+    panels: CasePanels,
     order: int,
     allowed: Callable[[Array, Array], Array],
 ) -> Piecewise:
@@ -133,6 +133,6 @@ def interpolate(
         new, middles = np.flatnonzero(rough[parent]), (low[rough] + high[rough]) / 2
         case, low, high, values = case[parent], low[parent], high[parent], values[..., parent]
         high[new[::2]] = low[new[1::2]] = middles
-        panels = Panels(case, low, high)
+        panels = CasePanels(case, low, high)
         values[..., new] = f(case[new], panels.gauss(order)[0][:, new])
     return Piecewise(panels, (to_powers @ values).swapaxes(0, 1))

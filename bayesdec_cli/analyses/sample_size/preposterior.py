@@ -23,7 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
-from bayesdec_cli.analyses.sample_size.grid import States, Updater, shares
+from bayesdec_cli.analyses.sample_size.grid import Updater, WeightedStates, shares
 from bayesdec_cli.analyses.sample_size.terminal_loss import EstimationLoss, TerminalLoss
 from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct
 from bayesdec_cli.core.errors import ProblemError
@@ -129,7 +129,7 @@ def changes(
     return origin, low if discrete else (low + high) / 2, above
 
 
-def regions_of(
+def decision_regions(
     choose: Callable[[Array], Array], x: Array, discrete: bool, rounds: int
 ) -> DecisionRegions:
     """Scan the rising `x`, then narrow down each change of action."""
@@ -143,7 +143,7 @@ def regions_of(
     return DecisionRegions(cuts, np.append(chosen[0], above))
 
 
-def plan_of(
+def stated_plan(
     rule: StatedRule, n: int, actions: Sequence[str], values: Values, marks: Array, discrete: bool
 ) -> FixedPlan:
     """A rule of the user's own, whose outcomes lie about `marks`."""
@@ -166,7 +166,9 @@ def plan_of(
 
     count = int(min(_SCANNED_COUNTS, np.ptp(marks) + 1)) if discrete else _SCANNED_VALUES
     x = np.append(np.linspace(marks[0], marks[-1], count), marks)
-    return FixedPlan(n, regions_of(choose, distinct(np.round(x) if discrete else x), discrete, 14))
+    return FixedPlan(
+        n, decision_regions(choose, distinct(np.round(x) if discrete else x), discrete, 14)
+    )
 
 
 class BayesRisk(ABC):
@@ -245,7 +247,7 @@ class OneSample(BayesRisk):
         logs, means = [], []
         for part in self.updater.update(n, x):
             logs.append(part.logs)
-            if self.updater.conjugate or terminal.names_sample or self.updater.sharp(largest):
+            if self.updater.conjugate or terminal.names_sample or self.updater.windows_for(largest):
                 means.append((terminal.features(part.values) * part.weights).sum(axis=-1))
             else:
                 features = self._features(self.experiment.size_class(largest))
@@ -256,7 +258,7 @@ class OneSample(BayesRisk):
     def decide(self, n: int, x: Array) -> tuple[Array, Array, Array]:
         """Each outcome's log probability, best choice and expected loss."""
         terminal, estimate = self.terminal(n), self.experiment.problem.estimate
-        if estimate and isinstance(terminal, EstimationLoss) and self.updater.sharp(n):
+        if estimate and isinstance(terminal, EstimationLoss) and self.updater.windows_for(n):
             self.spend((300 if terminal.quadratic else 3_000) * len(x))
             parts = self.updater.update(n, x)
             found = [(p.logs, *terminal.searched(estimate.of, p.values, p.weights)) for p in parts]
@@ -269,7 +271,7 @@ class OneSample(BayesRisk):
         """How many outcomes to sum over."""
         cells = (_FINE if fine else _ROUGH) // (self.updater.breadth(n) + 20)
         # Where each outcome takes a search of its own, the fewest must do.
-        cells *= not (not self.experiment.by_means and self.updater.sharp(n))
+        cells *= not (not self.experiment.by_means and self.updater.windows_for(n))
         return max(cells, 400) * (2 if self.experiment.check else 1)
 
     def bayes(self, n: int, fine: bool = True, marks: Array | None = None) -> FixedPlan:
@@ -285,7 +287,7 @@ class OneSample(BayesRisk):
             at = {self.experiment.names[0]: np.array(masses)}
             scan = np.append(scan, self.updater.outcome(at, n).quantile(0.5))
         scan = distinct(np.round(scan) if self.discrete else scan)
-        return FixedPlan(n, regions_of(choose, scan, self.discrete, 12 if fine else 4))
+        return FixedPlan(n, decision_regions(choose, scan, self.discrete, 12 if fine else 4))
 
     def by_tails(self, n: int) -> bool:
         """Whether regions are better weighed by the outcome's cdf in each state than by a sum."""
@@ -345,7 +347,7 @@ class OneSample(BayesRisk):
         return risk_when_known(self.experiment, self.updater.states(1))
 
 
-def risk_when_known(experiment: SamplingProblem, states: States) -> float:
+def risk_when_known(experiment: SamplingProblem, states: WeightedStates) -> float:
     """At most the expected loss of one who knows which of the `states` holds."""
     terminal = experiment.terminal_loss(1)
     known: Values = {**states.values, SIZE: 0.0, OUTCOME: 0.0}

@@ -82,7 +82,7 @@ class Operating:
 
 
 @dataclass(kw_only=True)
-class Priced:
+class PricedRule:
     """A plan of the user's own; `shortfall` is how much worse it is than the best."""
 
     name: str
@@ -139,16 +139,16 @@ class SamplingPlan(Part):
     curve: Iterable[Size] = ()
     curve_complete: bool = True
     operating_characteristic: list[Operating] = field(default_factory=list)
-    rules: list[Priced] | None = field(default=None, metadata=OPTIONAL)
+    rules: list[PricedRule] | None = field(default=None, metadata=OPTIONAL)
     sizes: Sizes | None = field(default=None, metadata=HIDDEN)
-    whole_policy: Iterable[PlanRow] = field(default=(), metadata=HIDDEN)
+    full_policy: Iterable[PlanRow] = field(default=(), metadata=HIDDEN)
     unknown: str = field(default="", metadata=HIDDEN)
     scatter: float | None = field(default=None, metadata=HIDDEN)
     seen: tuple[int, float] | None = field(default=None, metadata=HIDDEN)
     rows: InitVar[int | None] = None
 
     def __post_init__(self, rows: int | None) -> None:
-        self.whole_policy = self.policy
+        self.full_policy = self.policy
         self.policy, self.policy_complete = cut(self.policy, rows)
         if self.boundary is not None:
             self.boundary, self.boundary_complete = cut(self.boundary, rows)

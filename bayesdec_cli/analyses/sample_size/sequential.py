@@ -119,7 +119,7 @@ class Increments:
         return counts.BetaBinomial(x + y, after - before, before).pdf(y)
 
 
-class Ends(NamedTuple):
+class StoppingPoints(NamedTuple):
     """Wherever a plan stops: the size, the outcome, and the choice.
 
     `p` is the outcome's probability or density in a sample of that size. `share` is that of the
@@ -133,7 +133,7 @@ class Ends(NamedTuple):
     choice: Array
 
 
-class Run(NamedTuple):
+class OutcomeRange(NamedTuple):
     """The outcomes from `low` to `high` after `n` observations, at which a plan does one thing.
 
     An end of None is infinite. `choice` is None where the plan `goes_on`, or the estimate varies.
@@ -159,20 +159,20 @@ class SequentialPlan(ABC):
     go_on: Array
 
     @abstractmethod
-    def ends(self, about: Array | None = None) -> Ends:
+    def ends(self, about: Array | None = None) -> StoppingPoints:
         """Measurements lie close enough together for states whose outcomes centre `about` these."""
 
-    def followed_in(self, other: OneSample) -> Ends:
+    def followed_in(self, other: OneSample) -> StoppingPoints:
         """Its ends, where the observations and the beliefs are those of an `other` case."""
         return self.ends()
 
     @abstractmethod
-    def runs(self) -> Iterator[Run]:
+    def outcome_ranges(self) -> Iterator[OutcomeRange]:
         """Those that the plan is at all likely to reach, by size and outcome."""
 
     def continuation(self) -> Iterator[tuple[int, list[list[float | None]]]]:
         """Each size, with the ranges of outcomes at which the plan goes on."""
-        for n, runs in groupby(self.runs(), lambda run: run.n):
+        for n, runs in groupby(self.outcome_ranges(), lambda run: run.n):
             yield n, [[run.low, run.high] for run in runs if run.goes_on]
 
 
@@ -183,15 +183,17 @@ class CountPlan(SequentialPlan):
     stages: list[PlanStage]
 
     @cached_property
-    def _ends(self) -> Ends:
+    def _ends(self) -> StoppingPoints:
         rows = [(np.full(len(s.p), s.n + 0.0), s.x, s.p, s.share, s.choice) for s in self.stages]
         stops = np.concatenate([(s.share > 0) & ~s.goes_on for s in self.stages])
-        return Ends(*(np.concatenate(column)[stops] for column in zip(*rows, strict=True)))
+        return StoppingPoints(
+            *(np.concatenate(column)[stops] for column in zip(*rows, strict=True))
+        )
 
-    def ends(self, about: Array | None = None) -> Ends:
+    def ends(self, about: Array | None = None) -> StoppingPoints:
         return self._ends
 
-    def runs(self) -> Iterator[Run]:
+    def outcome_ranges(self) -> Iterator[OutcomeRange]:
         for stage in self.stages:
             p = stage.share * stage.p / self.stages[0].p[0]
             labels = np.where(p > NEGLIGIBLE, np.where(stage.goes_on, np.inf, stage.choice), np.nan)
@@ -199,7 +201,9 @@ class CountPlan(SequentialPlan):
                 label, chance = float(labels[run.start]), float(p[run].sum())
                 loss, goes_on = float(stage.value[run] @ p[run]) / chance, label == np.inf
                 low, high = _totals(stage, run)
-                yield Run(stage.n, low, high, goes_on, None if goes_on else label, chance, loss)
+                yield OutcomeRange(
+                    stage.n, low, high, goes_on, None if goes_on else label, chance, loss
+                )
 
     def continuation(self) -> Iterator[tuple[int, list[list[float | None]]]]:
         for stage in self.stages:
@@ -230,7 +234,7 @@ def backward_induction(
     most, batch = costs.shape[-1] - 1, len(costs) > 1
     steps, terminal = (
         Increments(preposterior.updater, most, place),
-        preposterior.terminal(most).settled(values),
+        preposterior.terminal(most).linearised(values),
     )
     each = preposterior.updater.breadth(most) if terminal.names_sample else 0
     dearer = 1 if steps.bounded and steps.widest == 1 else 30

@@ -27,17 +27,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.analyses.sample_size.grid import levels, ranked
+from bayesdec_cli.analyses.sample_size.grid import normal_cdf, quantile_indices
 from bayesdec_cli.analyses.sample_size.panels import (
     CaseIndex,
-    Panels,
+    CasePanels,
     Piecewise,
     distinct_pairs,
     interpolate,
 )
 from bayesdec_cli.analyses.sample_size.preposterior import OneSample, changes
-from bayesdec_cli.analyses.sample_size.sequential import NEGLIGIBLE, Ends, Run, SequentialPlan
-from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN, best_of
+from bayesdec_cli.analyses.sample_size.sequential import (
+    NEGLIGIBLE,
+    OutcomeRange,
+    SequentialPlan,
+    StoppingPoints,
+)
+from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN, bayes_action
 from bayesdec_cli.core.arrays import Array, Values, distinct
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.progress import track
@@ -68,7 +73,7 @@ _TRUSTED = 1e-8
 _STATED = 1e-3
 
 
-class Accuracy(NamedTuple):
+class InductionAccuracy(NamedTuple):
     """Quadrature points in a panel, error relative to the losses, and rounds of bracketing."""
 
     order: int
@@ -76,7 +81,7 @@ class Accuracy(NamedTuple):
     rounds: int
 
 
-FINE, ROUGH = Accuracy(8, 1e-6, 5), Accuracy(6, 1e-4, 3)
+FINE, ROUGH = InductionAccuracy(8, 1e-6, 5), InductionAccuracy(6, 1e-4, 3)
 
 
 class MeanStage(NamedTuple):
@@ -87,7 +92,7 @@ class MeanStage(NamedTuple):
 
     n: int
     table: Piecewise
-    regions: Panels
+    regions: CasePanels
     labels: Array
 
     def label(self, case: CaseIndex, x: Array) -> Array:
@@ -95,7 +100,7 @@ class MeanStage(NamedTuple):
 
 
 def _kernel_mean(
-    f: Callable[[Panels, Array], tuple[Array, Array]],
+    f: Callable[[CasePanels, Array], tuple[Array, Array]],
     stage: MeanStage,
     tau: float,
     order: int,
@@ -112,7 +117,7 @@ def _kernel_mean(
     width = tau * _REACH / 3
     cells = np.floor(centres / width)
     owners, used = distinct_pairs(case, cells)
-    panels = Panels.between((owners, (used + _WINDOW) * width), stage.regions.joins)
+    panels = CasePanels.between((owners, (used + _WINDOW) * width), stage.regions.joins)
     points, weights = panels.gauss(order)
     logs, values = f(panels, points)
     # A window of fewer panels than the others is filled up with one that weighs nothing.
@@ -150,7 +155,7 @@ class MeanInduction:
         values: Values,
         costs: Array,
         start: tuple[int, float],
-        accuracy: Accuracy,
+        accuracy: InductionAccuracy,
     ) -> None:
         self.preposterior, self.values, self.costs = preposterior, values, costs
         self.start, self.accuracy, self.most = start, accuracy, costs.shape[1] - 1
@@ -164,7 +169,7 @@ class MeanInduction:
         if not (np.allclose(sds, self.sd, NOISE, 0) and (centres == centres[0]).all()):
             message = f"the outcome of '{updater.statistic.text}' is not a running mean of known sd"
             raise ProblemError(message, place, "use plan: fixed")
-        self._marks = centres[0, ranked(centres[0], states.weights, levels(_SCORES))]
+        self._marks = centres[0, quantile_indices(centres[0], states.weights, normal_cdf(_SCORES))]
         if masses := experiment.point_masses:
             at = {experiment.names[0]: np.array(masses)}
             self._marks = np.append(self._marks, updater.outcome(at, 1).mean)
@@ -218,7 +223,7 @@ class MeanInduction:
         That is 0 far from any kink, so no integral is needed there.
         """
 
-        def integrand(panels: Panels, at: Array) -> tuple[Array, Array]:
+        def integrand(panels: CasePanels, at: Array) -> tuple[Array, Array]:
             rows = later.table(panels.case, at)
             value = self.value(later.label(panels.case, at[0]), rows)
             return rows[0], value - self._losses(rows) if self._martingale else value[None]
@@ -255,7 +260,7 @@ class MeanInduction:
         To go on, the gain must exceed the interpolation error, less the next observation's cost.
         """
         losses = self._losses(rows)
-        best, least = best_of(losses), losses.min(axis=0)
+        best, least = bayes_action(losses), losses.min(axis=0)
         if n == self.most:
             return best
         stakes = np.abs(least) if self.estimating else losses.max(axis=0) - least
@@ -271,12 +276,12 @@ class MeanInduction:
         spikes = self._marks[len(_SCORES) :, None] + se * _MARGINS
         return distinct(np.round(np.concatenate([marks, ends, spikes.ravel()]) / se / 2) * 2 * se)
 
-    def _stage(self, n: int, later: MeanStage | None) -> tuple[MeanStage, Panels]:
+    def _stage(self, n: int, later: MeanStage | None) -> tuple[MeanStage, CasePanels]:
         """With panels on which the loss of stopping is smooth too."""
         order, _, rounds = self.accuracy
         edges = self._edges(n)
         near = [_closing_in(*later.regions.joins, self.tau(n), edges)] if later else []
-        panels = Panels.between((self._cases[:, None], edges), *near)
+        panels = CasePanels.between((self._cases[:, None], edges), *near)
         table = interpolate(partial(self._rows, n, later), panels, order, self._allowed)
         x = table.panels.gauss(order)[0]
         rows, trusted = table.within(table.panels, x), np.ones(x.shape, dtype=bool)
@@ -310,10 +315,10 @@ class MeanInduction:
         starts = np.append(True, (labels[1:] != labels[:-1]) | (owner[1:] != owner[:-1]))
         owner, low = owner[starts], low[starts]
         high = np.append(np.where(owner[1:] == owner[:-1], low[1:], edges[-1]), edges[-1])
-        stage = MeanStage(n, table, Panels(owner, low, high), labels[starts])
+        stage = MeanStage(n, table, CasePanels(owner, low, high), labels[starts])
         return stage, table.panels.split((case[at], cuts))
 
-    def _averages(self, stage: MeanStage, panels: Panels, now: Array) -> Array:
+    def _averages(self, stage: MeanStage, panels: CasePanels, now: Array) -> Array:
         """Over all means, by case: the loss of stopping at this size, and the plan's.
 
         `now` are the losses of stopping before any observation, [action, case].
@@ -397,13 +402,13 @@ class MeanPlan(SequentialPlan):
         """`f` over the means of a `stage`. It is steep about the `kinks` of the size `n` before."""
         order, tolerance, _ = self.induction.accuracy
         edges = distinct(np.append(edges, [stage.regions.low[0], stage.regions.high[-1]]))
-        panels = Panels.between((0, edges), _closing_in(0, kinks, self.induction.tau(n), edges))
+        panels = CasePanels.between((0, edges), _closing_in(0, kinks, self.induction.tau(n), edges))
         return interpolate(f, panels, order, lambda *_: np.asarray(tolerance))
 
     def _carried(self, stage: MeanStage, share: Piecewise, case: Array, x: Array) -> Array:
         """The share at the next size, from that of the paths which go on at this one."""
 
-        def going(_: Panels, at: Array) -> tuple[Array, Array]:
+        def going(_: CasePanels, at: Array) -> tuple[Array, Array]:
             return 0 * at, share(0, at) * (stage.label(0, at[0]) == _GO_ON)
 
         tau, order, at = self.induction.tau(stage.n), self.induction.accuracy.order, x.ravel()
@@ -429,7 +434,7 @@ class MeanPlan(SequentialPlan):
         shares = weights * shares * (shares > tolerance**2)
         return x, shares * np.exp(stage.table(0, x)[0]), shares
 
-    def ends(self, about: Array | None = None) -> Ends:
+    def ends(self, about: Array | None = None) -> StoppingPoints:
         parts = []
         for stage, share in self._reached:
             x, _, shares = self._points(stage, share, about)
@@ -439,9 +444,9 @@ class MeanPlan(SequentialPlan):
             parts.append(
                 (np.full(len(x), stage.n + 0.0), x, np.exp(rows[0]), shares[stops], choice)
             )
-        return Ends(*map(np.concatenate, zip(*parts, strict=True)))
+        return StoppingPoints(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def followed_in(self, other: OneSample) -> Ends:
+    def followed_in(self, other: OneSample) -> StoppingPoints:
         """Under another sd, other shares of the paths to a mean have stopped on the way."""
         plan, updater = self, other.updater
         sd = float(np.max(updater.outcome(updater.states(1).values, 1).sd))
@@ -450,9 +455,11 @@ class MeanPlan(SequentialPlan):
             plan.induction.sd = sd
         return plan.ends(updater.landmarks(1))
 
-    def runs(self) -> Iterator[Run]:
+    def outcome_ranges(self) -> Iterator[OutcomeRange]:
         induction, (n, seen) = self.induction, self.induction.start
-        yield Run(n, seen if n else None, seen if n else None, True, None, 1.0, self.go_on.item())
+        yield OutcomeRange(
+            n, seen if n else None, seen if n else None, True, None, 1.0, self.go_on.item()
+        )
         total = self._points(*self._reached[0])[1].sum()
         for stage, share in self._reached:
             x, p, _ = self._points(stage, share)
@@ -466,4 +473,6 @@ class MeanPlan(SequentialPlan):
                     choice = None if label == _GO_ON or induction.estimating else label
                     loss = float(values[k] / chances[k] + induction.costs[0, stage.n])
                     chance = min(float(chances[k] / total), 1.0)
-                    yield Run(stage.n, ends[k], ends[k + 1], label == _GO_ON, choice, chance, loss)
+                    yield OutcomeRange(
+                        stage.n, ends[k], ends[k + 1], label == _GO_ON, choice, chance, loss
+                    )

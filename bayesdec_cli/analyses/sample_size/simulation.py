@@ -26,7 +26,7 @@ from bayesdec_cli.analyses.sample_size.draws import (
     simulator_of,
 )
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
-from bayesdec_cli.analyses.sample_size.grid import Updater, kept, outcome_of
+from bayesdec_cli.analyses.sample_size.grid import Updater, normalised, outcome_of
 from bayesdec_cli.analyses.sample_size.preposterior import (
     BayesRisk,
     DecisionRegions,
@@ -88,7 +88,7 @@ class _Fitted(NamedTuple):
     rule: tuple[Array, ...]
 
 
-class SimulatedSamples(BayesRisk):
+class SimulatedRisk(BayesRisk):
     """The Bayes risk of any samples. Every size uses the same draws, so the curve is smooth."""
 
     noisy = True
@@ -156,13 +156,13 @@ class SimulatedSamples(BayesRisk):
     def _fit_with(self, n: int, points: int) -> _Fitted:
         draws = self.draws(n, points)
         if (estimate := self.experiment.problem.estimate) is None:
-            return self._best_of(self._action_rules(draws), draws)
+            return self._best_rule(self._action_rules(draws), draws)
         targets = self.experiment.evaluate(estimate.of, draws.known)
         # Where the estimand has few values, the best estimate may be one of them, or lie between.
         values = distinct(targets)
         discrete = len(values) < len(targets) // REPLICATES**2 and not self.experiment.quadratic
         families = [self._estimators(draws, targets, own) for own in [None] + [values] * discrete]
-        return min((self._best_of(rules, draws) for rules in families), key=lambda fit: fit.risk)
+        return min((self._best_rule(rules, draws) for rules in families), key=lambda fit: fit.risk)
 
     def loss(self, choice: Array, known: Values) -> Array:
         """Of each draw's `choice`."""
@@ -231,7 +231,7 @@ class SimulatedSamples(BayesRisk):
 
         return float(find_peak(gain, -reach, reach, rounds=8))
 
-    def _best_of(self, rules: _Rules, draws: _Draws) -> _Fitted:
+    def _best_rule(self, rules: _Rules, draws: _Draws) -> _Fitted:
         """The rule that loses least on the draws that it was not fitted to."""
         outcomes, weights, known, effective = draws
         # What an action saves is far less noisy than what it loses; an estimate's loss is small.
@@ -265,8 +265,8 @@ class SampleOnDraws(OneSample):
     """One sample, with draws of the unknowns as its states, as a sequential plan needs."""
 
     def __init__(self, experiment: SamplingProblem) -> None:
-        self.simulation = SimulatedSamples(experiment)
-        states = kept(self.simulation.simulate(POINTS[0]).states)
+        self.simulation = SimulatedRisk(experiment)
+        states = normalised(self.simulation.simulate(POINTS[0]).states)
         statistic = experiment.statistics[0].formula
         super().__init__(
             experiment, Updater(statistic, experiment.values, lambda _: states, self.spend)

@@ -34,11 +34,11 @@ from bayesdec_cli.analyses.sample_size.improper import (
 )
 from bayesdec_cli.analyses.sample_size.operating_characteristic import (
     OperatingCharacteristic,
-    appraise,
-    judged_at,
+    add_characteristics,
     round_steps,
+    shown_states,
 )
-from bayesdec_cli.analyses.sample_size.optimal_size import BestPlan, Planner, worth_it
+from bayesdec_cli.analyses.sample_size.optimal_size import BestPlan, Planner, sampling_pays
 from bayesdec_cli.analyses.sample_size.preposterior import DecisionRegions, FixedPlan, OneSample
 from bayesdec_cli.analyses.sample_size.result import (
     ContinuationRegion,
@@ -50,8 +50,8 @@ from bayesdec_cli.analyses.sample_size.result import (
     Sizes,
 )
 from bayesdec_cli.analyses.sample_size.sequential import NEGLIGIBLE, SequentialPlan
-from bayesdec_cli.analyses.sample_size.simulation import SimulatedSamples
-from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, best_of
+from bayesdec_cli.analyses.sample_size.simulation import SimulatedRisk
+from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, bayes_action
 from bayesdec_cli.analyses.sample_size.unknown_sd import BandedRegions, UnknownSd
 from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.errors import ConvergenceError, ProblemError
@@ -174,7 +174,7 @@ def _planned(result: Inference, planner: Planner, request: Request) -> Inference
         part.evsi = now - loss + (part.sampling_cost or 0.0)
     if best.sequential:
         fixed = float(best.curve.totals[best.n])
-        size = best.n if worth_it(fixed, now, planner.sampling.cost) else 0
+        size = best.n if sampling_pays(fixed, now, planner.sampling.cost) else 0
         part.best_fixed = FixedSize(sample_size=size, value=problem.sign * min(fixed, now))
     if planner.sampling.size is None:
         _add_curve(part, best, now, problem.sign, request.rows)
@@ -193,7 +193,7 @@ def _error(planner: Planner, best: BestPlan, result: Inference) -> float:
     sampling, experiment = planner.sampling, planner.experiment
     error = planner.preposterior.error(best.n) + planner.induction_error(best.sequential)
     risk, now = float(best.curve.risks[best.curve.best]), _loss_of(result)
-    drawn = experiment.tied or planner.preposterior.noisy
+    drawn = experiment.dependent or planner.preposterior.noisy
     gain = max(abs(now - risk), _OF_LOSS * abs(now), _OF_EVPI * (result.evpi or 0.0) * drawn)
     allowed = (_DRAWN_ERROR if drawn else _GRID_ERROR) * (
         abs(risk) if experiment.estimating else gain
@@ -216,7 +216,7 @@ def _method_of(planner: Planner, proven: bool, error: float) -> Method:
     )
 
 
-def _stepwise(
+def _sequential(
     planner: Planner, plan: SequentialPlan, method: Method, rows: int | None
 ) -> SamplingPlan:
     """The report of a sequential plan, with its expected size and cost."""
@@ -243,10 +243,10 @@ def _sampled(
     operating = (
         OperatingCharacteristic(planner) if isinstance(planner.preposterior, OneSample) else None
     )
-    at = judged_at(operating) if operating and not experiment.tied else None
+    at = shown_states(operating) if operating and not experiment.dependent else None
     plan: FixedPlan | SequentialPlan | None
     if best and (plan := best.sequential):
-        part = _stepwise(planner, plan, method, rows)
+        part = _sequential(planner, plan, method, rows)
     else:
         plan = fixed = operating.bayes(n, at) if operating else None
         part = SamplingPlan(
@@ -258,7 +258,9 @@ def _sampled(
             rows=rows,
         )
     if operating and plan is not None:
-        appraise(part, operating, plan, n, at, experiment.problem.sign * (first.value or 0.0))
+        add_characteristics(
+            part, operating, plan, n, at, experiment.problem.sign * (first.value or 0.0)
+        )
     return part
 
 
@@ -335,11 +337,11 @@ def _after_seeing(result: Inference, planner: Planner, request: Request) -> Infe
     method = _method_of(planner, True, preposterior.error(n) + planner.induction_error(plan))
     if plan:
         losses[SAMPLE] = plan.go_on.item() + planner.offset
-    decision = list(losses)[int(best_of(np.array([*losses.values()])))]
+    decision = list(losses)[int(bayes_action(np.array([*losses.values()])))]
     options = {name: sign * loss + 0.0 for name, loss in losses.items()}
     value = options[decision]
     if plan and decision == SAMPLE:
-        part = _stepwise(planner, plan, method, request.rows)
+        part = _sequential(planner, plan, method, request.rows)
     else:
         row = PlanRow(ranges={SIZE: [n, n], OUTCOME: [x, x]}, probability=1.0, value=value)
         row.choose, row.estimate = None if preposterior.estimating else decision, estimate
@@ -378,7 +380,7 @@ def _stopping(
     # Draws are for many outcomes at once. For one, its own posterior is the more exact.
     weighed = problem.test is not None and problem.test.p is not None
     plain = not (planner.sampling.sequential or weighed or NEXT in experiment.named)
-    if posterior and (experiment.tied or experiment.student) and plain:
+    if posterior and (experiment.dependent or experiment.student) and plain:
         if problem.test:
             problem = replace(problem, actions=experiment.losses)
         beliefs = acting_now(problem, posterior, sample.known(n, x), experiment.seed)
@@ -424,7 +426,7 @@ def _fixed_rows(
             estimate, loss = preposterior.decide(n, seen)
             yield PlanRow(ranges={OUTCOME: [seen, seen]}, estimate=estimate, value=loss + extra)
         return
-    if isinstance(preposterior, IndependentArms | SimulatedSamples):
+    if isinstance(preposterior, IndependentArms | SimulatedRisk):
         chances, risks = preposterior.price(n)
         for name, p, risk in zip(names, chances.tolist(), risks.tolist(), strict=True):
             if name and p > NEGLIGIBLE:
@@ -501,7 +503,7 @@ def _shown(preposterior: OneSample, n: int, low: float, high: float, most: int |
 def _sequential_rows(planner: Planner, plan: SequentialPlan) -> Iterator[PlanRow]:
     experiment = planner.experiment
     sign, names = experiment.problem.sign, list(experiment.losses)
-    for n, low, high, goes_on, choice, chance, loss in plan.runs():
+    for n, low, high, goes_on, choice, chance, loss in plan.outcome_ranges():
         row = PlanRow(ranges={SIZE: [n, n], OUTCOME: [low, high]}, probability=chance)
         row.value = sign * (loss + planner.offset)
         if choice is None:

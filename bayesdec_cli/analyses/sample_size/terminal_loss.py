@@ -22,10 +22,10 @@ import numpy as np
 from bayesdec_cli.analyses.sample_size.grid import (
     LANDMARK_SCORES,
     StateEvaluator,
-    States,
+    WeightedStates,
     kinks,
-    levels,
-    project,
+    normal_cdf,
+    project_kinks,
 )
 from bayesdec_cli.core.algebra import call, switches, unkinked
 from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct
@@ -53,7 +53,7 @@ ABSURD = 1e250
 _COUNTS = 200
 
 
-def best_of(losses: Array) -> Array:
+def bayes_action(losses: Array) -> Array:
     """The first of the least of `losses` [option, ...], up to rounding."""
     return first_best(losses, np.abs(losses.min(axis=0)))
 
@@ -79,7 +79,7 @@ class TerminalLoss(ABC):
     def features(self, values: Values) -> Array:
         """As [feature, ...]."""
 
-    def table(self, states: States) -> Array:
+    def table(self, states: WeightedStates) -> Array:
         """The features as [feature, state], for weighing by any likelihood."""
         return self.features(states.values)
 
@@ -91,7 +91,7 @@ class TerminalLoss(ABC):
         """The expected loss of the best choice."""
         return self.decide(means, values)[1]
 
-    def settled(self, values: Values) -> "TerminalLoss":
+    def linearised(self, values: Values) -> "TerminalLoss":
         """The same for these parameter `values` only, and quicker to ask again and again."""
         return self
 
@@ -151,7 +151,7 @@ class ActionLoss(TerminalLoss):
         found = [self.evaluate(term, values) for term in self.terms]
         return np.stack(found) if found else self.evaluate(Expression(0.0, ""), values)[None]
 
-    def settled(self, values: Values) -> "ActionLoss":
+    def linearised(self, values: Values) -> "ActionLoss":
         if names_of(*self._outer) & SEEN:
             return self
         other, probes = copy(self), _FAR * np.eye(len(self), len(self) + 1, 1)
@@ -209,10 +209,10 @@ class EstimationLoss(TerminalLoss):
         found = np.stack([self.loss(candidate, values) for candidate in self.candidates])
         return np.asarray(np.nan_to_num(found, nan=ABSURD, posinf=ABSURD))
 
-    def table(self, states: States) -> Array:
+    def table(self, states: WeightedStates) -> Array:
         table, loss = self.features(states.values), self.terms[0]
         if NEXT not in loss.names:
-            project(table, loss, {ESTIMATE: self.candidates[:, None]}, states, self.evaluate)
+            project_kinks(table, loss, {ESTIMATE: self.candidates[:, None]}, states, self.evaluate)
         return table
 
     def loss(self, choice: Array, values: Values) -> Array:
@@ -303,12 +303,12 @@ class PredictionLoss(EstimationLoss):
         super().__init__(loss.terms[0], loss.candidates, loss.smooth, loss.evaluate)
         self._future, self._check = future, check
 
-    def table(self, states: States) -> Array:
+    def table(self, states: WeightedStates) -> Array:
         """A sum over cells of `next`, whose edges include every kink of the loss."""
         future = self._future(states.values)
         step = max(len(states.weights) // 40, 1)
         some = self._future({name: np.sort(at)[::step] for name, at in states.values.items()})
-        marks = np.sort(some.quantile(levels(LANDMARK_SCORES)[:, None]), axis=None)
+        marks = np.sort(some.quantile(normal_cdf(LANDMARK_SCORES)[:, None]), axis=None)
         marks = distinct(np.concatenate([self.candidates, marks[::8], marks[-1:]]))
         turns = kinks(
             self.terms[0], NEXT, {ESTIMATE: self.candidates[:, None]}, marks, self.evaluate
@@ -316,8 +316,8 @@ class PredictionLoss(EstimationLoss):
         edges = between(np.concatenate([marks, *(at for *_, at in turns)]), 4)
         if future.discrete:
             few = np.ptp(edges) < 4 * MOST_CANDIDATES
-            whole = np.arange(np.floor(edges[0]), edges[-1] + 1) if few else np.floor(edges)
-            edges = distinct(np.append(whole[0] - 1, whole)) + 0.5
+            integer = np.arange(np.floor(edges[0]), edges[-1] + 1) if few else np.floor(edges)
+            edges = distinct(np.append(integer[0] - 1, integer)) + 0.5
             return self._by_cells(edges, future.cdf(edges[1:-1, None]))
         # The error goes as the square of the cells' width, so two widths cancel it (Richardson).
         below = future.cdf(edges[1:-1, None])
@@ -341,17 +341,17 @@ class PredictionLoss(EstimationLoss):
         return np.asarray(np.nan_to_num(losses, nan=ABSURD, posinf=ABSURD) @ p)
 
 
-def vertex(estimates: Array, losses: Array, whole: bool = False) -> tuple[Array, Array]:
+def vertex(estimates: Array, losses: Array, integer: bool = False) -> tuple[Array, Array]:
     """Of the parabola through the `losses` of three evenly spaced `estimates`."""
     below, middle, above = losses
     slope, bend = (above - below) / 2, above + below - 2 * middle
     step = np.divide(-slope, bend, out=np.zeros(np.shape(bend)), where=bend > 0)
     gap = estimates[2] - estimates[1]
-    step = np.round(step * gap) / gap if whole else step
+    step = np.round(step * gap) / gap if integer else step
     return estimates[1] + step * gap, middle + (slope + bend * step / 2) * step
 
 
-def over_next(
+def mean_over_next(
     amount: Expression,
     value: Callable[[Values], Value],
     law: Formula,

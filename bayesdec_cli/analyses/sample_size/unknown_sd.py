@@ -22,7 +22,7 @@ import numpy as np
 
 from bayesdec_cli.analyses.sample_size.draws import POINTS
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
-from bayesdec_cli.analyses.sample_size.grid import Updater, kept, outcome_of, ranked
+from bayesdec_cli.analyses.sample_size.grid import Updater, normalised, outcome_of, quantile_indices
 from bayesdec_cli.analyses.sample_size.preposterior import DecisionRegions, FixedPlan, OneSample
 from bayesdec_cli.analyses.sample_size.simulation import SimulatedSample
 from bayesdec_cli.core.arrays import Array, Values, between, distinct, softmax, to_digits
@@ -86,7 +86,7 @@ class UnknownSd(SimulatedSample):
     def _reweighted(self, n: int, likelihood: Array) -> OneSample:
         """The sample's mean alone, once its scatter has had this `likelihood` by state."""
         states, updater = self.updater.states(n), self.updater
-        states = kept(states._replace(weights=states.weights * likelihood))
+        states = normalised(states._replace(weights=states.weights * likelihood))
         return OneSample(
             self.experiment,
             Updater(updater.statistic, updater.values, lambda _: states, self.spend),
@@ -105,7 +105,7 @@ class UnknownSd(SimulatedSample):
     def round_scatters(self, n: int, levels: Array) -> Array:
         """Round values of s, near its quantiles at these `levels`."""
         (_, logs), weights, *_ = self.simulation.draws(n, POINTS[0])
-        s = np.exp(logs[ranked(logs, weights, levels)] / 2)
+        s = np.exp(logs[quantile_indices(logs, weights, levels)] / 2)
         return distinct(to_digits(s, 2 + (s[-1] < 2 * s[0])))
 
     def bayes(self, n: int, fine: bool = True, marks: Array | None = None) -> FixedPlan:

@@ -80,7 +80,7 @@ class SamplingPage(Page[SamplingPlan, Inference]):
     @property
     def _measured(self) -> bool:
         """Whether a sequential plan's x is a measurement, whose ranges are not of whole numbers."""
-        return not isinstance((next(iter(self.part.whole_policy)).ranges or {})[OUTCOME][0], int)
+        return not isinstance((next(iter(self.part.full_policy)).ranges or {})[OUTCOME][0], int)
 
     @cached_property
     def _plans(self) -> dict[str, Sequence[Operating]]:
@@ -257,7 +257,7 @@ class SamplingPage(Page[SamplingPlan, Inference]):
 
     def sheets(self) -> dict[str, Sheet]:
         part = self.part
-        found = {"policy": policy_sheet(part.whole_policy)}
+        found = {"policy": policy_sheet(part.full_policy)}
         if part.sizes is not None:
             curve = {"curve": Sheet(part.sizes._fields, [part.sizes])}
             found = curve | found if part.sampling.plan == "fixed" else found | curve
@@ -319,7 +319,7 @@ class SamplingPage(Page[SamplingPlan, Inference]):
         from matplotlib.collections import PolyCollection
 
         boxes: dict[str, list[list[tuple[float, float]]]] = {SAMPLE: []}
-        drawn = islice(self.part.whole_policy, _DRAWN_ROWS)
+        drawn = islice(self.part.full_policy, _DRAWN_ROWS)
         rows = [(row.choose or "stop", row.ranges or {}) for row in drawn]
         if self._measured:
             self._ranges(plot, rows)
