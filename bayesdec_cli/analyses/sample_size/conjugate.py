@@ -8,10 +8,13 @@ So an action whose loss is affine in the unknown has an expected loss a + b x, a
 is a sum, over the corners c of that lower envelope, of linear loss integrals E max(c - x, 0) under
 the predictive distribution (Raiffa and Schlaifer, 1961, chapter 5). Each of those has a formula,
 so the result is exact up to rounding.
+
+The updates, predictives and integrals are those of `inference.parametric.pairs`. Two more cases
+arise only in planning: a sample from a finite lot, and a normal mean whose sd is integrated out.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -34,7 +37,6 @@ from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
 from bayesdec_cli.inference.parametric.observations import Observations
 from bayesdec_cli.inference.parametric.pairs import (
-    ConjugatePair,
     conjugate_pair,
     partial_expectation,
 )
@@ -49,6 +51,13 @@ _MOST_TRIALS = 2_000_000
 _AT_ONCE = 200_000
 
 
+class Preposterior(NamedTuple):
+    """Of some sizes: the `predictive` distribution of x, and the posterior mean and sd after x."""
+
+    predictive: Distribution
+    moments: Callable[[Value], tuple[Value, Value]]
+
+
 class ConjugateBeliefs:
     """The unknown `name` is `shift` plus `prior`; `statistic` is of a sample of any sizes `n`."""
 
@@ -60,23 +69,20 @@ class ConjugateBeliefs:
         self._statistic, self._values = statistic, values
 
     def likelihood(self, n: Value) -> Distribution:
-        """The likelihood in a typical state. Sizes at which it makes no sense are refused."""
+        """In a typical state. Sizes at which it makes no sense are refused."""
         typical = round(self.mean) if self.prior.discrete else self.mean
         return self._statistic.bind({**self._values, self.name: float(typical), SIZE: n})
 
-    def predictive(self, n: Value) -> Distribution:
-        """The distribution of x before the sample is seen."""
-        return self._found(self._pair(n).predictive(self.prior))
+    def sampled(self, n: Value) -> Preposterior:
+        pair = self._required(conjugate_pair(self.name, self._statistic, {**self._values, SIZE: n}))
 
-    def posterior(self, n: Value, x: Value) -> tuple[Value, Value]:
-        """The unknown's mean and standard deviation."""
-        after = self._found(self._pair(n).posterior(self.prior, Observations(1.0, x)))
-        return after.mean, after.sd
+        def moments(x: Value) -> tuple[Value, Value]:
+            after = self._required(pair.posterior(self.prior, Observations(1.0, x)))
+            return after.mean, after.sd
 
-    def _pair(self, n: Value) -> ConjugatePair:
-        return self._found(conjugate_pair(self.name, self._statistic, {**self._values, SIZE: n}))
+        return Preposterior(self._required(pair.predictive(self.prior)), moments)
 
-    def _found(self, found: T | None) -> T:
+    def _required(self, found: T | None) -> T:
         if found is None:
             message = f"at some sizes, a sample from this says nothing of {self.name}"
             raise ProblemError(message, self._statistic.place, "lower 'max'")
@@ -86,31 +92,30 @@ class ConjugateBeliefs:
 class _LotBeliefs(ConjugateBeliefs):
     """The unknown counts successes in a lot, as a beta-binomial does."""
 
-    def predictive(self, n: Value) -> Distribution:
-        return BetaBinomial(self.likelihood(n).arguments[2], *self.prior.arguments[1:])
+    def sampled(self, n: Value) -> Preposterior:
+        drawn, (size, a, b) = self.likelihood(n).arguments[2], self.prior.arguments
 
-    def posterior(self, n: Value, x: Value) -> tuple[Value, Value]:
-        drawn, a, b = self.predictive(n).arguments
-        left = BetaBinomial(self.prior.arguments[0] - drawn, a + x, b + drawn - x)
-        return self.shift + x + left.mean, left.sd
+        def moments(x: Value) -> tuple[Value, Value]:
+            left = BetaBinomial(size - drawn, a + x, b + drawn - x)
+            return self.shift + x + left.mean, left.sd
+
+        return Preposterior(BetaBinomial(drawn, a, b), moments)
 
 
 class _StudentBeliefs(ConjugateBeliefs):
     """The unknown is a normal mean whose sd has been integrated out, so it is Student's t."""
 
-    def _variances(self, n: Value) -> tuple[Value, Value]:
-        """The squared scales of the unknown, and of x about it."""
-        *_, scale, sd = (self._values[name] for name in STUDENT)
-        return scale**2, sd**2 / n
+    def sampled(self, n: Value) -> Preposterior:
+        df, _, scale, sd = (self._values[name] for name in STUDENT)
+        noise = sd**2 / n
+        total = scale**2 + noise
 
-    def predictive(self, n: Value) -> Distribution:
-        return StudentT(self.prior.arguments[0], self.mean, np.sqrt(sum(self._variances(n))))
+        def moments(x: Value) -> tuple[Value, Value]:
+            weight, surprise = scale**2 / total, (x - self.mean) ** 2 / total
+            variance = weight * noise * (df + surprise) / (df - 1)
+            return self.mean + weight * (x - self.mean), np.sqrt(variance)
 
-    def posterior(self, n: Value, x: Value) -> tuple[Value, Value]:
-        (own, noise), df = self._variances(n), self.prior.arguments[0]
-        weight, surprise = own / (own + noise), (x - self.mean) ** 2 / (own + noise)
-        variance = weight * noise * (df + surprise) / (df - 1)
-        return self.mean + weight * (x - self.mean), np.sqrt(variance)
+        return Preposterior(StudentT(df, self.mean, np.sqrt(total)), moments)
 
 
 class ConjugateUpdater(Updater):
@@ -137,7 +142,8 @@ class ConjugateUpdater(Updater):
         beliefs, rows = self.beliefs, slice(None)
         self.spend(22 * len(x) + 20_000)
         if np.any(n):
-            (mean, sd), logs = beliefs.posterior(n, x), beliefs.predictive(n).logpdf(x)
+            predictive, moments = beliefs.sampled(n)
+            (mean, sd), logs = moments(x), predictive.logpdf(x)
         else:
             mean, sd, logs = beliefs.mean + 0 * x, beliefs.sd, 0 * x
         points, weights = self.two_points(mean, sd)
@@ -171,7 +177,7 @@ class ConjugateSample(OneSample):
         through_urn = self._beliefs.prior.name in ("beta", "beta_binomial") and not self.estimating
         if not (self._has_formula and through_urn):
             return self._has_formula
-        ends = self._beliefs.predictive(np.array([1.0, max(largest, 1)]))
+        ends = self._beliefs.sampled(np.array([1.0, max(largest, 1)])).predictive
         first, last = ends.arguments[0] + np.zeros(2)
         return bool(first <= last <= _MOST_TRIALS)
 
@@ -187,15 +193,15 @@ class ConjugateSample(OneSample):
         beliefs, n = self._beliefs, sizes.astype(float)
         beliefs.likelihood(n)
         self.spend(20_000 + 30 * len(n))
-        x = beliefs.predictive(n)
+        x, moments = beliefs.sampled(n)
         if self.estimating:
             # Beyond the loss that knowing the unknown leaves, the rest goes as its variance.
-            explained = (beliefs.posterior(n, x.mean + x.sd)[0] - beliefs.mean) / beliefs.sd
+            explained = (moments(x.mean + x.sd)[0] - beliefs.mean) / beliefs.sd
             floor = self.informed_risk()
             return np.asarray(floor + (self.risk(0) - floor) * np.maximum(1 - explained**2, 0))
 
         def known(seen: Array) -> Values:
-            return self.known(n, seen, {beliefs.name: beliefs.posterior(n, seen)[0]})
+            return self.known(n, seen, {beliefs.name: moments(seen)[0]})
 
         return mean_of_least(self.experiment.actions.amounts, known, x, len(n))
 
@@ -209,15 +215,13 @@ class ConjugateSample(OneSample):
         n, regions, _ = plan
         if fine or not (n and self._has_formula and isinstance(regions, DecisionRegions)):
             return super().price(plan, fine, values)
-        beliefs, x = self._beliefs, self._beliefs.predictive(n)
+        beliefs, (x, moments) = self._beliefs, self._beliefs.sampled(n)
         p = np.diff(x.cdf(regions.cuts), prepend=0, append=1)
         short = np.diff(partial_expectation(x, regions.cuts), prepend=0, append=0)
         seen = x.mean - np.divide(short, p, out=np.zeros(len(p)), where=p > NOISE)
         # The posterior mean is a line in x, through the prior mean at the mean of x.
-        slope = (beliefs.posterior(n, x.mean + x.sd)[0] - beliefs.mean) / x.sd
-        known = self.known(
-            n, seen, {**(values or {}), beliefs.name: beliefs.mean + slope * (seen - x.mean)}
-        )
+        mean = beliefs.mean + (moments(x.mean + x.sd)[0] - beliefs.mean) * (seen - x.mean) / x.sd
+        known = self.known(n, seen, {**(values or {}), beliefs.name: mean})
         actions = self.experiment.actions
         means = actions.features({name: known[name] for name in (beliefs.name, SIZE, OUTCOME)})
         return p, p * actions.expected(regions.actions, means, known)
