@@ -249,14 +249,6 @@ class Simulator:
         )
 
 
-def mean_and_error(terms: Array, weights: Array, effective: float) -> tuple[float, float]:
-    """The weighted mean of `terms` [point], and its standard error."""
-    mean = float(terms @ weights)
-    parts = ((terms - mean) * weights).reshape(REPLICATES, -1).sum(axis=1)
-    variance = REPLICATES * parts.var(ddof=1) + (terms - mean) ** 2 @ weights / effective
-    return mean, float(np.sqrt(variance))
-
-
 def simulator_of(experiment: SamplingProblem) -> Callable[[int], SimulatedStates]:
     """Draws of the unknowns, and of `next` if it is named, with a spare score for each outcome."""
     predicts, seed = NEXT in experiment.named, experiment.seed + experiment.check

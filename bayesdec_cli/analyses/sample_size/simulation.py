@@ -11,6 +11,7 @@ figure is the worth of a real rule, and a misfit lowers it only to second order.
 until the error is `ACCURACY` of what is at stake.
 """
 
+import math
 from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import NamedTuple, TypeAlias
@@ -21,7 +22,6 @@ from bayesdec_cli.analyses.sample_size.draws import (
     POINTS,
     REPLICATES,
     draw_from,
-    mean_and_error,
     reweighted,
     simulator_of,
 )
@@ -35,6 +35,7 @@ from bayesdec_cli.analyses.sample_size.preposterior import (
     risk_when_known,
 )
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, vertex
+from bayesdec_cli.analyses.samples import Averager
 from bayesdec_cli.core.arrays import Array, Values, distinct
 from bayesdec_cli.distributions.continuous import Gamma
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
@@ -257,7 +258,10 @@ class SimulatedRisk(BayesRisk):
             regions, weights = DecisionRegions.of(*rule[:2]), self.simulate(points).states.weights
             p = regions.chances(self.experiment.outcome(0, known, known[SIZE]), len(weights))
             losses = (p * self.loss(regions.actions[:, None], known)).sum(axis=0)
-        risk, error = mean_and_error(losses - baseline, weights, effective)
+        excess = losses - baseline
+        risk, error = Averager(weights=weights, batches=REPLICATES).estimate(excess)
+        # Draws from a Markov chain repeat themselves across the replicates, which hides this part.
+        error = math.sqrt(error**2 + (excess - risk) ** 2 @ weights / effective)
         return _Fitted(level + risk, _COVERAGE * error + float(misfit), chances, parts, rule)
 
 
