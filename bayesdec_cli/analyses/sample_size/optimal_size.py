@@ -23,7 +23,7 @@ from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
 from bayesdec_cli.analyses.sample_size.grid import unresolved
 from bayesdec_cli.analyses.sample_size.improper import InvariantRisk
 from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk, OneSample
-from bayesdec_cli.analyses.sample_size.sequential import HORIZON, SequentialPlan, backward_induction
+from bayesdec_cli.analyses.sample_size.sequential import HORIZON, CountInduction, SequentialPlan
 from bayesdec_cli.analyses.sample_size.sequential_mean import (
     FINE,
     MEASUREMENTS,
@@ -356,9 +356,7 @@ class Planner:
         if not preposterior.discrete:
             accuracy = FINE if thorough else ROUGH
             return MeanInduction(preposterior, self.values, costs, start, accuracy).plan()
-        return backward_induction(
-            preposterior, self.values, costs, place, (start[0], int(start[1]))
-        )
+        return CountInduction(preposterior, self.values, costs, start).plan()
 
     def induction_error(self, plan: SequentialPlan | None) -> float:
         """How far a plan's value moves under a lower order of quadrature; counts need none."""

@@ -58,6 +58,11 @@ class CasePanels:
         at = np.flatnonzero(case[1:] == case[:-1])
         return cls(case[at], x[at], x[at + 1])
 
+    @classmethod
+    def from_lows(cls, case: Array, low: Array, end: float) -> "CasePanels":
+        """Each reaches to the next in its case, and the last to the `end`."""
+        return cls(case, low, np.append(np.where(case[1:] == case[:-1], low[1:], end), end))
+
     @cached_property
     def joins(self) -> tuple[Array, Array]:
         """The edges that two panels share."""

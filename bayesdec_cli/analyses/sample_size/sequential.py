@@ -1,16 +1,18 @@
-"""The optimal bounded sequential plan, by backward induction over the size n and the total x.
+"""The optimal bounded sequential plan, by backward induction over the size n and the outcome x.
 
-    V(n, x) = min( cost(n) + min over a of E[L(a, theta) | n, x],   E[V(n + 1, x + y) | n, x] )
+    V(n, x) = min( cost(n) + min over a of E[L(a, theta) | n, x],   E[V(n + 1, x') | n, x] )
 
-where y is the next count, and at the horizon the plan must stop (DeGroot, 1970, chapter 12). It is
-exact for the beliefs that it is given, except that it drops states less likely than `NEGLIGIBLE`.
+where x' is the outcome after one more observation, and at the horizon the plan must stop (DeGroot,
+1970, chapter 12; Berger, 1985, section 7.4). `OptimalStopping` is that recursion. Its step is a sum
+where x is a total of counts, here; and an integral where x is a mean, in `sequential_mean`.
 
 The total is sufficient, so given it, the earlier totals have a distribution that is free of the
 unknown (hypergeometric or binomial thinning). Every earlier posterior is therefore a mixture of
-those at the horizon. Measurements take the same recursion in `sequential_mean`.
+those at the horizon. The plan is exact for the beliefs that it is given, except that it drops
+states less likely than `NEGLIGIBLE`.
 
-This is not `policy.staged`'s induction, since a stage's probabilities and losses are derived from
-those of the stage after it as the pass goes, and successors are shifted slices, not gathered.
+`policy.staged.rollback` has no continuous states. On counts it gives the same values, but takes 1.7
+times as long for a batch, since it gathers the successors that are shifted slices here.
 """
 
 from abc import ABC, abstractmethod
@@ -18,7 +20,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, pairwise, zip_longest
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -38,7 +40,101 @@ STEPS = Limit("steps of a sequential plan (sizes by totals by outcomes by terms)
 NEGLIGIBLE = 1e-13
 # A probability is raised to this before it divides, so that an impossible total has means of 0.
 _TINY = 1e-290
+# Going on is weighed in states this likely, so that the rarest that are reported are right.
+_PLANNED = NEGLIGIBLE / 1_000
+# A chance of thinning counts as so many steps, unless each observation is one trial.
+_THINNING_STEPS = 30
 _TOTALS = ("binomial", "beta_binomial", "hypergeometric", "poisson", "negative_binomial")
+
+S = TypeVar("S")
+
+
+class StoppingPoints(NamedTuple):
+    """Wherever a plan stops: the size, the outcome, and the choice.
+
+    `p` is the outcome's probability or density in a sample of that size. `share` is that of the
+    paths to it along which the plan has not stopped, times the width that it stands for.
+    """
+
+    n: Array
+    x: Array
+    p: Array
+    share: Array
+    choice: Array
+
+
+class OutcomeRange(NamedTuple):
+    """The outcomes from `low` to `high` after `n` observations, at which a plan does one thing.
+
+    An end of None is infinite. `choice` is None where the plan `goes_on`, or the estimate varies.
+    """
+
+    n: int
+    low: float | None
+    high: float | None
+    goes_on: bool
+    choice: float | None
+    probability: float
+    loss: float
+
+
+@dataclass(frozen=True, eq=False)
+class SequentialPlan(ABC):
+    """At its start, sampling loses `go_on` [case]. `fixed` [case, size] is that of each size.
+
+    A batch of several cases has only these figures.
+    """
+
+    fixed: Array
+    go_on: Array
+
+    @abstractmethod
+    def ends(self, about: Array | None = None) -> StoppingPoints:
+        """Measurements lie close enough together for states whose outcomes centre `about` these."""
+
+    def followed_in(self, other: OneSample) -> StoppingPoints:
+        """Its ends, where the observations and the beliefs are those of an `other` case."""
+        return self.ends()
+
+    @abstractmethod
+    def outcome_ranges(self) -> Iterator[OutcomeRange]:
+        """Those that the plan is at all likely to reach, by size and outcome."""
+
+    def continuation(self) -> Iterator[tuple[int, list[list[float | None]]]]:
+        """Each size, with the ranges of outcomes at which the plan goes on."""
+        for n, runs in groupby(self.outcome_ranges(), lambda run: run.n):
+            yield n, [[run.low, run.high] for run in runs if run.goes_on]
+
+
+class OptimalStopping(ABC, Generic[S]):
+    """The backward pass, for a plan that takes one more observation at `start`, a size and an x.
+
+    `costs` are [case, size]. `values` are the parameters, which may differ by case outside the
+    features, as [case, 1]. The `stages` run from the horizon back; a batch keeps only the latest.
+    """
+
+    def __init__(
+        self, preposterior: OneSample, values: Values, costs: Array, start: tuple[int, float]
+    ) -> None:
+        self.preposterior, self.values, self.costs, self.start = preposterior, values, costs, start
+        self.most, self.batch = costs.shape[1] - 1, len(costs) > 1
+        self.stages: list[S] = []
+
+    def plan(self) -> SequentialPlan:
+        fixed = self.costs.copy()
+        for n in track(range(self.most, self.start[0], -1), "Planning"):
+            fixed[:, n] += self._step(n)
+            if self.batch:
+                del self.stages[:-1]
+        return self._from_start(fixed)
+
+    @abstractmethod
+    def _step(self, n: int) -> Array:
+        """Add the stage of the size `n`. Gives the Bayes risk of stopping there whatever x is."""
+
+    @abstractmethod
+    def _from_start(self, fixed: Array) -> SequentialPlan:
+        """The plan, once the stages after the start and their `fixed` losses are known."""
 
 
 class PlanStage(NamedTuple):
@@ -119,63 +215,6 @@ class Increments:
         return counts.BetaBinomial(x + y, after - before, before).pdf(y)
 
 
-class StoppingPoints(NamedTuple):
-    """Wherever a plan stops: the size, the outcome, and the choice.
-
-    `p` is the outcome's probability or density in a sample of that size. `share` is that of the
-    paths to it along which the plan has not stopped, times the width that it stands for.
-    """
-
-    n: Array
-    x: Array
-    p: Array
-    share: Array
-    choice: Array
-
-
-class OutcomeRange(NamedTuple):
-    """The outcomes from `low` to `high` after `n` observations, at which a plan does one thing.
-
-    An end of None is infinite. `choice` is None where the plan `goes_on`, or the estimate varies.
-    """
-
-    n: int
-    low: float | None
-    high: float | None
-    goes_on: bool
-    choice: float | None
-    probability: float
-    loss: float
-
-
-@dataclass(frozen=True, eq=False)
-class SequentialPlan(ABC):
-    """At its start, sampling loses `go_on` [case]. `fixed` [case, size] is that of each size.
-
-    A batch of several cases has only these figures.
-    """
-
-    fixed: Array
-    go_on: Array
-
-    @abstractmethod
-    def ends(self, about: Array | None = None) -> StoppingPoints:
-        """Measurements lie close enough together for states whose outcomes centre `about` these."""
-
-    def followed_in(self, other: OneSample) -> StoppingPoints:
-        """Its ends, where the observations and the beliefs are those of an `other` case."""
-        return self.ends()
-
-    @abstractmethod
-    def outcome_ranges(self) -> Iterator[OutcomeRange]:
-        """Those that the plan is at all likely to reach, by size and outcome."""
-
-    def continuation(self) -> Iterator[tuple[int, list[list[float | None]]]]:
-        """Each size, with the ranges of outcomes at which the plan goes on."""
-        for n, runs in groupby(self.outcome_ranges(), lambda run: run.n):
-            yield n, [[run.low, run.high] for run in runs if run.goes_on]
-
-
 @dataclass(frozen=True, eq=False)
 class CountPlan(SequentialPlan):
     """`stages` are those that may be reached from the start."""
@@ -223,66 +262,67 @@ def _totals(stage: PlanStage, run: slice) -> tuple[int, int]:
     return stage.first + run.start, stage.first + run.stop - 1
 
 
-def backward_induction(
-    preposterior: OneSample,
-    values: Values,
-    costs: Array,
-    place: Place,
-    start: tuple[int, int] = (0, 0),
-) -> SequentialPlan:
-    """The best plan from `start`, a size and a total. `costs` are [case, size]."""
-    most, batch = costs.shape[-1] - 1, len(costs) > 1
-    steps, terminal = (
-        Increments(preposterior.updater, most, place),
-        preposterior.terminal(most).linearised(values),
-    )
-    each = preposterior.updater.breadth(most) if terminal.names_sample else 0
-    dearer = 1 if steps.bounded and steps.widest == 1 else 30
-    STEPS.check(
-        most
-        * steps.count(most)
-        / 2
-        * ((steps.widest + 1) * (len(terminal) + 2 + dearer) + 5 * each),
-        place,
-        "lower 'max'",
-    )
-    if start[1] >= steps.count(start[0]):
-        message = f"x = {start[1]:,} is too unlikely to have been planned for"
-        raise ProblemError(message, hint="put what has been seen under 'data'")
-    totals = np.arange(steps.count(most), dtype=float)
-    logs, means = preposterior.means(most, totals)
-    # Rows are the probability, then that times each feature's mean.
-    table = np.exp(logs) * np.concatenate([np.ones((1, len(totals))), means])
-    possible = np.maximum(table[0], _TINY)
-    stages: list[PlanStage] = []
-    fixed, onward = costs.copy(), np.full((*costs.shape[:-1], len(totals)), np.inf)
-    for n in track(range(most, start[0] - 1, -1), "Planning"):
-        p, x = table[0], totals[: steps.count(n)]
-        means = preposterior.means(n, x)[1] if terminal.names_sample else table[1:] / possible
-        known = preposterior.known(n, x, values)
-        choice, stop = (x, terminal.least(means, known)) if batch else terminal.decide(means, known)
-        fixed[..., n] += stop @ p
-        value = stop + costs[..., n, None]
-        if batch:
-            value = np.minimum(value, onward)
-        else:
-            goes_on = (onward < value - NOISE * np.abs(stop))[0] & (p > NEGLIGIBLE * 1e-3)
-            value = np.where(goes_on, onward, value)
+class CountInduction(OptimalStopping[PlanStage]):
+    """Each step thins the probabilities, the features' means and the values of the size above."""
+
+    def __init__(
+        self, preposterior: OneSample, values: Values, costs: Array, start: tuple[int, float]
+    ) -> None:
+        super().__init__(preposterior, values, costs, start)
+        most, place = self.most, preposterior.experiment.sampling.place
+        self._steps = steps = Increments(preposterior.updater, most, place)
+        self._terminal = terminal = preposterior.terminal(most).linearised(values)
+        thinning = 1 if steps.bounded and steps.widest == 1 else _THINNING_STEPS
+        updating = 5 * preposterior.updater.breadth(most) if terminal.names_sample else 0
+        each = (steps.widest + 1) * (len(terminal) + 2 + thinning) + updating
+        STEPS.check(most * steps.count(most) / 2 * each, place, "lower 'max'")
+        if start[1] >= steps.count(start[0]):
+            message = f"x = {int(start[1]):,} is too unlikely to have been planned for"
+            raise ProblemError(message, hint="put what has been seen under 'data'")
+        self._totals = np.arange(steps.count(most), dtype=float)
+        logs, means = preposterior.means(most, self._totals)
+        # By total at the latest size: the probability, then that times each feature's mean.
+        self._table = np.exp(logs) * np.vstack([np.ones(len(logs)), means])
+        # By case and total at the latest size: the plan's loss.
+        self._value = np.empty(0)
+
+    def _step(self, n: int) -> Array:
+        preposterior, terminal, steps = self.preposterior, self._terminal, self._steps
+        x, onward = self._totals[: steps.count(n)], np.full((1, 1), np.inf)
+        if n < self.most:
+            behind = steps.behind(n, 0, len(x))
+            onward = _thinned(self._value * self._table[0], behind)
+            self._table = _thinned(self._table, behind)
+        p = self._table[0]
+        possible = np.maximum(p, _TINY)
+        onward = onward / possible
+        means = preposterior.means(n, x)[1] if terminal.names_sample else self._table[1:] / possible
+        known = preposterior.known(n, x, self.values)
+        if n == self.start[0]:
             # The first observation is taken, so that the plan is one for sampling.
-            goes_on = x == start[1] if n == start[0] else goes_on
-            if stages:
-                goes = np.flatnonzero(goes_on)
-                low, high = (goes[0], goes[-1] + steps.widest) if len(goes) else (0, -1)
-                stages[-1] = stages[-1].cropped(int(low), int(high))
-            stages.append(PlanStage(n, 0, p, goes_on, choice, value[0], p[:0]))
-        if n > start[0]:
-            behind = steps.behind(n - 1, 0, steps.count(n - 1))
-            table = _thinned(table, behind)
-            possible = np.maximum(table[0], _TINY)
-            onward = _thinned(value * p, behind) / possible
-    if stages:
-        stages[-1] = stages[-1].cropped(start[1], start[1])
-    return CountPlan(fixed, onward[..., start[1]], list(_reached(steps, stages[::-1])))
+            self._go_on = onward[:, int(self.start[1])]
+        if self.batch:
+            stop = terminal.least(means, known)
+            self._value = np.minimum(stop + self.costs[:, n, None], onward)
+            return np.asarray(stop @ p)
+        choice, stop = terminal.decide(means, known)
+        value = stop + self.costs[0, n]
+        goes_on = (onward[0] < value - NOISE * np.abs(stop)) & (p > _PLANNED)
+        self._value = np.where(goes_on, onward, value)
+        goes_on = x == self.start[1] if n == self.start[0] else goes_on
+        if self.stages:
+            # A long plan has too many totals to keep those that it cannot reach.
+            goes = np.flatnonzero(goes_on)
+            low, high = (goes[0], goes[-1] + steps.widest) if len(goes) else (0, -1)
+            self.stages[-1] = self.stages[-1].cropped(int(low), int(high))
+        self.stages.append(PlanStage(n, 0, p, goes_on, choice, self._value[0], p[:0]))
+        return np.asarray(stop @ p)
+
+    def _from_start(self, fixed: Array) -> SequentialPlan:
+        n, x = self.start
+        fixed[:, n] += self._step(n)
+        stages = [stage.cropped(int(x), int(x)) for stage in self.stages[-1:]] + self.stages[-2::-1]
+        return CountPlan(fixed, self._go_on, list(_reached(self._steps, stages)))
 
 
 def _thinned(table: Array, behind: Array) -> Array:

@@ -1,8 +1,8 @@
 """The optimal bounded sequential plan for a normal mean, by backward induction with quadrature.
 
-The state is the size n and the mean so far, x, and the recursion is that of `sequential` (DeGroot,
-1970, chapter 12; Berger, 1985, section 7.4). The mean is sufficient, so whatever the unknown is, x
-is normal about the next mean x' with the variance tau^2 = sd^2 / (n (n + 1)). So under any prior,
+The state is the size n and the mean so far, x, and the recursion is that of `sequential`.
+The mean is sufficient, so whatever the unknown is, x is normal about the next mean x' with the
+variance tau^2 = sd^2 / (n (n + 1)). So under any prior,
 
     p(x' | x)  is in proportion to  m(x') exp(-(x - x')^2 / 2 tau^2),
 
@@ -38,6 +38,7 @@ from bayesdec_cli.analyses.sample_size.panels import (
 from bayesdec_cli.analyses.sample_size.preposterior import OneSample, changes
 from bayesdec_cli.analyses.sample_size.sequential import (
     NEGLIGIBLE,
+    OptimalStopping,
     OutcomeRange,
     SequentialPlan,
     StoppingPoints,
@@ -45,7 +46,6 @@ from bayesdec_cli.analyses.sample_size.sequential import (
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN, bayes_action
 from bayesdec_cli.core.arrays import Array, Values, distinct
 from bayesdec_cli.core.errors import Limit, ProblemError
-from bayesdec_cli.core.progress import track
 from bayesdec_cli.inference.parametric.model import SIZE
 from bayesdec_cli.numerics.quadrature import gauss
 from bayesdec_cli.policy.choice import pick
@@ -140,10 +140,8 @@ def _closing_in(case: CaseIndex, kinks: Array, tau: float, span: Array) -> tuple
     return case, np.minimum(np.maximum(near, span[0]), span[-1])
 
 
-class MeanInduction:
-    """The backward pass from `start`, a size and a mean. `costs` are [case, size].
-
-    `values` are the parameters, which may differ by case outside the features, as [case, 1].
+class MeanInduction(OptimalStopping[MeanStage]):
+    """Each step interpolates the losses of stopping and of going on, and finds where they cross.
 
     A stage's rows are log m; then each action's expected loss, or an estimate's loss and the
     estimate; and last the loss of going on. None of them includes the cost so far.
@@ -157,9 +155,8 @@ class MeanInduction:
         start: tuple[int, float],
         accuracy: InductionAccuracy,
     ) -> None:
-        self.preposterior, self.values, self.costs = preposterior, values, costs
-        self.start, self.accuracy, self.most = start, accuracy, costs.shape[1] - 1
-        self._cases = np.arange(len(costs))
+        super().__init__(preposterior, values, costs, start)
+        self.accuracy, self._cases = accuracy, np.arange(len(costs))
         experiment, updater = preposterior.experiment, preposterior.updater
         place, states = experiment.sampling.place, updater.states(1)
         sizes = np.array([[1.0], [2.0], [self.most]])
@@ -176,6 +173,9 @@ class MeanInduction:
         self.estimating = experiment.estimating
         # Each action's expected loss is a martingale, unless it names n or x.
         self._martingale = not (self.estimating or experiment.named & SEEN)
+        self._at_start = np.full((1, len(costs)), float(start[1]))
+        # The losses of stopping at the start, [action, case].
+        self._now = self._losses(self._rows(start[0], None, self._cases, self._at_start))[:, 0]
 
     def standard_error(self, n: int) -> float:
         return math.sqrt(1 / n) * self.sd
@@ -276,81 +276,68 @@ class MeanInduction:
         spikes = self._marks[len(_SCORES) :, None] + se * _MARGINS
         return distinct(np.round(np.concatenate([marks, ends, spikes.ravel()]) / se / 2) * 2 * se)
 
-    def _stage(self, n: int, later: MeanStage | None) -> tuple[MeanStage, CasePanels]:
-        """With panels on which the loss of stopping is smooth too."""
-        order, _, rounds = self.accuracy
-        edges = self._edges(n)
+    def _step(self, n: int) -> Array:
+        later, edges = self.stages[-1] if self.stages else None, self._edges(n)
         near = [_closing_in(*later.regions.joins, self.tau(n), edges)] if later else []
         panels = CasePanels.between((self._cases[:, None], edges), *near)
-        table = interpolate(partial(self._rows, n, later), panels, order, self._allowed)
-        x = table.panels.gauss(order)[0]
-        rows, trusted = table.within(table.panels, x), np.ones(x.shape, dtype=bool)
+        rows = partial(self._rows, n, later)
+        table = interpolate(rows, panels, self.accuracy.order, self._allowed)
+        case, low, choices = self._runs_of_choices(n, table)
+        # A change of the best action where the plan goes on is no kink of the plan's loss.
+        labels = np.maximum(choices, _GO_ON)
+        new = np.append(True, (labels[1:] != labels[:-1]) | (case[1:] != case[:-1]))
+        regions = CasePanels.from_lows(case[new], low[new], edges[-1])
+        self.stages.append(MeanStage(n, table, regions, labels[new]))
+        if self.start[0]:
+            # Fixed sizes are compared only before any observation.
+            return np.asarray(np.nan)
+        return self._average(table.panels.split((case, low)), stopping=True)
+
+    def _runs_of_choices(self, n: int, table: Piecewise) -> tuple[Array, Array, Array]:
+        """In order: the case of each run, the mean at which it begins, and its `_choices`."""
+        panels, (order, _, rounds) = table.panels, self.accuracy
+        x = panels.gauss(order)[0]
+        rows, trusted = table.within(panels, x), np.ones(x.shape, dtype=bool)
         if not self._martingale:
             # The next mean may lie beyond the table, so the outermost choices are not trusted.
             likely = x[rows[0] > rows[0].max() + np.log(_TRUSTED)]
             trusted = (x >= likely.min()) & (x <= likely.max())
-        columns = (
-            table.panels.case + np.zeros(x.shape, dtype=int),
-            x,
-            self._choices(n, table.panels.case, rows),
-        )
+        columns = np.tile(panels.case, (order, 1)), x, self._choices(n, panels.case, rows)
         case, x, chosen = (column.T[trusted.T] for column in columns)
 
         def choose(at: Array, inner: Array) -> Array:
             return self._choices(n, case[at], table(case[at], inner))
 
         at, cuts, above = changes(choose, x, chosen, case[1:] == case[:-1], False, rounds)
-        # Each case starts with its first choice, and a change within going on is no kink.
         firsts = case.searchsorted(self._cases)
-        rising = np.argsort(np.append(firsts, at), kind="stable")
-        owner, low, labels = (
-            np.append(*pair)[rising]
-            for pair in (
-                (self._cases, case[at]),
-                (edges[0] + 0 * firsts, cuts),
-                (chosen[firsts], above),
-            )
-        )
-        labels = np.maximum(labels, _GO_ON)
-        starts = np.append(True, (labels[1:] != labels[:-1]) | (owner[1:] != owner[:-1]))
-        owner, low = owner[starts], low[starts]
-        high = np.append(np.where(owner[1:] == owner[:-1], low[1:], edges[-1]), edges[-1])
-        stage = MeanStage(n, table, CasePanels(owner, low, high), labels[starts])
-        return stage, table.panels.split((case[at], cuts))
+        rising = np.argsort(at := np.append(firsts, at), kind="stable")
+        low = np.append(np.full(len(firsts), panels.low[0]), cuts)
+        return case[at[rising]], low[rising], np.append(chosen[firsts], above)[rising]
 
-    def _averages(self, stage: MeanStage, panels: CasePanels, now: Array) -> Array:
-        """Over all means, by case: the loss of stopping at this size, and the plan's.
+    def _average(self, panels: CasePanels, stopping: bool) -> Array:
+        """By case, over all means of the latest stage: the loss of `stopping`, or the plan's.
 
-        `now` are the losses of stopping before any observation, [action, case].
+        That loss must be smooth on the `panels`.
         """
-        x, weights = panels.gauss(2 * self.accuracy.order)
+        stage, (x, weights) = self.stages[-1], panels.gauss(2 * self.accuracy.order)
         rows = stage.table.within(panels, x)
         p, losses = weights * np.exp(rows[0] - rows[0].max()), self._losses(rows)
-        base, level = np.zeros(1), np.zeros(1)
-        if self._martingale:
-            # What a sample saves is better resolved than the losses, whose tails may be long.
-            base, level = pick(now.argmin(axis=0)[panels.case], losses), now.min(axis=0)
-        both = losses.min(axis=0), self.value(stage.label(panels.case, x[0]), rows)
-        return np.array([level + _by_case(panels.case, p, each - base) for each in both])
+        loss = losses.min(axis=0) if stopping else self.value(stage.label(panels.case, x[0]), rows)
+        if not self._martingale:
+            return _by_case(panels.case, p, loss)
+        # What a sample saves is better resolved than the losses, whose tails may be long.
+        unchanged = pick(self._now.argmin(axis=0)[panels.case], losses)
+        return np.asarray(self._now.min(axis=0) + _by_case(panels.case, p, loss - unchanged))
 
-    def plan(self) -> "MeanPlan":
-        """With the figures of every case. Stages are kept only where there is one case."""
-        (first, seen), cases, fixed = self.start, self._cases, self.costs.copy()
-        at_start = np.full((1, len(cases)), float(seen))
-        now = self._losses(self._rows(first, None, cases, at_start))[:, 0]
-        fixed[:, first] += now.min(axis=0)
-        stages, later = [], None
-        for n in track(range(self.most, first, -1), "Planning"):
-            later, panels = self._stage(n, later)
-            stages += [later] * (len(cases) == 1)
-            if not first:
-                stop, value = self._averages(later, panels, now)
-                fixed[:, n] += stop
-        if first:
-            go_on = self._rows(first, later, cases, at_start)[-1, 0] + self.costs[:, first]
+    def _from_start(self, fixed: Array) -> SequentialPlan:
+        n, first = self.start[0], self.stages[-1]
+        fixed[:, n] += self._now.min(axis=0)
+        if n:
+            go_on = self._rows(n, first, self._cases, self._at_start)[-1, 0] + self.costs[:, n]
         else:
-            go_on = value + self.costs[:, 1]
-        return MeanPlan(fixed, go_on, self, stages[::-1])
+            panels = first.table.panels.split(first.regions.joins)
+            go_on = self._average(panels, stopping=False) + self.costs[:, 1]
+        return MeanPlan(fixed, go_on, self, self.stages[::-1])
 
 
 def _by_case(case: Array, weights: Array, terms: Array) -> Array:
