@@ -21,12 +21,10 @@ import numpy as np
 from bayesdec_cli.analyses.sample_size.experiment import STUDENT, SamplingProblem
 from bayesdec_cli.analyses.sample_size.grid import Updated, Updater, WeightedStates, sample_columns
 from bayesdec_cli.analyses.sample_size.preposterior import (
-    DecisionRegions,
-    FixedPlan,
     OneSample,
     risk_when_known,
 )
-from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN
+from bayesdec_cli.analyses.sample_size.terminal_loss import SEEN
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Expression, degree
@@ -204,27 +202,6 @@ class ConjugateSample(OneSample):
             return self.known(n, seen, {beliefs.name: moments(seen)[0]})
 
         return mean_of_least(self.experiment.actions.amounts, known, x, len(n))
-
-    def price(
-        self, plan: FixedPlan, fine: bool = True, values: Values | None = None
-    ) -> tuple[Array, Array]:
-        """An affine loss needs only the mean outcome in each region, which has a formula.
-
-        That loses the digits of a very unlikely region, so a `fine` price is still a sum.
-        """
-        n, regions, _ = plan
-        if fine or not (n and self._has_formula and isinstance(regions, DecisionRegions)):
-            return super().price(plan, fine, values)
-        beliefs, (x, moments) = self._beliefs, self._beliefs.sampled(n)
-        p = np.diff(x.cdf(regions.cuts), prepend=0, append=1)
-        short = np.diff(partial_expectation(x, regions.cuts), prepend=0, append=0)
-        seen = x.mean - np.divide(short, p, out=np.zeros(len(p)), where=p > NOISE)
-        # The posterior mean is a line in x, through the prior mean at the mean of x.
-        mean = beliefs.mean + (moments(x.mean + x.sd)[0] - beliefs.mean) * (seen - x.mean) / x.sd
-        known = self.known(n, seen, {**(values or {}), beliefs.name: mean})
-        actions = self.experiment.actions
-        means = actions.features({name: known[name] for name in (beliefs.name, SIZE, OUTCOME)})
-        return p, p * actions.expected(regions.actions, means, known)
 
     def informed_risk(self) -> float:
         beliefs, experiment = self._beliefs, self.experiment
