@@ -17,7 +17,7 @@ import numpy as np
 
 from bayesdec_cli.analyses.sample_size.conjugate import ConjugateUpdater, conjugate_beliefs
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
-from bayesdec_cli.analyses.sample_size.grid import Updater, project_kinks, shares
+from bayesdec_cli.analyses.sample_size.grid import Updater, project_kinks
 from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk
 from bayesdec_cli.analyses.sample_size.terminal_loss import bayes_action
 from bayesdec_cli.core.arrays import Array
@@ -27,6 +27,8 @@ from bayesdec_cli.inference.parametric.model import SIZE
 JOINT = Limit("joint outcomes of several samples, times options", 60_000_000)
 # Outcomes of an arm that are less likely than this are left out.
 _NEGLIGIBLE = 1e-18
+# An arm's outcomes for a rough and for a fine figure: alone, and crossed with the other arms'.
+_ALONE, _CROSSED = (4_000, 20_000), (400, 1_200)
 # Two actions change alike with an arm if they agree to this share of the change.
 _ALIKE = 1e-9
 
@@ -59,12 +61,12 @@ class IndependentArms(BayesRisk):
         """The probability that each action is taken in the end, and its part of the risk."""
         if not self._additive:
             return self._jointly(n)
-        base, changes, chances = self._changes(n, 20_000 if fine else 4_000)
+        base, changes, chances = self._changes(n, _ALONE[fine])
         common, own = zip(*map(_common_and_own, changes), strict=True)
         moved = np.array([change.any(axis=1) for change in own])
         if (moved.sum(axis=0) <= 1).all():
             return _least_of_independent(base, list(zip(moved, own, common, chances, strict=True)))
-        base, changes, chances = self._changes(n, 1_200 if fine else 400)
+        base, changes, chances = self._changes(n, _CROSSED[fine])
         JOINT.check(
             len(base) * np.prod([float(len(p)) for p in chances]),
             self._place,
@@ -97,7 +99,7 @@ class IndependentArms(BayesRisk):
                 for row, at in enumerate(own):
                     values = experiment.evaluate(actions.terms[at], part.values)
                     means[row, part.rows] = (values * part.weights).sum(axis=1)
-            p = shares(logs, outcomes)
+            p = outcomes.probabilities(logs)
             now[own, 0] = means @ p
             found.append((own, means[:, p > _NEGLIGIBLE], p[p > _NEGLIGIBLE]))
         known = {**experiment.values, SIZE: float(n)}
@@ -127,10 +129,10 @@ class IndependentArms(BayesRisk):
         terminal = self.experiment.terminal_loss(1)
         weights, chances = [], []
         for updater in self.updaters:
-            outcomes = updater.outcomes(n, 400)
+            outcomes = updater.outcomes(n, _CROSSED[False])
             parts = list(updater.update(n, outcomes.x))
             weights.append(np.concatenate([part.weights for part in parts]))
-            chances.append(shares(np.concatenate([part.logs for part in parts]), outcomes))
+            chances.append(outcomes.probabilities(np.concatenate([part.logs for part in parts])))
         size_class = self.experiment.size_class(n)
         features = self._joint_features(size_class, n if terminal.names_sample else 0)
         self.spend(features.size * len(chances[0]) // 100)

@@ -219,11 +219,8 @@ class PlanEvaluator:
         that it forgot what else is known of them.
         """
         varied = np.ptp(cases, axis=1) > 0
-        centre = dict(
-            zip(
-                self._names, np.where(varied, cases.mean(axis=1), cases[:, 0]).tolist(), strict=True
-            )
-        )
+        means = np.where(varied, cases.mean(axis=1), cases[:, 0])
+        centre = dict(zip(self._names, means.tolist(), strict=True))
         try:
             planner = self._planner(_case_of(self._risky, centre))
         except ProblemError:
@@ -266,9 +263,7 @@ class PlanEvaluator:
         states = WeightedStates(
             values, np.concatenate([grid.weights for grid in grids]) / len(grids)
         )
-        risk = OneSample(pooled)
-        risk.updater.states, risk.updater.windows = (lambda _: states), None
-        return Planner(pooled, preposterior=risk)
+        return Planner(pooled, preposterior=OneSample(pooled, lambda _: states))
 
 
 def _case_of(names: Collection[str], values: Values) -> Case:

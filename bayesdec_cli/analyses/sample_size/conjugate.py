@@ -19,7 +19,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from bayesdec_cli.analyses.sample_size.experiment import STUDENT, SamplingProblem
-from bayesdec_cli.analyses.sample_size.grid import Updated, Updater, WeightedStates, sample_columns
+from bayesdec_cli.analyses.sample_size.grid import (
+    CALL_WORK,
+    OUTCOME_WORK,
+    Updated,
+    Updater,
+    WeightedStates,
+    sample_columns,
+)
 from bayesdec_cli.analyses.sample_size.preposterior import (
     OneSample,
     risk_when_known,
@@ -138,7 +145,7 @@ class ConjugateUpdater(Updater):
 
     def update(self, n: Value, x: Array) -> Iterator[Updated]:
         beliefs, rows = self.beliefs, slice(None)
-        self.spend(22 * len(x) + 20_000)
+        self.spend((2 + OUTCOME_WORK) * len(x) + CALL_WORK)
         if np.any(n):
             predictive, moments = beliefs.sampled(n)
             (mean, sd), logs = moments(x), predictive.logpdf(x)
@@ -162,7 +169,8 @@ class ConjugateSample(OneSample):
     updater: ConjugateUpdater
 
     def __init__(self, experiment: SamplingProblem, beliefs: ConjugateBeliefs) -> None:
-        super().__init__(experiment, ConjugateUpdater(experiment, 0, beliefs, self.spend))
+        super().__init__(experiment)
+        self.updater = ConjugateUpdater(experiment, 0, beliefs, self.spend)
         self._beliefs = beliefs
         name, losses = beliefs.name, experiment.losses
         if self.estimating:
@@ -190,7 +198,7 @@ class ConjugateSample(OneSample):
             return np.concatenate([self.risks(half) for half in np.array_split(sizes, 2)])
         beliefs, n = self._beliefs, sizes.astype(float)
         beliefs.likelihood(n)
-        self.spend(20_000 + 30 * len(n))
+        self.spend(CALL_WORK + 30 * len(n))
         x, moments = beliefs.sampled(n)
         if self.estimating:
             # Beyond the loss that knowing the unknown leaves, the rest goes as its variance.

@@ -15,11 +15,12 @@ import numpy as np
 from bayesdec_cli.analyses.sample_size.grid import (
     LIGHT_TAILED,
     Resolution,
+    StatesBySize,
     Updater,
     WeightedStates,
     Windows,
     centre_and_spread,
-    every_value,
+    evenly,
     normal_cdf,
     normalised,
     outcome_of,
@@ -81,6 +82,10 @@ _FEWEST_CANDIDATES, _CANDIDATES_AN_SD = 200, 8
 _CROWDED = 0.02
 # A prior this many times as wide as `next` strays has too many candidates for one table.
 _VAGUE = 25
+# The points in an outcome's window, and in the check on it: for the unknown, and where only `next`
+# is estimated. The grid does instead while its states are the given standard errors apart.
+_WINDOW_POINTS, _NEXT_WINDOW_POINTS = (281, 400), (40, 56)
+_GAP_FOR_MEANS, _GAP_FOR_KINKS = 1.0, 0.25
 # Where an sd is integrated out: the mean's Student distribution, and a typical sd. They are kept
 # among the parameters, so that each case of a pooled plan has its own.
 STUDENT = (" df", " centre", " scale", " sd")
@@ -92,11 +97,26 @@ ParametricSolver: TypeAlias = StatisticalModel[Parametric, ParametricPosterior]
 class SamplingProblem:
     """A problem with its parameters at `values`, and the `posterior` from the data in hand.
 
-    `p_h0` is the probability that a test's null has now. With `check`, every approximation is made
-    in another way, so that its error shows. `statistics` and `groups` give each sample's x and the
-    unknowns that it depends on. `losses` are by action, or under "" for an estimate; `named` is
-    all that they name, and `names` the unknowns that are kept. The parameters in `pooled` are
-    uncertain too, and each state has a value for them.
+    Attributes
+    ----------
+    p_h0
+        The probability that a test's null has now.
+    check
+        Whether every approximation is made in another way, so that its error shows.
+    pooled
+        Parameters that are uncertain too, so that each state has a value for them.
+    statistics, groups
+        For each sample: its outcome x, and the unknowns on which that depends.
+    losses, named
+        By action, or under "" for an estimate; and all the names in them.
+    names
+        The unknowns that bear on the plan.
+    by_means
+        Whether a posterior matters only through a few means, as for actions or a quadratic loss.
+    student
+        Whether an unknown sd has been integrated out, so that x is Student's t.
+    scattered
+        Whether a sample's standard deviation counts, beside its mean.
     """
 
     problem: Parametric
@@ -116,11 +136,9 @@ class SamplingProblem:
         self.losses = self._losses()
         self.named = names_of(*self.losses.values())
         self.quadratic = "" in self.losses and degree(self.losses[""].term, [ESTIMATE]) == 2
-        # Whether a posterior matters only through a few means, as for actions or a quadratic loss.
         self.by_means = self.quadratic or not self.estimating
-        self.student = self._without_sd()
+        self.student = self._integrate_out_sd()
         self.groups = [self._among(statistic.formula.names) for statistic in self.statistics]
-        # Whether a sample's standard deviation counts, beside its mean.
         self.scattered = any(statistic.scatter for statistic in self.statistics)
         self.names = self._relevant_unknowns()
         self.terminal_loss = cache(self._terminal)
@@ -129,7 +147,7 @@ class SamplingProblem:
     def rechecked(self, turn: int = 0) -> "SamplingProblem":
         return replace(self, seed=self.seed + turn, check=True)
 
-    def _without_sd(self) -> bool:
+    def _integrate_out_sd(self) -> bool:
         """Whether an unknown sd can be integrated out; if so, x gets the distribution it then has.
 
         Under a normal-gamma prior, the mean's posterior mean does not depend on the sample's
@@ -194,7 +212,7 @@ class SamplingProblem:
     def _losses(self) -> Mapping[str, Expression]:
         problem = self.problem
         if problem.estimate:
-            return {"": problem.estimate.loss or self._miss(problem.estimate.of)}
+            return {"": problem.estimate.loss or self._zero_one_loss(problem.estimate.of)}
         if test := problem.test:
             null, other = self.hypotheses
             terms = {"accept": (test.wrong_accept, other), "reject": (test.wrong_reject, null)}
@@ -208,8 +226,7 @@ class SamplingProblem:
             for name, amount in problem.actions.items()
         }
 
-    def _miss(self, of: Expression) -> Expression:
-        """Zero-one loss."""
+    def _zero_one_loss(self, of: Expression) -> Expression:
         if not all(
             self.posterior.marginal(n).discrete for n in of.names & {*self.problem.unknowns}
         ):
@@ -298,10 +315,14 @@ class SamplingProblem:
             raise ProblemError(message, formula.place, "write the amount in the unknown, n and x")
         return formula
 
-    def updater(self, spend: Callable[[int], None], arm: int = 0) -> Updater:
-        """Bayes' theorem on the grid of one sample's unknown."""
-        states = partial(self.states, arm)
-        return Updater(self.statistics[arm].formula, self.values, states, spend, self.windows)
+    def updater(
+        self, spend: Callable[[int], None], arm: int = 0, states: StatesBySize | None = None
+    ) -> Updater:
+        """Bayes' theorem for one sample: on the grid of its unknown, or on other `states`."""
+        statistic = self.statistics[arm].formula
+        if states:
+            return Updater(statistic, self.values, states, spend)
+        return Updater(statistic, self.values, partial(self.states, arm), spend, self.windows)
 
     def states(self, arm: int, n: int) -> WeightedStates:
         return self.grid(arm, self.size_class(n))
@@ -437,12 +458,13 @@ def _windows(experiment: SamplingProblem) -> Windows | None:
     if not (wanted and simple and light) or counted:
         return None
     if experiment.by_means or NEXT not in experiment.named:
-        return Windows(marginal, 1.0 if experiment.by_means else 0.25, 400 if check else 281)
+        gap = _GAP_FOR_MEANS if experiment.by_means else _GAP_FOR_KINKS
+        return Windows(marginal, gap, _WINDOW_POINTS[check])
     # A prediction needs the states only to lie closer together than `next` strays.
     assert problem.estimate is not None
     plain = problem.estimate.of.term == NEXT and name not in experiment.named
     vague = plain and problem.estimate.loss and _prior_width(experiment) > _VAGUE
-    return Windows(marginal, 0.0, 56 if check else 40) if vague else None
+    return Windows(marginal, 0.0, _NEXT_WINDOW_POINTS[check]) if vague else None
 
 
 def _prior_width(experiment: SamplingProblem) -> float:
@@ -457,11 +479,15 @@ def _prior_width(experiment: SamplingProblem) -> float:
 
 
 def _states_for(experiment: SamplingProblem, arm: int, n: int) -> WeightedStates:
-    name = experiment.groups[arm][0]
-    if alternative := experiment.point_masses[1:]:
-        return _under_test(experiment, WeightedStates({name: np.array(alternative)}, np.ones(1)))
-    found = _grid(experiment, arm, n)
-    return found if experiment.independent else _under_test(experiment, found)
+    """The grid, with a state for a point null and the probabilities of a test's hypotheses."""
+    name, masses = experiment.groups[arm][0], experiment.point_masses
+    states = evenly(name, np.array(masses[1:])) if masses[1:] else _grid(experiment, arm, n)
+    if experiment.p_h0 is None or experiment.independent:
+        return states
+    if masses:
+        values = {name: np.append(states.values[name], masses[0])}
+        states = WeightedStates(values, np.append(states.weights, 1.0), states.edges)
+    return normalised(states._replace(weights=weights_under_test(experiment, states)))
 
 
 def _grid(experiment: SamplingProblem, arm: int, n: int) -> WeightedStates:
@@ -473,17 +499,15 @@ def _grid(experiment: SamplingProblem, arm: int, n: int) -> WeightedStates:
         # Only a sum that is smooth between the breakpoints can do without some of its terms.
         smooth = experiment.by_means and not experiment.independent and NEXT not in experiment.named
         if len(values) <= _FEW_VALUES or not smooth or (np.diff(values) != 1).any():
-            return every_value(name, marginal, values)
+            return normalised(WeightedStates({name: values}, marginal.pdf(values), values))
 
     def signal(at: Array) -> tuple[Array, Array]:
         return centre_and_spread(experiment.outcome(arm, {name: at}, n), len(at))
 
     resolution = _resolution(experiment, arm)
     edges = smooth_edges(marginal, resolution.reach, 25 if experiment.estimating else 9)
-    scan, breaks = (
-        between(edges, 8) if values is None else values,
-        np.array(experiment.point_masses),
-    )
+    scan = between(edges, 8) if values is None else values
+    breaks = np.array(experiment.point_masses)
     if not (experiment.estimating or experiment.independent):
         seen = partial(np.interp, xp=scan, fp=signal(scan)[0])
         breaks = np.append(breaks, experiment.breakpoints(scan, n, seen))
@@ -504,18 +528,6 @@ def _resolution(experiment: SamplingProblem, arm: int) -> Resolution:
     # Samples with the same points would meet exactly where an amount compares them.
     found = found._replace(order=found.order + arm % 2)
     return found.rechecked() if experiment.check else found
-
-
-def _under_test(experiment: SamplingProblem, states: WeightedStates) -> WeightedStates:
-    """With a state for a point null, and the probabilities that a test gives its hypotheses."""
-    if experiment.p_h0 is None:
-        return states
-    if experiment.point_masses:
-        values = {
-            name: np.append(at, experiment.point_masses[0]) for name, at in states.values.items()
-        }
-        states = WeightedStates(values, np.append(states.weights, 1.0), states.edges)
-    return normalised(states._replace(weights=weights_under_test(experiment, states)))
 
 
 def weights_under_test(experiment: SamplingProblem, states: WeightedStates) -> Array:

@@ -39,6 +39,8 @@ Signal: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 # The entries of a table by states that are worked on at once.
 _BLOCK = 2**19
+# In counting work, an outcome costs as much as so many of those entries, and a call as so many.
+OUTCOME_WORK, CALL_WORK = 20, 20_000
 # A panel with at most this many counts for each point of its rule is summed in full.
 _SHORT = 4
 # Normal scores, at whose quantiles a distribution is outlined.
@@ -74,6 +76,10 @@ class WeightedStates(NamedTuple):
     weights: Array
     edges: Array | None = None
     order: int = 0
+
+
+# The beliefs now, as finely as a sample of some size needs them.
+StatesBySize: TypeAlias = Callable[[int], WeightedStates]
 
 
 class Resolution(NamedTuple):
@@ -135,11 +141,6 @@ def panel_rule(edges: Array, order: int, discrete: bool) -> tuple[Array, Array]:
     points, weights = np.append(points, listed), np.append(weights, np.ones(len(listed)))
     rising = np.argsort(points)
     return points[rising], weights[rising]
-
-
-def every_value(name: str, marginal: Distribution, values: Array) -> WeightedStates:
-    """The grid of a discrete unknown, with no value left out."""
-    return normalised(WeightedStates({name: values}, np.exp(marginal.logpdf(values)), values))
 
 
 def smooth_edges(marginal: Distribution, reach: float, count: int) -> Array:
@@ -204,11 +205,6 @@ def quadrature(
     return normalised(
         WeightedStates({name: points}, weights, edges, 0 if discrete else resolution.order)
     )
-
-
-def count_rule(marks: Array, order: int) -> tuple[Array, Array]:
-    """For a sum over the counts from the first of the rising `marks` to the last."""
-    return panel_rule(np.append(marks[0] - 1, _towards_ends(marks)), order, True)
 
 
 def kinks(
@@ -326,6 +322,11 @@ class OutcomeRule(NamedTuple):
     widths: Array
     complete: bool
 
+    def probabilities(self, logs: Array) -> Array:
+        """Those that the outcomes stand for, from their log densities."""
+        p = np.exp(logs - logs.max()) * self.widths
+        return np.asarray(p / p.sum())
+
 
 class Updated(NamedTuple):
     """For some outcomes: their log probability or density, and `weights` [outcome, state].
@@ -353,8 +354,7 @@ def sample_columns(n: Value, x: Array, rows: slice) -> Values:
 class Updater:
     """Bayes' theorem for the outcomes of one sample, whose distribution is `statistic`.
 
-    `states(n)` are the beliefs now, as finely as a sample of `n` needs them. `spend` is told how
-    many cells are evaluated.
+    `spend` is told how many cells of outcomes by states are evaluated.
     """
 
     # Whether a posterior is given by a formula, and not by weighing the `states`.
@@ -362,7 +362,7 @@ class Updater:
 
     statistic: Formula
     values: Values
-    states: Callable[[int], WeightedStates]
+    states: StatesBySize
     spend: Callable[[int], None]
     windows: Windows | None = None
 
@@ -424,7 +424,9 @@ class Updater:
         if cuts is not None:
             marks = np.append(marks, cuts[(cuts > marks[0]) & (cuts < marks[-1])])
         edges = between(marks, int(np.clip(most // (_ORDER * len(marks)), 1, 16)))
-        return OutcomeRule(*(count_rule if discrete else gauss)(edges, _ORDER), False)
+        if discrete:
+            edges = np.append(edges[0] - 1, _towards_ends(edges))
+        return OutcomeRule(*panel_rule(edges, _ORDER, discrete), False)
 
     def logs(self, n: int, x: Array) -> Array:
         """Each outcome's log probability or density."""
@@ -433,13 +435,13 @@ class Updater:
     def upper_quantile(self, n: int, beyond: float) -> int:
         """A count that is exceeded with a probability of about `beyond` at most."""
         outcomes = self.outcomes(n, 2_000)
-        above = np.cumsum(shares(self.logs(n, outcomes.x), outcomes)[::-1])[::-1]
+        above = np.cumsum(outcomes.probabilities(self.logs(n, outcomes.x))[::-1])[::-1]
         return int(outcomes.x[min(int((above > beyond).sum()), len(above) - 1)])
 
     def update(self, n: Value, x: Array) -> Iterator[Updated]:
         """The posteriors after some of `x` at a time; `n` is one size, or one above 0 for each."""
         largest = int(np.max(n))
-        self.spend(len(x) * (self.breadth(largest) + 20) + 20_000)
+        self.spend(len(x) * (self.breadth(largest) + OUTCOME_WORK) + CALL_WORK)
         for rows, values, prior in self._blocks(largest, x):
             known = sample_columns(n, x, rows)
             logs = self.outcome(values, known[SIZE]).logpdf(known[OUTCOME]) + prior
@@ -463,9 +465,3 @@ class Updater:
         step = max(_BLOCK // len(states.weights), 1)
         for first in range(0, len(x), step):
             yield slice(first, first + step), states.values, np.log(states.weights)
-
-
-def shares(logs: Array, outcomes: OutcomeRule) -> Array:
-    """The probability that each of the `outcomes` stands for, from their log densities."""
-    p = np.exp(logs - logs.max()) * outcomes.widths
-    return np.asarray(p / p.sum())

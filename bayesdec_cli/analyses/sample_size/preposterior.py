@@ -8,7 +8,7 @@ numerical error, by one of three routes:
 - a closed form, exact, for a conjugate pair under an affine or a quadratic loss (`conjugate`);
 - a grid, for one unknown (`OneSample`, here) or for independent `arms`, whose error is the change
   under a second grid;
-- `simulation` with regression, for tied unknowns, to 0.5% and with its standard error.
+- `simulation` with regression, for dependent unknowns, to 0.5% and with its standard error.
 
 `optimal_size.bayes_risk_of` chooses among them. `OneSample` also gives the Bayes rule itself, and
 prices any other.
@@ -23,7 +23,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
-from bayesdec_cli.analyses.sample_size.grid import Updater, WeightedStates, shares
+from bayesdec_cli.analyses.sample_size.grid import OUTCOME_WORK, StatesBySize, WeightedStates
+from bayesdec_cli.analyses.sample_size.result import Ranges
 from bayesdec_cli.analyses.sample_size.terminal_loss import EstimationLoss, TerminalLoss
 from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct
 from bayesdec_cli.core.errors import ProblemError
@@ -40,6 +41,8 @@ _SCANNED_COUNTS, _SCANNED_VALUES = 100_000, 2_000
 
 # Cells of outcomes by states: for one of many sizes, and for the size that is reported.
 _ROUGH, _FINE = 200_000, 4_000_000
+# However many states there are, a sum may have so many outcomes.
+_FEWEST_OUTCOMES = 400
 # Up to this many outcomes, a sum over them is quicker than finding the decision regions.
 _FEW_OUTCOMES = 150
 
@@ -66,6 +69,10 @@ class DecisionRegions:
             [kind(end) if np.isfinite(end) else None for end in pair]
             for pair in zip(lows, highs, strict=True)
         ]
+
+    def ranges(self, support: tuple[Value, Value], discrete: bool) -> list[Ranges]:
+        """Each region, as a row of a policy states it."""
+        return [{OUTCOME: span} for span in self.spans(support, discrete)]
 
     def __call__(self, x: Array) -> Array:
         return np.asarray(self.actions[np.searchsorted(self.cuts, x)])
@@ -221,12 +228,15 @@ class BayesRisk(ABC):
 
 
 class OneSample(BayesRisk):
-    """A sum over the outcomes of one sample, each with its posterior from the `updater`."""
+    """A sum over the outcomes of one sample, each with its posterior from the `updater`.
 
-    def __init__(self, experiment: SamplingProblem, updater: Updater | None = None) -> None:
+    The beliefs are the grid of the one unknown, unless other `states` are given.
+    """
+
+    def __init__(self, experiment: SamplingProblem, states: StatesBySize | None = None) -> None:
         super().__init__()
         self.experiment = experiment
-        self.updater = updater or experiment.updater(self.spend)
+        self.updater = experiment.updater(self.spend, states=states)
         self.estimating = experiment.estimating
         self.discrete = self.updater.statistic.discrete
         self.jagged = self.discrete and not self.estimating
@@ -269,10 +279,11 @@ class OneSample(BayesRisk):
 
     def most(self, n: int, fine: bool) -> int:
         """How many outcomes to sum over."""
-        cells = (_FINE if fine else _ROUGH) // (self.updater.breadth(n) + 20)
-        # Where each outcome takes a search of its own, the fewest must do.
-        cells *= not (not self.experiment.by_means and self.updater.windows_for(n))
-        return max(cells, 400) * (2 if self.experiment.check else 1)
+        cells = (_FINE if fine else _ROUGH) // (self.updater.breadth(n) + OUTCOME_WORK)
+        if not self.experiment.by_means and self.updater.windows_for(n):
+            # Each outcome takes a search of its own, so the fewest must do.
+            cells = 0
+        return max(cells, _FEWEST_OUTCOMES) * (2 if self.experiment.check else 1)
 
     def bayes(self, n: int, fine: bool = True, marks: Array | None = None) -> FixedPlan:
         """The Bayes rule, for the likely outcomes or for those that `marks` span."""
@@ -318,16 +329,15 @@ class OneSample(BayesRisk):
         if regions:
             logs, means = self.means(n, x)
             within = np.searchsorted(regions.cuts, x) == np.arange(len(regions.actions))[:, None]
-            p = within * shares(logs, outcomes)
-            return p.sum(axis=1), terminal.expected(
-                regions(x), means, self.known(n, x, values)
-            ) @ p.T
+            p = within * outcomes.probabilities(logs)
+            losses = terminal.expected(regions(x), means, self.known(n, x, values))
+            return p.sum(axis=1), losses @ p.T
         estimates, logs, losses = choose(x), np.empty(len(x)), np.empty(len(x))
         for part in self.updater.update(n, x):
             found = terminal.loss(estimates[part.rows, None], part.values)
             logs[part.rows] = part.logs
             losses[part.rows] = (np.where(part.weights > 0, found, 0) * part.weights).sum(axis=1)
-        p = shares(logs, outcomes)
+        p = outcomes.probabilities(logs)
         return np.ones(1), np.array([p[p > 0] @ losses[p > 0]])
 
     def _risk(self, n: int, fine: bool) -> float:
@@ -338,7 +348,7 @@ class OneSample(BayesRisk):
             return float(self.price(self.bayes(n, fine), fine)[1].sum())
         outcomes = self.updater.outcomes(n, most)
         logs, _, losses = self.decide(n, outcomes.x)
-        return float(shares(logs, outcomes) @ losses)
+        return float(outcomes.probabilities(logs) @ losses)
 
     def error(self, n: int) -> float:
         return self.change_to(OneSample(self.experiment.rechecked()), n)

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import InitVar, dataclass, field
 from itertools import islice
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
 
 T = TypeVar("T")
+# By name, the least and the greatest value; a bound of None is infinite.
+Ranges: TypeAlias = dict[str, list[float | None]]
 
 
 class Lazy(Generic[T]):
@@ -35,13 +37,13 @@ def cut(items: Iterable[T], rows: int | None) -> tuple[Iterable[T], bool]:
 
 @dataclass(kw_only=True)
 class PlanRow:
-    """What to do for the outcomes in `ranges`; a bound of None is infinite.
+    """What to do for the outcomes in `ranges`.
 
     `value` is of the whole path. A minimax rule takes the action with the chance `weight`.
     """
 
     given: dict[str, str] = field(default_factory=dict)
-    ranges: dict[str, list[float | None]] | None = field(default=None, metadata=OPTIONAL)
+    ranges: Ranges | None = field(default=None, metadata=OPTIONAL)
     choose: str | None = field(default=None, metadata=OPTIONAL)
     estimate: float | None = field(default=None, metadata=OPTIONAL)
     weight: float | None = field(default=None, metadata=OPTIONAL)

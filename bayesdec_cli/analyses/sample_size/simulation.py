@@ -26,7 +26,7 @@ from bayesdec_cli.analyses.sample_size.draws import (
     simulator_of,
 )
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
-from bayesdec_cli.analyses.sample_size.grid import Updater, normalised, outcome_of
+from bayesdec_cli.analyses.sample_size.grid import normalised, outcome_of
 from bayesdec_cli.analyses.sample_size.preposterior import (
     BayesRisk,
     DecisionRegions,
@@ -271,10 +271,7 @@ class SampleOnDraws(OneSample):
     def __init__(self, experiment: SamplingProblem) -> None:
         self.simulation = SimulatedRisk(experiment)
         states = normalised(self.simulation.simulate(POINTS[0]).states)
-        statistic = experiment.statistics[0].formula
-        super().__init__(
-            experiment, Updater(statistic, experiment.values, lambda _: states, self.spend)
-        )
+        super().__init__(experiment, lambda _: states)
 
     def error(self, n: int) -> float:
         others = (SampleOnDraws(self.experiment.rechecked(turn)) for turn in range(_REDRAWS))

@@ -26,7 +26,6 @@ from bayesdec_cli.analyses.sample_size.experiment import (
     experiment_at,
     posterior_after,
 )
-from bayesdec_cli.analyses.sample_size.grid import shares
 from bayesdec_cli.analyses.sample_size.improper import (
     EXAMPLE_OUTCOMES,
     InvariantRisk,
@@ -46,13 +45,14 @@ from bayesdec_cli.analyses.sample_size.result import (
     Lazy,
     Method,
     PlanRow,
+    Ranges,
     SamplingPlan,
     Sizes,
 )
 from bayesdec_cli.analyses.sample_size.sequential import NEGLIGIBLE, SequentialPlan
 from bayesdec_cli.analyses.sample_size.simulation import SimulatedRisk
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, bayes_action
-from bayesdec_cli.analyses.sample_size.unknown_sd import BandedRegions, UnknownSd
+from bayesdec_cli.analyses.sample_size.unknown_sd import UnknownSd
 from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.errors import ConvergenceError, ProblemError
 from bayesdec_cli.core.names import Names
@@ -71,6 +71,8 @@ _IN_DATA = "put what has been seen under 'data'"
 
 # The most outcomes to list, each with its estimate.
 _LISTED = 200_000
+# Where they cannot all be listed, outcomes are shown between these quantiles; and an sd at these.
+_SHOWN_OUTCOMES, _SHOWN_SCATTERS = (0.005, 0.995), np.array([0.1, 0.5, 0.9])
 # An answer is refused whose error is over this share of the gain: on a grid, and from draws.
 _GRID_ERROR, _DRAWN_ERROR = 0.05, 0.25
 # A negligible gain need not be resolved. So in that test the gain counts as at least the first
@@ -327,10 +329,8 @@ def _after_seeing(result: Inference, planner: Planner, request: Request) -> Infe
     listed = sampling.sequential and preposterior.discrete
     if strange and (listed or not preposterior.updater.conjugate):
         raise ProblemError(f"x = {x:g} is too unlikely to have been planned for", hint=_IN_DATA)
-    sign, posterior = (
-        experiment.problem.sign,
-        posterior_after(experiment.problem, experiment, n, x, s) if n else None,
-    )
+    sign = experiment.problem.sign
+    posterior = posterior_after(experiment.problem, experiment, n, x, s) if n else None
     sample = preposterior.given(n, s) if s and isinstance(preposterior, UnknownSd) else preposterior
     estimate, losses = _stopping(planner, sample, posterior, n, x)
     plan = planner.sequential((n, x)) if sampling.sequential and n < planner.most else None
@@ -426,74 +426,55 @@ def _fixed_rows(
             estimate, loss = preposterior.decide(n, seen)
             yield PlanRow(ranges={OUTCOME: [seen, seen]}, estimate=estimate, value=loss + extra)
         return
+
+    def action_row(name: str, p: float, risk: float, ranges: Ranges | None = None) -> PlanRow:
+        value = float(sign * (risk / p + extra)) if p > NEGLIGIBLE else None
+        return PlanRow(ranges=ranges, choose=name, probability=float(p), value=value)
+
     if isinstance(preposterior, IndependentArms | SimulatedRisk):
-        chances, risks = preposterior.price(n)
-        for name, p, risk in zip(names, chances.tolist(), risks.tolist(), strict=True):
+        for name, p, risk in zip(names, *preposterior.price(n), strict=True):
             if name and p > NEGLIGIBLE:
-                yield PlanRow(choose=name, probability=p, value=sign * (risk / p + extra))
+                yield action_row(name, p, risk)
         return
     assert plan is not None
     assert isinstance(preposterior, OneSample)
-    if isinstance(preposterior, UnknownSd) and n > 1:
-        yield from _scattered_rows(preposterior, plan, extra)
-        return
-    support = preposterior.updater.outcome(preposterior.updater.states(n).values, n).support
+    lows, highs = preposterior.updater.outcome(preposterior.updater.states(n).values, n).support
     if isinstance(regions := plan.choose, DecisionRegions):
-        ends = regions.spans(support, preposterior.discrete)
-        for action, span, p, risk in zip(
-            regions.actions, ends, *preposterior.price(plan), strict=True
-        ):
-            value = float(sign * (risk / p + extra)) if p > NEGLIGIBLE else None
-            yield PlanRow(
-                ranges={OUTCOME: span}, choose=names[action], probability=float(p), value=value
-            )
-        return
-    x = _shown(preposterior, n, np.min(support[0]), np.max(support[1]), most)
-    logs, estimates, losses = preposterior.decide(n, x)
-    for at, estimate, p, loss in np.column_stack(
-        [x, estimates, np.exp(logs), losses + extra]
-    ).tolist():
-        seen, chance = (int(at), p) if preposterior.discrete else (at, None)
-        yield PlanRow(
-            ranges={OUTCOME: [seen, seen]}, estimate=estimate, probability=chance, value=loss
-        )
-
-
-def _scattered_rows(preposterior: UnknownSd, plan: FixedPlan, extra: float) -> Iterator[PlanRow]:
-    """What to do by the sample's standard deviation, and then by its mean."""
-    experiment, (n, rule, _) = preposterior.experiment, plan
-    sign, names = experiment.problem.sign, list(experiment.losses)
-    if not isinstance(rule, BandedRegions):
+        spans = regions.ranges((lows, highs), preposterior.discrete)
+        chances, risks = preposterior.price(plan)
+        for action, p, risk, ranges in zip(regions.actions, chances, risks, spans, strict=True):
+            yield action_row(names[action], p, risk, ranges)
+    elif isinstance(preposterior, UnknownSd) and n > 1:
         x = _shown(preposterior, n, -np.inf, np.inf, None)[::2]
-        for s in preposterior.round_scatters(n, np.array([0.1, 0.5, 0.9])).tolist():
-            _, estimates, losses = preposterior.given(n, s).decide(n, x)
-            for at, estimate, loss in np.column_stack([x, estimates, losses + extra]).tolist():
-                ranges: dict[str, list[float | None]] = {SCATTER: [s, s], OUTCOME: [at, at]}
-                yield PlanRow(ranges=ranges, estimate=estimate, value=loss)
-        return
-    ends = [*rule.edges[:-1].tolist(), None]
-    spans = [
-        {SCATTER: ends[band : band + 2], OUTCOME: span}
-        for band, regions in enumerate(rule.regions)
-        for span in regions.spans((-np.inf, np.inf), False)
-    ]
-    for ranges, action, p, risk in zip(spans, rule.actions, *preposterior.price(plan), strict=True):
-        value = float(sign * (risk / p + extra)) if p > NEGLIGIBLE else None
-        yield PlanRow(ranges=ranges, choose=names[action], probability=float(p), value=value)
+        for s in preposterior.round_scatters(n, _SHOWN_SCATTERS).tolist():
+            yield from _estimate_rows(preposterior.given(n, s), n, x, extra, {SCATTER: [s, s]})
+    else:
+        x = _shown(preposterior, n, np.min(lows), np.max(highs), most)
+        yield from _estimate_rows(preposterior, n, x, extra, {})
+
+
+def _estimate_rows(
+    sample: OneSample, n: int, x: Array, extra: float, given: Ranges
+) -> Iterator[PlanRow]:
+    """One for each of `x`. Every loss has an `extra`, which includes the cost."""
+    logs, estimates, losses = sample.decide(n, x)
+    table = np.column_stack([x, estimates, np.exp(logs), losses + extra])
+    for at, estimate, p, loss in table.tolist():
+        seen, chance = (int(at), p) if sample.discrete else (at, None)
+        ranges = {**given, OUTCOME: [seen, seen]}
+        yield PlanRow(ranges=ranges, estimate=estimate, probability=chance, value=loss)
 
 
 def _shown(preposterior: OneSample, n: int, low: float, high: float, most: int | None) -> Array:
     """Of the outcomes from `low` to `high`: all, or all that are likely, or an even choice."""
-    outcomes, count = (
-        preposterior.updater.outcomes(n, preposterior.most(n, fine=True)),
-        most or _LISTED,
-    )
+    outcomes = preposterior.updater.outcomes(n, preposterior.most(n, fine=True))
+    count = most or _LISTED
     if preposterior.discrete and high - low < count:
         return np.arange(low, high + 1)
     if outcomes.complete and most is None:
         return outcomes.x
-    below = np.cumsum(shares(preposterior.updater.logs(n, outcomes.x), outcomes))
-    low, high = outcomes.x[np.searchsorted(below, [0.005, 0.995])]
+    below = np.cumsum(outcomes.probabilities(preposterior.updater.logs(n, outcomes.x)))
+    low, high = outcomes.x[np.searchsorted(below, _SHOWN_OUTCOMES)]
     if not preposterior.discrete:
         return round_steps(low, high, 16, False)
     low, high = outcomes.x[[0, -1]] if most and high - low < most else (low, high)

@@ -22,12 +22,14 @@ import numpy as np
 
 from bayesdec_cli.analyses.sample_size.draws import POINTS
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
-from bayesdec_cli.analyses.sample_size.grid import Updater, normalised, outcome_of, quantile_indices
+from bayesdec_cli.analyses.sample_size.grid import normalised, outcome_of, quantile_indices
 from bayesdec_cli.analyses.sample_size.preposterior import DecisionRegions, FixedPlan, OneSample
+from bayesdec_cli.analyses.sample_size.result import Ranges
 from bayesdec_cli.analyses.sample_size.simulation import SimulatedSample
-from bayesdec_cli.core.arrays import Array, Values, between, distinct, softmax, to_digits
+from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct, softmax, to_digits
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Gamma
+from bayesdec_cli.inference.parametric.model import SCATTER
 
 # The bands of s end near these quantiles of it, and an estimate is tabulated at these.
 _BAND_LEVELS = np.array([0.05, 0.2, 0.4, 0.6, 0.8, 0.95])
@@ -48,6 +50,14 @@ class BandedRegions(DecisionRegions):
     n: int
     edges: Array
     regions: list[DecisionRegions]
+
+    def ranges(self, support: tuple[Value, Value], discrete: bool) -> list[Ranges]:
+        ends = [*self.edges[:-1].tolist(), None]
+        return [
+            {SCATTER: ends[band : band + 2], **ranges}
+            for band, own in enumerate(self.regions)
+            for ranges in own.ranges(support, discrete)
+        ]
 
     def chances(self, outcome: Distribution, states: int) -> Array:
         shape = (self.n - 1) / 2
@@ -85,12 +95,9 @@ class UnknownSd(SimulatedSample):
 
     def _reweighted(self, n: int, likelihood: Array) -> OneSample:
         """The sample's mean alone, once its scatter has had this `likelihood` by state."""
-        states, updater = self.updater.states(n), self.updater
+        states = self.updater.states(n)
         states = normalised(states._replace(weights=states.weights * likelihood))
-        return OneSample(
-            self.experiment,
-            Updater(updater.statistic, updater.values, lambda _: states, self.spend),
-        )
+        return OneSample(self.experiment, lambda _: states)
 
     def given(self, n: int, s: float) -> OneSample:
         return self._reweighted(n, softmax(self._variance(n).logpdf(np.array(s * s))))
