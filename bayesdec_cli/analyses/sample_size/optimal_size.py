@@ -23,13 +23,15 @@ from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
 from bayesdec_cli.analyses.sample_size.grid import unresolved
 from bayesdec_cli.analyses.sample_size.improper import InvariantRisk
 from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk, OneSample
-from bayesdec_cli.analyses.sample_size.sequential import HORIZON, CountInduction, SequentialPlan
-from bayesdec_cli.analyses.sample_size.sequential_mean import (
+from bayesdec_cli.analyses.sample_size.sequential import (
     FINE,
+    HORIZON,
     MEASUREMENTS,
     ROUGH,
+    CountInduction,
     MeanInduction,
     MeanPlan,
+    SequentialPlan,
 )
 from bayesdec_cli.analyses.sample_size.simulation import (
     SampleOnDraws,

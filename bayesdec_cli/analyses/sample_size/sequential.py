@@ -3,38 +3,62 @@
     V(n, x) = min( cost(n) + min over a of E[L(a, theta) | n, x],   E[V(n + 1, x') | n, x] )
 
 where x' is the outcome after one more observation, and at the horizon the plan must stop (DeGroot,
-1970, chapter 12; Berger, 1985, section 7.4). `OptimalStopping` is that recursion. Its step is a sum
-where x is a total of counts, here; and an integral where x is a mean, in `sequential_mean`.
+1970, chapter 12; Berger, 1985, section 7.4). `OptimalStopping` is that recursion. The outcome is
+sufficient, so x given x' has a distribution that is free of the unknown. So under any prior,
 
-The total is sufficient, so given it, the earlier totals have a distribution that is free of the
-unknown (hypergeometric or binomial thinning). Every earlier posterior is therefore a mixture of
-those at the horizon. The plan is exact for the beliefs that it is given, except that it drops
-states less likely than `NEGLIGIBLE`.
+    p(x' | x)  is in proportion to  m(x') p(x | x'),
+
+where m is the distribution of x' before any sample. The same kernel carries forward the share of
+the paths to each outcome that have not stopped (Armitage, McPherson and Rowe, 1969), which gives
+the plan's behaviour in any state. There are two kinds of outcome:
+
+- A total of counts, where p(x | x') is hypergeometric or binomial thinning. Every earlier posterior
+  is a mixture of those at the horizon. The plan is exact for the beliefs that it is given, except
+  that it drops states less likely than `NEGLIGIBLE`.
+- A normal mean, where x is normal about x' with the variance tau^2 = sd^2 / (n (n + 1)). At each
+  size, log m and the losses of stopping and of going on are smooth in x, and are held as piecewise
+  polynomials. The least of them has a kink where the choice changes, so each integral over x' is
+  split there. The work for a size grows neither with the size nor with the width of the prior. The
+  error is estimated by a second induction of lower order.
+
+Cases that differ only in their costs and amounts are planned together, in one pass.
 
 `policy.staged.rollback` has no continuous states. On counts it gives the same values, but takes 1.7
 times as long for a batch, since it gathers the successors that are shifted slices here.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import groupby, pairwise, zip_longest
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from bayesdec_cli.analyses.sample_size.grid import Updater
-from bayesdec_cli.analyses.sample_size.preposterior import OneSample
-from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE
-from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.analyses.sample_size.grid import Updater, normal_cdf, quantile_indices
+from bayesdec_cli.analyses.sample_size.panels import (
+    CaseIndex,
+    CasePanels,
+    Piecewise,
+    distinct_pairs,
+    interpolate,
+)
+from bayesdec_cli.analyses.sample_size.preposterior import OneSample, changes
+from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN, bayes_action
+from bayesdec_cli.core.arrays import Array, Values, distinct
 from bayesdec_cli.core.errors import Limit, Place, ProblemError
 from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions import discrete as counts
 from bayesdec_cli.inference.parametric.model import SIZE
+from bayesdec_cli.numerics.quadrature import gauss
+from bayesdec_cli.policy.choice import pick
 
 HORIZON = Limit("observations in a sequential plan", 20_000)
+MEASUREMENTS = Limit("measurements in a sequential plan", 2_000)
 STEPS = Limit("steps of a sequential plan (sizes by totals by outcomes by terms)", 2_500_000_000)
 # A state that is less likely than this is not reported, nor planned for.
 NEGLIGIBLE = 1e-13
@@ -45,6 +69,27 @@ _PLANNED = NEGLIGIBLE / 1_000
 # A chance of thinning counts as so many steps, unless each observation is one trial.
 _THINNING_STEPS = 30
 _TOTALS = ("binomial", "beta_binomial", "hypergeometric", "poisson", "negative_binomial")
+
+
+# The label of going on, beside the indices of the actions.
+_GO_ON = -1
+# An integral over a normal kernel reaches so many sd, beyond which lies 1e-13 of it. Its panels are
+# a third as wide, and lie on a lattice, so that integrals about near means share their points.
+_REACH = 7.5
+_WINDOW = np.arange(-3.0, 5)[:, None]
+# A size's first panels end at these normal scores of the prior, and these standard errors beyond.
+_SCORES, _MARGINS = np.linspace(-6, 6, 7), np.array([-7.0, -3.5, 3.5, 7.0])
+# About a kink they end at these multiples of tau, over which one observation smooths it; rounded to
+# steps of so many tau, so that near kinks and near cases share them.
+_ABOUT_KINK, _STEP = np.array([-16.0, -8, -5, -2.5, 0, 2.5, 5, 8, 16])[:, None], 2.5
+# Panels so many standard errors wide resolve the density of the mean in a known state.
+_RESOLVING = 3.0
+# A mean whose density is below this share of the greatest has no panel halved for its sake.
+_UNLIKELY = 1e-12
+# Beyond this share of it, the ends of the table may sway the choice.
+_TRUSTED = 1e-8
+# A boundary is stated to this share of the standard error.
+_STATED = 1e-3
 
 S = TypeVar("S")
 
@@ -347,3 +392,395 @@ def _reached(steps: Increments, stages: list[PlanStage]) -> Iterator[PlanStage]:
         grown = np.arange(len(behind))[:, None] + np.arange(len(going)) + stage.first - later.first
         inside = (grown >= 0) & (grown < len(later.p))
         share = np.bincount(grown[inside], behind[inside], len(later.p))
+
+
+class InductionAccuracy(NamedTuple):
+    """Quadrature points in a panel, error relative to the losses, and rounds of bracketing."""
+
+    order: int
+    tolerance: float
+    rounds: int
+
+
+FINE, ROUGH = InductionAccuracy(8, 1e-6, 5), InductionAccuracy(6, 1e-4, 3)
+
+
+class MeanStage(NamedTuple):
+    """After `n` observations: the rows of `MeanInduction` as a `table`, smooth in the mean.
+
+    Each of the `regions` has a label: the action that the plan takes there, or `_GO_ON`.
+    """
+
+    n: int
+    table: Piecewise
+    regions: CasePanels
+    labels: Array
+
+    def label(self, case: CaseIndex, x: Array) -> Array:
+        return np.asarray(self.labels[self.regions.locate(case, x)])
+
+
+def _kernel_mean(
+    f: Callable[[CasePanels, Array], tuple[Array, Array]],
+    stage: MeanStage,
+    tau: float,
+    order: int,
+    case: Array,
+    x: Array,
+    centres: Array,
+    which: Array | int = 0,
+) -> Array:
+    """For each x, the mean of a function of x' under weights w(x') exp(-(x' - x)^2 / 2 tau^2).
+
+    `f` gives log w [point, panel], and functions [function, point, panel] that are smooth within
+    the `stage`'s regions. Each x takes the one that `which` says, integrated about its centre.
+    """
+    width = tau * _REACH / 3
+    cells = np.floor(centres / width)
+    owners, used = distinct_pairs(case, cells)
+    panels = CasePanels.between((owners, (used + _WINDOW) * width), stage.regions.joins)
+    points, weights = panels.gauss(order)
+    logs, values = f(panels, points)
+    # A window of fewer panels than the others is filled up with one that weighs nothing.
+    logs = np.hstack([logs + np.log(weights), np.full((order, 1), -np.inf)])
+    first = panels.locate(case, (cells + _WINDOW[0]) * width)
+    first += panels.high[first] <= (cells + _WINDOW[0]) * width
+    last = panels.locate(case, (cells + _WINDOW[-1]) * width)
+    spanned = first + np.arange((last - first).max() + 1)[:, None]
+    own = np.minimum(spanned, last)
+    distances = (points.take(own, axis=1) - x) * (0.5**0.5 / tau)
+    terms = logs.take(np.where(spanned > last, -1, own), axis=1) - distances * distances
+    terms = np.exp(terms - terms.max(axis=(0, 1)))
+    values = np.hstack([*values]).take(own + which * len(panels.case), axis=1)
+    return np.asarray(np.einsum("jpx,jpx->x", values, terms) / terms.sum(axis=(0, 1)))
+
+
+def _closing_in(case: CaseIndex, kinks: Array, tau: float, span: Array) -> tuple[CaseIndex, Array]:
+    """Edges that close in on the `kinks`, within the `span`."""
+    near = np.round((kinks / tau + _ABOUT_KINK) / _STEP) * (_STEP * tau)
+    return case, np.minimum(np.maximum(near, span[0]), span[-1])
+
+
+class MeanInduction(OptimalStopping[MeanStage]):
+    """Each step interpolates the losses of stopping and of going on, and finds where they cross.
+
+    A stage's rows are log m; then each action's expected loss, or an estimate's loss and the
+    estimate; and last the loss of going on. None of them includes the cost so far.
+    """
+
+    def __init__(
+        self,
+        preposterior: OneSample,
+        values: Values,
+        costs: Array,
+        start: tuple[int, float],
+        accuracy: InductionAccuracy,
+    ) -> None:
+        super().__init__(preposterior, values, costs, start)
+        self.accuracy, self._cases = accuracy, np.arange(len(costs))
+        experiment, updater = preposterior.experiment, preposterior.updater
+        place, states = experiment.sampling.place, updater.states(1)
+        sizes = np.array([[1.0], [2.0], [self.most]])
+        outcome = updater.statistic.bind({**updater.values, **states.values, SIZE: sizes})
+        centres, sds = np.broadcast_arrays(outcome.mean, outcome.sd * np.sqrt(sizes))
+        self.sd = float(sds[0, 0])
+        if not (np.allclose(sds, self.sd, NOISE, 0) and (centres == centres[0]).all()):
+            message = f"the outcome of '{updater.statistic.text}' is not a running mean of known sd"
+            raise ProblemError(message, place, "use plan: fixed")
+        self._marks = centres[0, quantile_indices(centres[0], states.weights, normal_cdf(_SCORES))]
+        if masses := experiment.point_masses:
+            at = {experiment.names[0]: np.array(masses)}
+            self._marks = np.append(self._marks, updater.outcome(at, 1).mean)
+        self.estimating = experiment.estimating
+        # Each action's expected loss is a martingale, unless it names n or x.
+        self._martingale = not (self.estimating or experiment.named & SEEN)
+        self._at_start = np.full((1, len(costs)), float(start[1]))
+        # The losses of stopping at the start, [action, case].
+        self._now = self._losses(self._rows(start[0], None, self._cases, self._at_start))[:, 0]
+
+    def standard_error(self, n: int) -> float:
+        return math.sqrt(1 / n) * self.sd
+
+    def tau(self, n: int) -> float:
+        """The sd of the mean of `n` about that of one more."""
+        return self.standard_error(n * (n + 1))
+
+    def _losses(self, rows: Array) -> Array:
+        """Those of the `rows` that are the losses of stopping."""
+        return rows[1:2] if self.estimating else rows[1:-1]
+
+    def value(self, labels: Array, rows: Array) -> Array:
+        """The plan's expected loss, where it does as the `labels` say."""
+        return np.where(labels == _GO_ON, rows[-1], self._losses(rows).min(axis=0))
+
+    def _rows(self, n: int, later: MeanStage | None, case: Array, x: Array) -> Array:
+        """As [row, point, panel]. The cases share their beliefs, and so each mean's posterior."""
+        preposterior, (seen, at) = self.preposterior, np.unique(x, return_inverse=True)
+        at = at.reshape(x.shape)
+        if self.estimating:
+            logs, estimates, losses = preposterior.decide(n, seen)
+            stopping = np.array([losses[at], estimates[at]])
+        else:
+            logs, means = preposterior.means(n, seen)
+            own = {name: np.ravel(v)[case] if np.ndim(v) else v for name, v in self.values.items()}
+            known = preposterior.known(n, x, own)
+            stopping = preposterior.experiment.actions.losses(means.take(at, axis=1), known)
+        rows = np.concatenate([logs[at][None], stopping, np.zeros((1, *x.shape))])
+        if later:
+            # The next mean is drawn towards the likelier ones (Tweedie's formula).
+            tau = self.tau(n)
+            below, above = later.table(0, seen + np.array([[-tau], [tau]]))[0]
+            centres = seen + tau * np.clip((above - below) / 2, -_REACH / 2, _REACH / 2)
+            rows[-1] = self._onward(later, case + 0 * at, x, centres[at], self._losses(rows))
+            rows[-1] += self.costs[case, n + 1] - self.costs[case, n]
+        return rows
+
+    def _onward(
+        self, later: MeanStage, case: Array, x: Array, centres: Array, losses: Array
+    ) -> Array:
+        """E[V(n + 1, x') | x], where stopping now has these `losses`.
+
+        Where those are martingales, only what the plan gains over the best of them is integrated.
+        That is 0 far from any kink, so no integral is needed there.
+        """
+
+        def integrand(panels: CasePanels, at: Array) -> tuple[Array, Array]:
+            rows = later.table(panels.case, at)
+            value = self.value(later.label(panels.case, at[0]), rows)
+            return rows[0], value - self._losses(rows) if self._martingale else value[None]
+
+        tau, due = self.tau(later.n - 1), np.ones(x.shape, dtype=bool)
+        found, best = np.zeros(x.shape), np.zeros(x.shape, dtype=int)
+        if self._martingale:
+            found, best = losses.min(axis=0), losses.argmin(axis=0)
+            first, last = (later.regions.locate(case, centres + tau * z) for z in (-_REACH, _REACH))
+            due = (first != last) | (later.labels[first] != best)
+        if due.any():
+            columns = (column[due] for column in (case, x, centres, best))
+            found[due] += _kernel_mean(integrand, later, tau, self.accuracy.order, *columns)
+        return found
+
+    def _allowed(self, case: Array, rows: Array) -> Array:
+        """The error that will do in each row and panel: log m's is absolute."""
+        losses, tolerance = self._losses(rows), self.accuracy.tolerance
+        density = np.exp(rows[0] - rows[0].max())
+        level = _by_case(case, density, losses.mean(axis=0))[case]
+        spread = _by_case(case, density, np.abs(losses - level).sum(axis=0))[case]
+        stakes = np.abs(level) if self.estimating else spread
+        scales = np.tile(
+            tolerance * stakes + NOISE * np.abs(losses).max(axis=(0, 1)), (len(rows), 1)
+        )
+        scales[0] = 10 * tolerance
+        if self.estimating:
+            scales[2] = np.inf
+        return np.where(density.max(axis=0) > _UNLIKELY, scales, np.inf)
+
+    def _choices(self, n: int, case: Array, rows: Array) -> Array:
+        """The index of the best action; or, where the plan goes on, -1 less that index.
+
+        To go on, the gain must exceed the interpolation error, less the next observation's cost.
+        """
+        losses = self._losses(rows)
+        best, least = bayes_action(losses), losses.min(axis=0)
+        if n == self.most:
+            return best
+        stakes = np.abs(least) if self.estimating else losses.max(axis=0) - least
+        step = self.costs[case, n + 1] - self.costs[case, n]
+        margin = np.maximum(self.accuracy.tolerance * stakes - step, NOISE * np.abs(least))
+        return np.where(rows[-1] < least - margin, _GO_ON - best, best)
+
+    def _edges(self, n: int) -> Array:
+        se = self.standard_error(n)
+        marks = np.append(self._marks, [self.start[1]] * bool(self.start[0]))
+        # Where the prior is narrow, a mean may stray farther from the start than from the prior.
+        ends = np.array([marks.min(), marks.min(), marks.max(), marks.max()]) + se * _MARGINS
+        spikes = self._marks[len(_SCORES) :, None] + se * _MARGINS
+        return distinct(np.round(np.concatenate([marks, ends, spikes.ravel()]) / se / 2) * 2 * se)
+
+    def _step(self, n: int) -> Array:
+        later, edges = self.stages[-1] if self.stages else None, self._edges(n)
+        near = [_closing_in(*later.regions.joins, self.tau(n), edges)] if later else []
+        panels = CasePanels.between((self._cases[:, None], edges), *near)
+        rows = partial(self._rows, n, later)
+        table = interpolate(rows, panels, self.accuracy.order, self._allowed)
+        case, low, choices = self._runs_of_choices(n, table)
+        # A change of the best action where the plan goes on is no kink of the plan's loss.
+        labels = np.maximum(choices, _GO_ON)
+        new = np.append(True, (labels[1:] != labels[:-1]) | (case[1:] != case[:-1]))
+        regions = CasePanels.from_lows(case[new], low[new], edges[-1])
+        self.stages.append(MeanStage(n, table, regions, labels[new]))
+        if self.start[0]:
+            # Fixed sizes are compared only before any observation.
+            return np.asarray(np.nan)
+        return self._average(table.panels.split((case, low)), stopping=True)
+
+    def _runs_of_choices(self, n: int, table: Piecewise) -> tuple[Array, Array, Array]:
+        """In order: the case of each run, the mean at which it begins, and its `_choices`."""
+        panels, (order, _, rounds) = table.panels, self.accuracy
+        x = panels.gauss(order)[0]
+        rows, trusted = table.within(panels, x), np.ones(x.shape, dtype=bool)
+        if not self._martingale:
+            # The next mean may lie beyond the table, so the outermost choices are not trusted.
+            likely = x[rows[0] > rows[0].max() + np.log(_TRUSTED)]
+            trusted = (x >= likely.min()) & (x <= likely.max())
+        columns = np.tile(panels.case, (order, 1)), x, self._choices(n, panels.case, rows)
+        case, x, chosen = (column.T[trusted.T] for column in columns)
+
+        def choose(at: Array, inner: Array) -> Array:
+            return self._choices(n, case[at], table(case[at], inner))
+
+        at, cuts, above = changes(choose, x, chosen, case[1:] == case[:-1], False, rounds)
+        firsts = case.searchsorted(self._cases)
+        rising = np.argsort(at := np.append(firsts, at), kind="stable")
+        low = np.append(np.full(len(firsts), panels.low[0]), cuts)
+        return case[at[rising]], low[rising], np.append(chosen[firsts], above)[rising]
+
+    def _average(self, panels: CasePanels, stopping: bool) -> Array:
+        """By case, over all means of the latest stage: the loss of `stopping`, or the plan's.
+
+        That loss must be smooth on the `panels`.
+        """
+        stage, (x, weights) = self.stages[-1], panels.gauss(2 * self.accuracy.order)
+        rows = stage.table.within(panels, x)
+        p, losses = weights * np.exp(rows[0] - rows[0].max()), self._losses(rows)
+        loss = losses.min(axis=0) if stopping else self.value(stage.label(panels.case, x[0]), rows)
+        if not self._martingale:
+            return _by_case(panels.case, p, loss)
+        # What a sample saves is better resolved than the losses, whose tails may be long.
+        unchanged = pick(self._now.argmin(axis=0)[panels.case], losses)
+        return np.asarray(self._now.min(axis=0) + _by_case(panels.case, p, loss - unchanged))
+
+    def _from_start(self, fixed: Array) -> SequentialPlan:
+        n, first = self.start[0], self.stages[-1]
+        fixed[:, n] += self._now.min(axis=0)
+        if n:
+            go_on = self._rows(n, first, self._cases, self._at_start)[-1, 0] + self.costs[:, n]
+        else:
+            panels = first.table.panels.split(first.regions.joins)
+            go_on = self._average(panels, stopping=False) + self.costs[:, 1]
+        return MeanPlan(fixed, go_on, self, self.stages[::-1])
+
+
+def _by_case(case: Array, weights: Array, terms: Array) -> Array:
+    """Each case's weighted mean of `terms` [point, panel]."""
+    sums = np.einsum("jp,jp->p", weights, terms)
+    return np.asarray(np.bincount(case, sums) / np.bincount(case, weights.sum(axis=0)))
+
+
+@dataclass(frozen=True, eq=False)
+class MeanPlan(SequentialPlan):
+    """`stages` are those after the `induction`'s start, where the plan takes one more."""
+
+    induction: MeanInduction
+    stages: list[MeanStage]
+
+    @cached_property
+    def _reached(self) -> list[tuple[MeanStage, Piecewise]]:
+        """The stages that the plan may reach, each with P(not yet stopped | mean)."""
+        induction, first = self.induction, self.stages[0]
+        n, x = induction.start
+        start = np.array([x] * bool(n))
+
+        def first_share(_: Array, at: Array) -> Array:
+            # As a density in the earlier mean, scaled to a height of about one.
+            return np.exp(-(((at - x) / induction.tau(n)) ** 2) / 2)[None] if n else at[None] ** 0
+
+        found = [(first, self._share(first_share, first, start[:0], start, max(n, 1)))]
+        total = self._points(*found[0])[1].sum()
+        for later in self.stages[1:]:
+            stage, share = found[-1]
+            at, p, _ = self._points(stage, share)
+            if p[stage.label(0, at) == _GO_ON].sum() < NEGLIGIBLE * total:
+                break
+            carried = partial(self._carried, stage, share)
+            kinks = np.append(stage.regions.joins[1], start)
+            found.append(
+                (later, self._share(carried, later, share.panels.low[1::4], kinks, stage.n))
+            )
+        return found
+
+    def _share(
+        self,
+        f: Callable[[Array, Array], Array],
+        stage: MeanStage,
+        edges: Array,
+        kinks: Array,
+        n: int,
+    ) -> Piecewise:
+        """`f` over the means of a `stage`. It is steep about the `kinks` of the size `n` before."""
+        order, tolerance, _ = self.induction.accuracy
+        edges = distinct(np.append(edges, [stage.regions.low[0], stage.regions.high[-1]]))
+        panels = CasePanels.between((0, edges), _closing_in(0, kinks, self.induction.tau(n), edges))
+        return interpolate(f, panels, order, lambda *_: np.asarray(tolerance))
+
+    def _carried(self, stage: MeanStage, share: Piecewise, case: Array, x: Array) -> Array:
+        """The share at the next size, from that of the paths which go on at this one."""
+
+        def going(_: CasePanels, at: Array) -> tuple[Array, Array]:
+            return 0 * at, share(0, at) * (stage.label(0, at[0]) == _GO_ON)
+
+        tau, order, at = self.induction.tau(stage.n), self.induction.accuracy.order, x.ravel()
+        found = _kernel_mean(going, stage, tau, order, np.zeros(len(at), dtype=int), at, at)
+        return found.reshape(1, *x.shape)
+
+    def _points(
+        self, stage: MeanStage, share: Piecewise, about: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """Means, the probability that each stands for, and its width times the share of paths."""
+        table, (order, tolerance, _) = stage.table.panels, self.induction.accuracy
+        ends = table.high[-1], share.panels.high[-1]
+        edges = np.concatenate([table.low, stage.regions.low, share.panels.low, ends])
+        if about is not None:
+            step = _RESOLVING * self.induction.standard_error(stage.n)
+            near = (distinct(np.round(about / step))[:, None] + np.arange(-3, 4)) * step
+            # An estimate is known only within the table.
+            inside = (near > edges.min()) & (near < edges.max())
+            edges = np.append(edges, near[inside] if self.induction.estimating else near)
+        x, weights = gauss(distinct(edges), order)
+        shares = share(0, x)[0]
+        # Outside the paths, the polynomials are 0 but for their error.
+        shares = weights * shares * (shares > tolerance**2)
+        return x, shares * np.exp(stage.table(0, x)[0]), shares
+
+    def ends(self, about: Array | None = None) -> StoppingPoints:
+        parts = []
+        for stage, share in self._reached:
+            x, _, shares = self._points(stage, share, about)
+            stops = (stage.label(0, x) != _GO_ON) & (shares > 0)
+            x, rows = x[stops], stage.table(0, x[stops])
+            choice = rows[2] if self.induction.estimating else stage.label(0, x)
+            parts.append(
+                (np.full(len(x), stage.n + 0.0), x, np.exp(rows[0]), shares[stops], choice)
+            )
+        return StoppingPoints(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def followed_in(self, other: OneSample) -> StoppingPoints:
+        """Under another sd, other shares of the paths to a mean have stopped on the way."""
+        plan, updater = self, other.updater
+        sd = float(np.max(updater.outcome(updater.states(1).values, 1).sd))
+        if sd != self.induction.sd:
+            plan = replace(self, induction=copy(self.induction))
+            plan.induction.sd = sd
+        return plan.ends(updater.landmarks(1))
+
+    def outcome_ranges(self) -> Iterator[OutcomeRange]:
+        induction, (n, seen) = self.induction, self.induction.start
+        yield OutcomeRange(
+            n, seen if n else None, seen if n else None, True, None, 1.0, self.go_on.item()
+        )
+        total = self._points(*self._reached[0])[1].sum()
+        for stage, share in self._reached:
+            x, p, _ = self._points(stage, share)
+            at, count = stage.regions.locate(0, x), len(stage.labels)
+            value = induction.value(stage.labels[at], stage.table(0, x))
+            chances, values = (np.bincount(at, w, count) for w in (p, p * value))
+            digits = -int(np.floor(np.log10(_STATED * induction.standard_error(stage.n))))
+            ends = [None, *(stage.regions.joins[1].round(digits) + 0.0).tolist(), None]
+            for k, label in enumerate(stage.labels.tolist()):
+                if chances[k] > NEGLIGIBLE * total:
+                    choice = None if label == _GO_ON or induction.estimating else label
+                    loss = float(values[k] / chances[k] + induction.costs[0, stage.n])
+                    chance = min(float(chances[k] / total), 1.0)
+                    yield OutcomeRange(
+                        stage.n, ends[k], ends[k + 1], label == _GO_ON, choice, chance, loss
+                    )

@@ -20,12 +20,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from bayesdec_cli.analyses.sample_size.draws import POINTS
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
 from bayesdec_cli.analyses.sample_size.grid import normalised, outcome_of, quantile_indices
 from bayesdec_cli.analyses.sample_size.preposterior import DecisionRegions, FixedPlan, OneSample
 from bayesdec_cli.analyses.sample_size.result import Ranges
-from bayesdec_cli.analyses.sample_size.simulation import SimulatedSample
+from bayesdec_cli.analyses.sample_size.simulation import POINTS, SimulatedSample
 from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct, softmax, to_digits
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Gamma
