@@ -70,7 +70,6 @@ _PLANNED = NEGLIGIBLE / 1_000
 _THINNING_STEPS = 30
 _TOTALS = ("binomial", "beta_binomial", "hypergeometric", "poisson", "negative_binomial")
 
-
 # The label of going on, beside the indices of the actions.
 _GO_ON = -1
 # An integral over a normal kernel reaches so many sd, beyond which lies 1e-13 of it. Its panels are
@@ -182,7 +181,7 @@ class OptimalStopping(ABC, Generic[S]):
         """The plan, once the stages after the start and their `fixed` losses are known."""
 
 
-class PlanStage(NamedTuple):
+class CountStage(NamedTuple):
     """The totals from `first` on, after `n` observations.
 
     `p` is the chance of each total in a sample of that size, `goes_on` where the plan samples
@@ -202,15 +201,15 @@ class PlanStage(NamedTuple):
     def x(self) -> Array:
         return np.arange(self.first, self.first + len(self.p), dtype=float)
 
-    def cropped(self, low: int, high: int) -> "PlanStage":
+    def cropped(self, low: int, high: int) -> "CountStage":
         kept = slice(max(low - self.first, 0), max(high + 1 - self.first, 0))
-        return PlanStage(
+        return CountStage(
             self.n, max(low, self.first), *[column[kept].copy() for column in self[2:]]
         )
 
 
 class Increments:
-    """How the total grows with one more observation: by 0 to `widest`, and to `tops[n]`."""
+    """How the total grows with one more observation: by 0 to `widest`, and to `top` at most."""
 
     def __init__(self, updater: Updater, most: int, place: Place) -> None:
         statistic = updater.statistic
@@ -264,7 +263,7 @@ class Increments:
 class CountPlan(SequentialPlan):
     """`stages` are those that may be reached from the start."""
 
-    stages: list[PlanStage]
+    stages: list[CountStage]
 
     @cached_property
     def _ends(self) -> StoppingPoints:
@@ -303,11 +302,11 @@ def _stretches(labels: Array) -> Iterator[slice]:
             yield slice(first, last)
 
 
-def _totals(stage: PlanStage, run: slice) -> tuple[int, int]:
+def _totals(stage: CountStage, run: slice) -> tuple[int, int]:
     return stage.first + run.start, stage.first + run.stop - 1
 
 
-class CountInduction(OptimalStopping[PlanStage]):
+class CountInduction(OptimalStopping[CountStage]):
     """Each step thins the probabilities, the features' means and the values of the size above."""
 
     def __init__(
@@ -360,7 +359,7 @@ class CountInduction(OptimalStopping[PlanStage]):
             goes = np.flatnonzero(goes_on)
             low, high = (goes[0], goes[-1] + steps.widest) if len(goes) else (0, -1)
             self.stages[-1] = self.stages[-1].cropped(int(low), int(high))
-        self.stages.append(PlanStage(n, 0, p, goes_on, choice, self._value[0], p[:0]))
+        self.stages.append(CountStage(n, 0, p, goes_on, choice, self._value[0], p[:0]))
         return np.asarray(stop @ p)
 
     def _from_start(self, fixed: Array) -> SequentialPlan:
@@ -380,7 +379,7 @@ def _thinned(table: Array, behind: Array) -> Array:
     return np.asarray(earlier)
 
 
-def _reached(steps: Increments, stages: list[PlanStage]) -> Iterator[PlanStage]:
+def _reached(steps: Increments, stages: list[CountStage]) -> Iterator[CountStage]:
     """Those that the plan may get to, each with its `share`."""
     share: Array = np.ones(1)
     for stage, later in zip_longest(stages, stages[1:]):
@@ -681,11 +680,13 @@ class MeanPlan(SequentialPlan):
         n, x = induction.start
         start = np.array([x] * bool(n))
 
-        def first_share(_: Array, at: Array) -> Array:
+        def from_start(_: Array, at: Array) -> Array:
+            if not n:
+                return np.ones((1, *at.shape))
             # As a density in the earlier mean, scaled to a height of about one.
-            return np.exp(-(((at - x) / induction.tau(n)) ** 2) / 2)[None] if n else at[None] ** 0
+            return np.asarray(np.exp(-(((at[None] - x) / induction.tau(n)) ** 2) / 2))
 
-        found = [(first, self._share(first_share, first, start[:0], start, max(n, 1)))]
+        found = [(first, self._share(from_start, first, start[:0], start, max(n, 1)))]
         total = self._points(*found[0])[1].sum()
         for later in self.stages[1:]:
             stage, share = found[-1]

@@ -167,7 +167,7 @@ def draw_from(law: Distribution, z: Array) -> tuple[Array, Array]:
 
 
 def _from_marginal(posterior: ParametricPosterior, name: str) -> _Proposal:
-    """By inversion, for an unknown that is tied to no other."""
+    """By inversion, for an unknown that depends on no other."""
     marginal = posterior.marginal(name)
     table = None if marginal.discrete else marginal.quantile(normal_cdf(_TABULATED))
 
