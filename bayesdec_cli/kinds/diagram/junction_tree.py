@@ -21,6 +21,7 @@ from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.elimination import Removal
 from bayesdec_cli.kinds.diagram.factors import Factor, Network
 from bayesdec_cli.kinds.diagram.model import check_cells
+from bayesdec_cli.numerics.grouping import group_rows, ranks_within, runs
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.profile import MOST_VALUES, Budget, Profile, Totals, compact, profile_of
 
@@ -166,16 +167,15 @@ class JunctionTree:
 
     def _grouped(self, clique: _Clique, variables: Sequence[int]) -> tuple[Array, dict[int, Array]]:
         """A number for each row's joint state of `variables`, and those states."""
-        codes, span = np.zeros(len(clique.state), dtype=np.int64), 1
+        # The sizes are known, so one number for each row saves ranking each column.
+        codes, span = np.zeros(count := len(clique.state), dtype=np.int64), 1
         for variable in variables:
             codes = codes * self.network.sizes[variable] + clique.columns[variable]
             span *= self.network.sizes[variable]
             if span > _WIDEST_CODE:
-                codes, span = _renumbered(codes, span)
-        codes, span = _renumbered(codes, span)
-        member = np.empty(span, dtype=int)
-        member[codes] = np.arange(len(codes))
-        return codes, {v: clique.columns[v][member] for v in variables}
+                codes, span = group_rows([codes], count)[1], count
+        members, groups = group_rows([codes], count)
+        return groups, {v: clique.columns[v][members] for v in variables}
 
     def _gather(self) -> dict[_Clique, Array]:
         """What knowing each row adds to the score, over knowing only its context."""
@@ -217,20 +217,10 @@ class JunctionTree:
         share += probability / np.where(total > 0, total, 1)[groups]
         if self._attitude.linear:
             return total, np.bincount(groups, share * score)
-        order = np.argsort(groups, kind="stable")
-        place = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+        place = ranks_within(groups)
         p, spread = np.zeros((2, counts.max(), len(counts)))
-        p[place, groups[order]], spread[place, groups[order]] = share[order], score[order]
+        p[place, groups], spread[place, groups] = share, score
         return total, self._attitude.mean(p, spread)
-
-
-def _renumbered(codes: Array, span: int) -> tuple[Array, int]:
-    """`codes`, each below `span`, as ranks without gaps, and how many there are."""
-    if span > 8 * len(codes):
-        distinct, ranks = np.unique(codes, return_inverse=True)
-        return ranks, len(distinct)
-    ranks = np.cumsum(np.bincount(codes) > 0)
-    return ranks[codes] - 1, int(ranks[-1])
 
 
 def _sure(losses: Array) -> Totals:
@@ -250,10 +240,7 @@ def _added(totals: Totals, other: Totals, link: Array) -> Totals:
         totals = compact(totals, int(room**0.5) + 1)
         other = compact(other, int(room * len(link) / len(totals.rows)) + 1)
         lengths = np.bincount(other.rows)
-    sources = link[totals.rows]
-    repeats = lengths[sources]
-    left = np.repeat(np.arange(len(sources)), repeats)
-    right = np.arange(len(left)) + (np.cumsum(lengths)[sources] - np.cumsum(repeats))[left]
+    right, left = runs(np.append(0, lengths.cumsum()), link[totals.rows])
     pairs = Totals(
         totals.rows[left],
         totals.losses[left] + other.losses[right],

@@ -10,10 +10,10 @@ may follow the parameters, so `relisted` finds them again at other values.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
-from itertools import count
+from functools import cached_property, partial, reduce
+from itertools import chain, count
 from math import prod
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -117,6 +117,22 @@ class DiagramNode:
     def channel(self, key: str) -> str:
         """The outcome channel of one of a value node's tables. The node is a part of the whole."""
         return key if is_part(key) else f"{key}.{self.part or self.name}"
+
+    def without(
+        self,
+        gone: Container[int],
+        instead: Iterable[int],
+        needs: Callable[[Sequence[int]], Iterable[int]],
+    ) -> "DiagramNode":
+        """With other parents `instead` of those that are `gone`, and its entries' `needs`."""
+
+        def rewired(entry: Entry) -> Entry:
+            at = tuple(s for s, v in zip(entry.at, self.parents, strict=False) if v not in gone)
+            return Entry(at, entry.cell, tuple(dict.fromkeys(needs(entry.needs))))
+
+        entries = {key: [*map(rewired, table)] for key, table in self.entries.items()}
+        parents = dict.fromkeys([*(v for v in self.parents if v not in gone), *instead])
+        return replace(self, parents=tuple(parents), entries=entries)
 
     @cached_property
     def blank_rows(self) -> list[Entry]:
@@ -562,21 +578,9 @@ def _on_lattice(problem: Diagram, mesh: Mesh) -> Diagram:
     for at in problem.order:
         node = nodes[at]
         index_node = placed[at][:1] if at in placed else ()
-        kept = [parent for parent in node.parents if parent not in placed]
         behind = [v for parent in node.parents if parent in placed for v in nodes[parent].parents]
-        entries = {
-            key: [
-                Entry(
-                    tuple(s for s, v in zip(index, node.parents, strict=False) if v not in placed),
-                    cell,
-                    (*needs, *index_node),
-                )
-                for index, cell, needs in table
-            ]
-            for key, table in node.entries.items()
-        }
-        parents = tuple(dict.fromkeys([*kept, *behind, *index_node]))
-        nodes[at] = replace(node, parents=parents, entries=entries, on_lattice=placed.get(at))
+        node = node.without(placed, [*behind, *index_node], partial(chain, index_node))
+        nodes[at] = replace(node, on_lattice=placed.get(at))
     order = [*range(len(problem.nodes), len(nodes)), *problem.order]
     return replace(problem, nodes=nodes, order=order, lattice=mesh)
 

@@ -15,6 +15,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.kinds.diagram.evaluation import Situation
 from bayesdec_cli.kinds.diagram.factors import OPTIONS, SIZE, Factor, Network
 from bayesdec_cli.kinds.diagram.junction_tree import JunctionTree
+from bayesdec_cli.numerics.grouping import group_rows
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.choice import TIE, first_best
 from bayesdec_cli.policy.continuous.discretise import spans, threshold
@@ -137,8 +138,7 @@ def _along_points(
         keys = [
             _bands(column, probability) if v in banded else column for v, column in kept.items()
         ]
-        codes = np.ravel_multi_index(keys, [int(key.max()) + 1 for key in keys])
-        return _Grouping(np.unique(codes, return_inverse=True)[1], probability, ranges, vague=True)
+        return _Grouping(group_rows(keys, len(probability))[1], probability, ranges, vague=True)
     along = numeric[-1]
     if len(numeric) == 1 and not grids[along].discrete:
         cuts, probability = _thresholds(situation, choice, columns, probability, along, error)

@@ -5,7 +5,7 @@ grids of its parents. As a formula it costs nothing. So it becomes a parameter t
 parents, unless its value must be known: to a decision, or for `--evpi` or for a measure.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from bayesdec_cli.core.errors import ProblemError
@@ -48,19 +48,7 @@ def _without(node: DiagramNode, gone: dict[int, Entry]) -> DiagramNode:
     if gone.keys().isdisjoint(node.parents):
         return node
 
-    def named(needs: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(v for one in needs for v in (gone[one].needs if one in gone else [one]))
+    def named(needs: Sequence[int]) -> list[int]:
+        return [v for one in needs for v in (gone[one].needs if one in gone else [one])]
 
-    entries = {
-        key: [
-            Entry(
-                tuple(s for s, v in zip(index, node.parents, strict=False) if v not in gone),
-                cell,
-                tuple(dict.fromkeys(named(needs))),
-            )
-            for index, cell, needs in table
-        ]
-        for key, table in node.entries.items()
-    }
-    parents = [*(v for v in node.parents if v not in gone), *named(node.parents)]
-    return replace(node, parents=tuple(dict.fromkeys(parents)), entries=entries)
+    return node.without(gone, named(node.parents), named)

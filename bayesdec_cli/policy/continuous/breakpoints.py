@@ -21,7 +21,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from bayesdec_cli.core.algebra import affine, call, substitute, switches, value_of
-from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Call, Expression, Term, names_in
 from bayesdec_cli.model.parameters import Parameters
@@ -121,7 +121,7 @@ class Breakpoints:
         found = [cuts for jump in jumps for cuts in _crossings(jump, name, known, scan, most)]
         if not found:
             return None
-        cuts = _stacked(found)
+        cuts = stacked(found)
         return cuts.reshape(len(cuts), *shape) if len(shape) > 1 and cuts.shape[1] > 1 else cuts
 
     def unmet(self, uses: Iterable[Use], joint: bool) -> dict[str, Array]:
@@ -133,9 +133,9 @@ class Breakpoints:
         for text, part, values in self._parts(uses, 1 if joint else 2):
             with suppress(ProblemError):
                 if part.name in (*_COMPARISONS, "and", "or"):
-                    cases = np.ptp(_by_case(part, values), axis=0) == 0
+                    cases = np.ptp(_values(part, values), axis=0) == 0
                 elif (keys := _keys(part)) is not None:
-                    cases = _skips_a_row(keys, _by_case(part.arguments[0], values))
+                    cases = _skips_a_row(keys, _values(part.arguments[0], values))
                 else:
                     continue
                 if cases.any():
@@ -150,9 +150,9 @@ class Breakpoints:
         found: dict[tuple[str, int], list[Array]] = {}
         for text, part, values in self._parts(uses, 1):
             with suppress(ProblemError):
-                rows = [_by_case(term, values) for term in _limit_states(part)]
+                rows = [_values(term, values) for term in _limit_states(part)]
                 if (keys := _keys(part)) is not None:
-                    rows = [_by_case(part.arguments[0], values) - key for key in keys[:_MOST_KEYS]]
+                    rows = [_values(part.arguments[0], values) - key for key in keys[:_MOST_KEYS]]
                 found.setdefault((text, id(values)), []).extend(
                     np.broadcast_to(row, (len(row), count)) for row in rows
                 )
@@ -256,10 +256,14 @@ def _limit_states(part: Call) -> Iterator[Term]:
                 yield from (call(sign, side.arguments[0], other) for sign in "+-")
 
 
-def _by_case(term: Term, values: Values) -> Array:
-    """The term's values as [point, case or 1]."""
-    found = np.atleast_1d(value_of(term, values))
-    return found.reshape(-1, found.shape[-1])
+def _values(term: Term, values: Values) -> Array:
+    return by_case(value_of(term, values))
+
+
+def by_case(x: Value) -> Array:
+    """As [point, case or 1], with the points of all nodes along one axis."""
+    x = np.atleast_1d(x)
+    return x.reshape(-1, x.shape[-1])
 
 
 def _skips_a_row(keys: Array, x: Array) -> Array:
@@ -271,7 +275,8 @@ def _skips_a_row(keys: Array, x: Array) -> Array:
     return np.asarray(((visits == 0) & (np.abs(below - 0.5) < 0.5 - _INTERIOR)).any(axis=0))
 
 
-def _stacked(rows: Sequence[Array]) -> Array:
+def stacked(rows: Sequence[Array]) -> Array:
+    """Arrays [row, case or 1] as one."""
     cases = max(row.shape[1] for row in rows)
     return np.concatenate([np.broadcast_to(row, (len(row), cases)) for row in rows])
 
@@ -288,7 +293,7 @@ def _crossings(jump: _Jump, name: str, known: Values, scan: Array, most: int) ->
     powers = [part.arguments[0] for part in _calls(jump.term) if part.name == "^"]
     for inner in (*switches(jump.term, [name], poles=False), *powers):
         marks = _roots(inner, 0.0, name, known, scan)
-        scan = np.sort(_stacked([scan, np.minimum(marks, scan[-1:])]), axis=0)
+        scan = np.sort(stacked([scan, np.minimum(marks, scan[-1:])]), axis=0)
     return [_roots(jump.term, level, name, known, scan) for level in levels]
 
 

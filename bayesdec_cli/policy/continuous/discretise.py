@@ -30,8 +30,10 @@ from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.distributions.base import REAL, Distribution, Domain, special
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.model.parameters import Parameters
+from bayesdec_cli.numerics.roots import find_peak
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.continuous.breakpoints import Breakpoints
+from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, by_case, stacked
+from bayesdec_cli.policy.staged import widened
 
 # How far out points may go, in normal scores. Beyond the last, a tail is too small for a float.
 REACHES = (7.0, 12.0, 20.0, 30.0, 36.0)
@@ -62,7 +64,7 @@ _FEWEST_TO_MOVE = 16
 # Modes of a posterior are bracketed among the first many points, and the highest few are kept.
 _SCAN, _MOST_MODES = 65, 4
 # Each round keeps an eighth of a bracket, so these place a mode to about 1e-11 of it.
-_ZOOM, _ROUNDS = 17, 12
+_ROUNDS = 12
 # Falls in log density: at one standard deviation of a normal, and where nothing more counts.
 _ONE_SD, _NEGLIGIBLE = 0.5, 40.0
 # Evidence is sharp if under this share of the prior's points lie within an sd of the mode.
@@ -282,13 +284,8 @@ def common_grids(
         return _counting(distributions, mesh)
     if len(distributions) == 1 and len(distributions[0].batch_shape) <= 1:
         return [discretise(distributions[0], mesh)]
-    sketches = []
     z = _scores(Mesh(_SKETCH).widened(mesh.reach) if mesh.count > _SKETCH else mesh)[0]
-    for distribution in distributions:
-        sketch = at_scores(distribution, z)
-        sketches.append(sketch.reshape(-1, sketch.shape[-1]))
-    batch = max(sketch.shape[-1] for sketch in sketches)
-    pooled = np.concatenate([np.broadcast_to(s, (len(s), batch)) for s in sketches])
+    pooled = stacked([by_case(at_scores(distribution, z)) for distribution in distributions])
     points, flags = evenly_ranked(pooled, mesh.count), tails(distributions)
     if not weighed:
         return [Grid(points, np.empty(0), False, *flags) for _ in distributions]
@@ -307,7 +304,7 @@ def _cut_at_jumps(
     points = grids[0].points
     if grids[0].discrete or len(points) < _FEWEST_TO_CUT or not breakpoints.jumps_with(name):
         return grids
-    scan = evenly_ranked(_by_case(points), _CUT_SCAN)
+    scan = evenly_ranked(by_case(points), _CUT_SCAN)
     cuts = breakpoints.cuts(name, known, scan, len(points) // 2)
     if cuts is None:
         return grids
@@ -319,8 +316,8 @@ def _cut_at(grid: Grid, distribution: Distribution, cuts: Array) -> Grid:
 
     The count and the order of the points are kept. Cuts beyond the outer points are ignored.
     """
-    axes, count = max(grid.points.ndim, cuts.ndim), len(grid.points)
-    points, cuts = _with_axes(grid.points, axes), _with_axes(cuts, axes)
+    axes, count = max(grid.points.ndim, cuts.ndim) - 2, len(grid.points)
+    points, cuts = widened(grid.points, axes), widened(cuts, axes)
     cuts = np.sort(np.where((points[0] < cuts) & (cuts < points[-1]), cuts, np.inf), axis=0)
     with np.errstate(invalid="ignore"):
         cuts[1:][np.diff(cuts, axis=0) <= _SAME_CUT * np.abs(cuts[:-1])] = np.inf
@@ -343,8 +340,8 @@ def _cut_at(grid: Grid, distribution: Distribution, cuts: Array) -> Grid:
         inside = np.where(points > low, points, low + _SAME_CUT * np.abs(low) + 1e-150)
         points = np.where(alone, (low + high) / 2, inside)
 
-    axes = max(axes, len(distribution.batch_shape) + 1)
-    ends, piece, last, p = (_with_axes(x, axes) for x in (ends, piece, last, grid.p))
+    axes = max(axes, len(distribution.batch_shape) - 1)
+    ends, piece, last, p = (widened(x, axes) for x in (ends, piece, last, grid.p))
 
     def held(total: Array, exact: Array) -> Array:
         """A rising `total` at the top of each point's cell, held to the `exact` one at cuts."""
@@ -409,11 +406,7 @@ def observed(distribution: Distribution, value: float) -> Grid:
 
 def _lined_up(points: Array, distribution: Distribution) -> Array:
     """`points` [point, ..., batch], with an axis for each of the distribution's own."""
-    return _with_axes(points, len(distribution.batch_shape) + 1)
-
-
-def _with_axes(points: Array, axes: int) -> Array:
-    return points.reshape(len(points), *[1] * (axes - points.ndim), *points.shape[1:])
+    return widened(points, len(distribution.batch_shape) - 1)
 
 
 def tails(distributions: Sequence[Distribution]) -> tuple[bool, bool]:
@@ -460,8 +453,7 @@ def _counting_out(distributions: Sequence[Distribution], length: int, reach: flo
 
 def _outermost(pick: np.ufunc, ends: Iterable[Value]) -> Array:
     """In each case of the batch, over all states of the parents."""
-    by_case = [np.reshape(end, (-1, np.shape(end)[-1] if np.ndim(end) else 1)) for end in ends]
-    return reduce(pick, map(pick.reduce, by_case))
+    return reduce(pick, (pick.reduce(by_case(end)) for end in ends))
 
 
 def _scores(mesh: Mesh) -> tuple[Array, Array]:
@@ -541,22 +533,21 @@ def _around_evidence(
 
     z = np.linspace(-REACHES[-1], REACHES[-1], _SCAN)
     outlines = [at_scores(distribution, z) for distribution in distributions]
-    alike = np.broadcast_arrays(*(evenly_ranked(_by_case(x), _SCAN) for x in outlines))
-    scan = evenly_ranked(np.concatenate(alike), _SCAN)
+    scan = evenly_ranked(stacked([evenly_ranked(by_case(x), _SCAN) for x in outlines]), _SCAN)
     # Readings may be alternatives, on different branches, as well as hold together.
     sets = [telling, *([one] for one in telling if 1 < len(telling) <= _MOST_MODES)]
     with np.errstate(all="ignore"):
         found = [_modes(partial(log_posterior, evidence), scan) for evidence in sets]
     cases = max(part.shape[-1] for part in found)
     mode, sd, extent = np.concatenate([p + np.zeros(cases) for p in found], axis=1)
-    near = (np.abs(_by_case(points) - mode[:, None]) <= sd[:, None]).mean(axis=1)
+    near = (np.abs(by_case(points) - mode[:, None]) <= sd[:, None]).mean(axis=1)
     sharp = (near < _SHARP).any(axis=0)
     each = len(points) // 2 // len(mode)
     if not sharp.any() or each < 2:
         return grids
     # Even steps near a mode, and growing ones beyond, suit a likelihood with heavy tails too.
     steps = np.linspace(-1, 1, each)[:, None, None] * np.arcsinh(extent / (2 * sd))
-    local = _by_case(np.clip(mode + 2 * sd * np.sinh(steps), scan[0], scan[-1]))
+    local = by_case(np.clip(mode + 2 * sd * np.sinh(steps), scan[0], scan[-1]))
     local = local.reshape(len(local), *[1] * (points.ndim - 2), cases)
     kept = points[np.linspace(0, len(points) - 1, len(points) - len(local)).round().astype(int)]
     shape = np.broadcast_shapes(kept.shape[1:], local.shape[1:])
@@ -568,10 +559,6 @@ def _around_evidence(
         )
         for grid, d in zip(grids, distributions, strict=True)
     ]
-
-
-def _by_case(x: Array) -> Array:
-    return x.reshape(-1, x.shape[-1])
 
 
 def _log_likelihood(distribution: Distribution, seen: float) -> Array:
@@ -592,10 +579,7 @@ def _modes(log_density: LogDensity, scan: Array) -> Array:
     at = np.argsort(np.where(peaks, -heights, np.inf), axis=0, kind="stable")[:count]
     low, high = (np.take_along_axis(scan, (at + way).clip(0, _SCAN - 1), 0) for way in (-1, 1))
     offsets = _OFFSETS[:, None, None] * np.maximum(high - low, 1e-200)
-    for _ in range(_ROUNDS):
-        step = (high - low) / (_ZOOM - 1)
-        mode = low + step * log_density(low + step * np.arange(_ZOOM)[:, None, None]).argmax(axis=0)
-        low, high = np.maximum(mode - step, low), np.minimum(mode + step, high)
+    mode = find_peak(log_density, low, high, _ROUNDS)
     falls = log_density(mode) - np.maximum(log_density(mode - offsets), log_density(mode + offsets))
     sd, extent = (
         np.where(falls > fall, offsets, offsets[-1]).min(axis=0) for fall in (_ONE_SD, _NEGLIGIBLE)
