@@ -168,8 +168,8 @@ def measures_of(
     levels: dict[str, list[float]] = {}
     copies: dict[str, Array] = {}
     for variables, some in by_walk(statistics).items():
-        ladder = _ladder(problem, walker, meshes, variables, some, known, points)
-        for level, found in enumerate(ladder):
+        by_mesh = _by_mesh(problem, walker, meshes, variables, some, known, points)
+        for level, found in enumerate(by_mesh):
             for key, (group, x, p, _) in found.items():
                 levels.setdefault(key, []).append(value_of(some[key], x, p, problem, values))
                 if not level and points.copies > 1:
@@ -179,9 +179,9 @@ def measures_of(
     measures, errors = {}, {}
     for name, (formula, named) in problem.measures.items():
         steps = {k: np.array(levels[k] + levels[k][-1:] * _LEVELS)[:_LEVELS] for k in named}
-        ladder_values = np.broadcast_to(formula.unchecked({**values, **steps}), _LEVELS)
-        measures[name] = float(ladder_values[0]) + 0.0 if np.isfinite(ladder_values[0]) else None
-        changes = np.abs(np.diff(ladder_values)) / 2 ** np.arange(_LEVELS - 1)
+        on_meshes = np.broadcast_to(formula.unchecked({**values, **steps}), _LEVELS)
+        measures[name] = float(on_meshes[0]) + 0.0 if np.isfinite(on_meshes[0]) else None
+        changes = np.abs(np.diff(on_meshes)) / 2 ** np.arange(_LEVELS - 1)
         errors[name] = _MARGIN * float(np.nan_to_num(changes).max())
         if copies and named:
             spread = np.asarray(formula.unchecked({**values, **copies}))
@@ -192,7 +192,7 @@ def measures_of(
     return Measures(measures, errors if copies or any(errors.values()) else None, caveat)
 
 
-def _ladder(
+def _by_mesh(
     problem: Problem,
     walker: Walker,
     meshes: Sequence["Mesh | None"],

@@ -316,17 +316,18 @@ class Model(ABC, Generic[ProblemT]):
         )
 
 
-def as_followed(folded: Evaluation, chooser: Chooser) -> Evaluation:
+def as_followed(evaluation: Evaluation, chooser: Chooser) -> Evaluation:
     """Under one policy for many cases, a first option that is closed gives way to the best."""
-    closed = np.isinf(folded.losses)
+    closed = np.isinf(evaluation.losses)
     if not ((chooser.pooled or chooser.follows) and closed.any()):
-        return folded
-    best = folded.losses.argmin(axis=0)
+        return evaluation
+    best = evaluation.losses.argmin(axis=0)
     losses, *outcomes = (
-        np.where(closed, pick(best, x), x) for x in (folded.losses, *folded.outcomes.values())
+        np.where(closed, pick(best, x), x)
+        for x in (evaluation.losses, *evaluation.outcomes.values())
     )
-    return folded._replace(
-        losses=losses, outcomes=dict(zip(folded.outcomes, outcomes, strict=True))
+    return evaluation._replace(
+        losses=losses, outcomes=dict(zip(evaluation.outcomes, outcomes, strict=True))
     )
 
 
@@ -351,27 +352,29 @@ def cases(values: Values, which: int | slice | Array) -> Values:
     }
 
 
-def taken(folded: Evaluation, which: slice | Array) -> Evaluation:
+def taken(evaluation: Evaluation, which: slice | Array) -> Evaluation:
     """The fold-back of some of its cases."""
-    return _each([folded], lambda arrays: arrays[0][..., which])
+    return _each([evaluation], lambda arrays: arrays[0][..., which])
 
 
 def joined(folds: Sequence[Evaluation]) -> Evaluation:
     """One fold-back of all their cases."""
-    return filled(folds, sum(len(folded.choice) for folded in folds))
+    return filled(folds, sum(len(evaluation.choice) for evaluation in folds))
 
 
 def filled(folds: Iterable[Evaluation], count: int) -> Evaluation:
     """One fold-back of `count` cases in all, without holding the parts beside the whole."""
-    whole, at = None, 0
-    for folded in folds:
-        if len(folded.choice) == count:
-            return folded
-        whole = whole or _each([folded], lambda a: np.empty((*a[0].shape[:-1], count), a[0].dtype))
-        part = slice(at, at := at + len(folded.choice))
-        _each([taken(whole, part), folded], lambda pair: np.copyto(*pair))
-    assert whole is not None
-    return whole
+    found, at = None, 0
+    for evaluation in folds:
+        if len(evaluation.choice) == count:
+            return evaluation
+        found = found or _each(
+            [evaluation], lambda a: np.empty((*a[0].shape[:-1], count), a[0].dtype)
+        )
+        part = slice(at, at := at + len(evaluation.choice))
+        _each([taken(found, part), evaluation], lambda pair: np.copyto(*pair))
+    assert found is not None
+    return found
 
 
 def _each(folds: Sequence[Evaluation], combine: Callable[[Any], Array | None]) -> Evaluation:

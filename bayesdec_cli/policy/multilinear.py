@@ -94,7 +94,7 @@ class Degrees:
         self, problem: Problem, inputs: Mapping[str, str], ranged: Collection[str] = ()
     ) -> None:
         self._problem, self._inputs, self._ranged = problem, inputs, ranged
-        self._known = {name: Degree(frozenset([whole]), 1) for name, whole in inputs.items()}
+        self._known = {name: Degree(frozenset([source]), 1) for name, source in inputs.items()}
         self.rows: dict[tuple[Term | None, ...], ProbabilityRow] = {}
         self.local = False
         self.allow_for([])

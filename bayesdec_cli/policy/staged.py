@@ -199,11 +199,11 @@ def rollback(
     chooser: Chooser,
     known: Mapping[int, Channels] | None = None,
     *,
-    whole: bool = False,
+    keep_all: bool = False,
 ) -> Rollback:
-    """Fold back as far as the start, and keep only its stage; or, if `whole`, fold and keep all."""
+    """Fold back as far as the start, and keep only its stage; or fold and `keep_all` stages."""
     stages = backward_induction(graph, attitude, chooser, known)
-    kept = stages if whole else [next(pair for pair in stages if pair[0] == graph.start.stage)]
+    kept = stages if keep_all else [next(pair for pair in stages if pair[0] == graph.start.stage)]
     return Rollback(graph.start, attitude, dict(kept))
 
 
@@ -222,12 +222,12 @@ def backward_induction(
     last_use = {later: t for t in order for later in graph.successors(t)}
     for t in track(order, "Folding back"):
         slabs = graph.stage(t, attitude, chooser)
-        folded = _joined([_fold(slab, values, attitude, chooser) for slab in slabs])
-        values[t] = folded.value
+        solved = _joined([_fold(slab, values, attitude, chooser) for slab in slabs])
+        values[t] = solved.value
         for later in graph.successors(t):
             if last_use[later] == t:
                 del values[later]
-        yield t, folded
+        yield t, solved
 
 
 def _fold(

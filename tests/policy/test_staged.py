@@ -66,7 +66,7 @@ def test_no_policy_beats_the_rollback_and_other_channels_follow_it(seed, toleran
 
 def test_the_forward_walk_gives_the_distribution_of_the_total():
     process = Process(0)
-    stages = rollback(process, NEUTRAL, Chooser(), whole=True).stages
+    stages = rollback(process, NEUTRAL, Chooser(), keep_all=True).stages
     policy = [stages[t].choice[:, 0] for t in range(PERIODS)]
 
     def advance(t, paths):

@@ -15,8 +15,8 @@ decision depends only on what is requisite for it. The result is exact. The work
 largest table, which a greedy order keeps small. Every step is planned on scopes alone, and sized,
 before `run` does any arithmetic.
 
-This is the only elimination. `eliminate` finds the best policy under perfect recall, and `query`
-gives probabilities and scores; binned totals and limited memory are built on those two.
+`eliminate` finds the best policy under perfect recall, and `query` gives probabilities and scores.
+Running totals and the search for a policy under limited memory are built on those two.
 """
 
 from collections import defaultdict, deque
@@ -465,8 +465,8 @@ class Elimination:
             scores = stretched(total.array, shape)
             reach, past = self._arrival(scope, others, earlier)
             key = network.problem.nodes[decision].name
-            whole = scores if past is None else scores + past
-            chosen = chooser.choose(key, whole, total.channels.get(SIZE), reach, self.attitude)
+            of_paths = scores if past is None else scores + past
+            chosen = chooser.choose(key, of_paths, total.channels.get(SIZE), reach, self.attitude)
             if scope and scope[0] in network.totals and len(chosen) != shape[1]:
                 # A policy that is followed on fewer bins, for its error, takes the nearest.
                 chosen = chosen[np.linspace(0, len(chosen) - 1, shape[1]).round().astype(int)]

@@ -26,8 +26,8 @@ from bayesdec_cli.kinds.diagram.elimination import (
 from bayesdec_cli.kinds.diagram.factors import SIZE, Binning, Network, network_of
 from bayesdec_cli.kinds.diagram.limited_memory import optimise_limited, recall_of
 from bayesdec_cli.kinds.diagram.model import (
-    BoundDiagram,
     Diagram,
+    DiagramArrays,
     DiagramNode,
     lattice_groups,
     on_mesh,
@@ -65,7 +65,7 @@ class Situation(NamedTuple):
     """
 
     network: Network
-    bound: BoundDiagram
+    arrays: DiagramArrays
     attitude: Attitude
     said: dict[str, str]
     log_evidence: Array
@@ -94,8 +94,8 @@ def situation_of(
         breakpoints = None if node.points else problem.breakpoints
         return adapted(name, grids, distributions, own, values, breakpoints, told, seen)
 
-    bound = on_mesh(problem, mesh).bind(fixed, discretiser)
-    network, log_evidence = network_of(bound), np.zeros(1)
+    arrays = on_mesh(problem, mesh).bind(fixed, discretiser)
+    network, log_evidence = network_of(arrays), np.zeros(1)
     if not readings:
         check_blank_rows(network)
     if states:
@@ -104,7 +104,7 @@ def situation_of(
     for at in sorted(network.known, key=network.ranks.__getitem__):
         node = problem.nodes[at]
         said[node.name] = node.states[network.known[at]] if node.states else f"{readings[at]:.15g}"
-    return Situation(network, bound, attitude_of(problem, bound.values), said, log_evidence, mesh)
+    return Situation(network, arrays, attitude_of(problem, arrays.values), said, log_evidence, mesh)
 
 
 def _parse(problem: Diagram, given: Given) -> tuple[dict[int, int], dict[int, float]]:
@@ -195,7 +195,7 @@ class DiagramIntegrand(Integrand):
         apart |= {nodes[at].name for at in problem.stages if batches and nodes[at].names}
         self.lattice = Mesh(joint=True, apart=frozenset(apart), mean_shift=(0.0,) * dimensions)
         self.breakpoints, self.place = problem.breakpoints, problem.place
-        self.crowd, self.correlated = problem.crowd, bool(problem.correlation)
+        self.most_together, self.correlated = problem.most_together, bool(problem.correlation)
 
     def situation(self, values: Values, mesh: Mesh) -> Situation:
         return situation_of(self._problem, values, self._given, Chooser(), mesh)
@@ -210,24 +210,24 @@ class DiagramIntegrand(Integrand):
         return evaluation, self.trial_of(situation, optimum)
 
     def uses(self, values: Values, mesh: Mesh) -> Iterable[Use]:
-        return self.situation(values, mesh).bound.uses()
+        return self.situation(values, mesh).arrays.uses()
 
     def seen(self, mesh: Mesh) -> list[tuple[str, Grid]]:
-        bound = self.situation({}, mesh).bound
-        nodes, stages = bound.problem.nodes, self._problem.stages
-        return [(nodes[at].name, grid) for at, grid in bound.grids.items() if at in stages]
+        arrays = self.situation({}, mesh).arrays
+        nodes, stages = arrays.problem.nodes, self._problem.stages
+        return [(nodes[at].name, grid) for at, grid in arrays.grids.items() if at in stages]
 
     def trial_of(self, situation: Situation, optimum: OptimalPolicy) -> Trial:
         attitude, scores = situation.attitude, optimum.options.array
         losses, joint = attitude.certain(scores), bool(situation.mesh and situation.mesh.joint)
         scale = mean_size(attitude, losses, scores, optimum.options.channels[SIZE])
-        unmet = self.breakpoints.unmet(situation.bound.uses(), joint)
+        unmet = self.breakpoints.unmet(situation.arrays.uses(), joint)
         return Trial(losses, scale, _cells(situation, optimum), attitude, unmet)
 
 
 def _cells(situation: Situation, optimum: OptimalPolicy) -> int:
     """The work of one case: the elimination's cells, and those of any nodes on a lattice."""
-    grids = situation.bound.grids.values()
+    grids = situation.arrays.grids.values()
     return optimum.cells + sum(grid.points[..., 0].size for grid in grids if grid.grain) // 2
 
 

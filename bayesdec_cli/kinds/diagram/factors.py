@@ -1,6 +1,6 @@
 """Factors, also called potentials: the tables that variable elimination multiplies and adds.
 
-A `Network` is a bound diagram as factors. Its joint probability is the product of its `chances`,
+A `Network` is a diagram's tables as factors. Its joint probability is the product of its `chances`,
 and its loss the sum of its `losses` (Jensen and Nielsen, 2007, chapter 10). Evidence, a policy or
 a change in what decisions see each give another network, and leave the first as it was.
 """
@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.kinds.diagram.model import BoundDiagram, Diagram
+from bayesdec_cli.kinds.diagram.model import Diagram, DiagramArrays
 
 # Variables are indices of nodes. In a scope, later ones come first: a small table about the
 # present then broadcasts over whole blocks of a large one about the past.
@@ -259,13 +259,13 @@ class Network:
         return above
 
 
-def network_of(bound: BoundDiagram, itemised: bool = False) -> Network:
+def network_of(arrays: DiagramArrays, itemised: bool = False) -> Network:
     """If it or the diagram is `itemised`, each amount has a channel of its own."""
-    problem = bound.problem
+    problem = arrays.problem
     ranks = {node: rank for rank, node in enumerate(problem.order)}
-    empty = Network(problem, bound.sizes, ranks, problem.stages, problem.decisions)
+    empty = Network(problem, arrays.sizes, ranks, problem.stages, problem.decisions)
     chances, losses = {}, []
-    for at, table in bound.tables.items():
+    for at, table in arrays.tables.items():
         node = problem.nodes[at]
         written = Factor((at, *node.parents) if node.kind == "chance" else node.parents)
         scope = empty.scope(written.scope)
@@ -274,10 +274,10 @@ def network_of(bound: BoundDiagram, itemised: bool = False) -> Network:
             continue
         channels = {SIZE: np.abs(table)}
         if problem.willingness_to_pay is not None:
-            effect = bound.effects.get(at, np.zeros_like(table))
-            channels |= {"cost": bound.outlays[at], "effect": effect}
+            effect = arrays.effects.get(at, np.zeros_like(table))
+            channels |= {"cost": arrays.outlays[at], "effect": effect}
         if itemised or problem.itemised:
-            channels |= bound.parts(at)
+            channels |= arrays.parts(at)
         amounts = Factor(node.parents, table, channels)
         losses.append(Factor(scope).fill(amounts, partial(written.over, scope)))
     return replace(empty, chances=chances, losses=losses)

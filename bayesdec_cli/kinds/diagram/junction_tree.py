@@ -1,4 +1,4 @@
-"""What happens under a policy: the states that it reaches, their probabilities and their totals.
+"""Junction tree propagation under a policy: the states reached, their chances and their totals.
 
 An elimination leaves each variable's probabilities, or its choice, given those that outlasted it.
 These cliques form a junction tree, and by the chain rule their product is the joint distribution.
@@ -8,6 +8,10 @@ than the elimination was, and far narrower where decisions are many.
 A pass down the tree gives the rows of each clique with their probabilities. A pass up gives their
 scores, or the distribution of the total, by convolution within a row and mixture across rows. All
 is exact, but that a total with too many values is binned, and then says so.
+
+`paths` also walks a diagram forwards, but holds all the variables that are still needed in one row.
+Here independent branches stay apart until their totals are added, so this answers diagrams whose
+rows would pass that walk's limit, and it alone gives the score of each row.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -141,8 +145,8 @@ class JunctionTree:
                 totals = _added(totals, other, child.link)
             weights = clique.p[clique.state, clique.context]
             below[clique] = _merged(totals, clique.context, weights)
-        whole = below[self._all[-1]]
-        return profile_of(whole.losses, whole.p, whole.exact)
+        at_root = below[self._all[-1]]
+        return profile_of(at_root.losses, at_root.p, at_root.exact)
 
     def _home(self, variables: Collection[int]) -> _Clique:
         """The clique of the first of them to go, widened to hold them all."""

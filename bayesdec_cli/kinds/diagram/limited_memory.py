@@ -297,7 +297,11 @@ def undominated_policies(network: Network, attitude: Attitude) -> Candidates | N
 
 
 class _Pruning:
-    """`_future` has the candidates where other factors have the batch.
+    """Elimination of sets of tables, which `Elimination` cannot do with its one table of scores.
+
+    A decision here keeps every undominated rule, and chance goes strictly from the last node back,
+    since a rule may be dropped only once nothing later can favour it. `_future` has the candidates
+    where other factors have the batch.
 
     The batch becomes one more variable, the earliest, so a policy is kept if any case needs it.
     """

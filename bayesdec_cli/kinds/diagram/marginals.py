@@ -60,7 +60,7 @@ def _quantile(part: Diagram, at: int, p: Array) -> Array:
     joint = query(network, scope)[0].transpose(*map(scope.index, node.parents), -1)
     parts = [
         (joint[entry.at], entry.cell.bind(known))
-        for entry, known in situation.bound.cells_of(node, "chance")
+        for entry, known in situation.arrays.cells_of(node, "chance")
     ]
 
     def quantile(share: float) -> float:

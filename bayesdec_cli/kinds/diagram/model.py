@@ -1,6 +1,6 @@
 """An influence diagram (Howard and Matheson, 1984): chance, decision and value nodes with parents.
 
-`Diagram` is the file as it was read, with formulas in its tables. `BoundDiagram` evaluates them at
+`Diagram` is the file as it was read, with formulas in its tables. `DiagramArrays` evaluates them at
 a batch of parameter values, with a grid of points for each continuous node. A mesh may first change
 the diagram's shape: `on_mesh` puts nodes on a shared lattice, or lets their points follow others'.
 
@@ -231,20 +231,20 @@ class Diagram(Problem):
         return any(node.distributed for node in self.nodes)
 
     @cached_property
-    def crowd(self) -> int:
+    def most_together(self) -> int:
         """The most parents with a distribution that one node has."""
         return max(sum(self.nodes[v].distributed for v in node.parents) for node in self.nodes)
 
     @cached_property
     def sketch(self) -> "Diagram":
         """The diagram that is checked: where too many nodes meet, they share one point."""
-        if self.crowd <= AXES.most // 2:
+        if self.most_together <= AXES.most // 2:
             return self
         return _on_lattice(self, Mesh(1))
 
-    def bind(self, fixed: Values, discretiser: "Discretiser | None" = None) -> "BoundDiagram":
+    def bind(self, fixed: Values, discretiser: "Discretiser | None" = None) -> "DiagramArrays":
         """Without a `discretiser`, the median stands for each distribution of the `sketch`."""
-        return BoundDiagram(self if discretiser else self.sketch, fixed, discretiser)
+        return DiagramArrays(self if discretiser else self.sketch, fixed, discretiser)
 
 
 def check_cells(cells: int, node: DiagramNode, hint: str | None = None) -> None:
@@ -264,7 +264,7 @@ def whole_ends(node: DiagramNode, values: Values) -> tuple[Array, Array]:
     return low, high
 
 
-def merged(values: Array) -> Array:
+def _equalised(values: Array) -> Array:
     """`values` [value, batch], with those that differ only by rounding made equal."""
     sizes = np.abs(values)
     return to_digits(np.where(sizes < _CANCELLED * sizes.max(axis=0), 0.0, values))
@@ -279,7 +279,7 @@ def blank_row_error(row: ProbabilityRow) -> ProblemError:
 Discretiser: TypeAlias = Callable[[DiagramNode, Sequence[Distribution], Values], Sequence[Grid]]
 
 
-class BoundDiagram:
+class DiagramArrays:
     """A diagram's numbers by node; each batch axis has length one where nothing varies.
 
     `tables` holds P [state, *parents, batch] for a chance node, and the loss [*parents, batch]
@@ -367,7 +367,7 @@ class BoundDiagram:
     def _determine(self, at: int, node: DiagramNode) -> None:
         """A table of zeros and ones. A case with values that are not listed goes by their ranks."""
         table = self._amounts(node, "is")
-        values = merged(table.reshape(-1, table.shape[-1]))
+        values = _equalised(table.reshape(-1, table.shape[-1]))
         listed = np.array(node.numbers or [0.0])
         states = listed.searchsorted(values).clip(max=len(listed) - 1)
         self.numbers[at] = listed[:, None]
@@ -617,7 +617,7 @@ def reachable(
             named[nodes[parent].name] = np.reshape(own, (-1, *[1] * (axis + 1)))
         check_cells(int(np.prod([len(own) for own in named.values()], dtype=float)), node)
         found.append(np.ravel(evaluate(entry.cell, parameters.resolve({**values, **named}))))
-    return distinct(merged(np.concatenate(found)[:, None]))
+    return distinct(_equalised(np.concatenate(found)[:, None]))
 
 
 def relisted(problem: Diagram, cases: Values) -> Diagram:

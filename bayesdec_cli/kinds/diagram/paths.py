@@ -137,8 +137,8 @@ class _DiagramWalk:
     def __init__(
         self, situation: Situation, network: Network, policy: dict[int, Factor], walk: Walk
     ) -> None:
-        self._bound, self._network, self._walk = situation.bound, network, walk
-        self._policy, self._nodes = policy, situation.bound.problem.nodes
+        self._arrays, self._network, self._walk = situation.arrays, network, walk
+        self._policy, self._nodes = policy, situation.arrays.problem.nodes
         self._free = [at for at in network.decisions if at not in policy]
         self._tables = {**network.chances, **policy}
         self._drawn: set[int] = set()
@@ -260,19 +260,19 @@ class _DiagramWalk:
         node = self._nodes[variable]
         if node.states:
             return node.name, node.states[state]
-        return node.name, self._bound.grids[variable].span(state)
+        return node.name, self._arrays.grids[variable].span(state)
 
     def _factor(self, axes: Sequence[int], table: Array) -> Factor:
         return Factor(tuple(axes), table).at(self._network.known)
 
     def _amounts(self) -> Iterator[_Task]:
-        bound, walk = self._bound, self._walk
+        arrays, walk = self._arrays, self._walk
         # A node of the file's that is called `total` or `cost` hides the sum of that name.
         own = {MARK + node.name for node in self._nodes if node.kind == "value"} - {TOTAL}
         for at, node in enumerate(self._nodes):
             if node.kind != "value":
                 continue
-            parts, total = bound.parts(at), bound.problem.sign * bound.tables[at]
+            parts, total = arrays.parts(at), arrays.problem.sign * arrays.tables[at]
             sums = {MARK + node.name: total if len(parts) > 1 else next(iter(parts.values()))}
             for channel, table in parts.items():
                 kind, _, part = channel.partition(".")
@@ -286,13 +286,13 @@ class _DiagramWalk:
 
     def _values(self, variables: Variables) -> dict[str, Factor]:
         """Each node's value and each event, as a table."""
-        bound, names, found = self._bound, self._bound.problem.names, {}
+        arrays, names, found = self._arrays, self._arrays.problem.names, {}
         for name, outcome in variables.events:
             states = self._nodes[at := names.index(name)].states or ()
             happens = np.array([[float(state == outcome)] for state in states])
             found[event_name(name, outcome)] = self._factor([at], happens)
         for name in variables.nodes:
-            found[name] = self._factor(*bound.values_of(names.index(name.removeprefix(MARK))))
+            found[name] = self._factor(*arrays.values_of(names.index(name.removeprefix(MARK))))
         return found
 
     def _variables(self) -> Iterator[_Task]:
@@ -317,14 +317,14 @@ class _DiagramWalk:
         if scope:
             hint = "write the constraint as a sum of terms, each with a few nodes"
             check_cells(self._network.cells(scope), self._nodes[scope[0]], hint)
-        found = term({**self._bound.values, **{k: x.over(scope) for k, x in named.items()}})
+        found = term({**self._arrays.values, **{k: x.over(scope) for k, x in named.items()}})
         return Factor(scope, np.array(found, ndmin=len(scope) + 1))
 
     def _tested(
         self, at: int, condition: PathCondition, values: dict[str, Factor], rows: Rows
     ) -> Rows:
         known = rows._replace(state=rows.state | {k: _at(x, rows) for k, x in values.items()})
-        holds = known.values(condition.condition, self._bound.values)
+        holds = known.values(condition.condition, self._arrays.values)
         return self._walk.forbid(rows, holds == 0, at)
 
     def _partial_sum(self, at: int, term: Factor, left: dict[Factor, Array], rows: Rows) -> Rows:

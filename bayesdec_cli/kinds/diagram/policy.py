@@ -44,7 +44,7 @@ class _Grouping(NamedTuple):
 
 
 def steps_of(
-    situation: Situation, reached: JunctionTree, policy: Mapping[int, Factor], error: float = 0.0
+    situation: Situation, tree: JunctionTree, policy: Mapping[int, Factor], error: float = 0.0
 ) -> Iterator[Step]:
     """The rows of each decision in turn. `error` is that of the values, which blurs thresholds."""
     network = situation.network
@@ -53,39 +53,39 @@ def steps_of(
     for decision in network.decisions:
         node = problem.nodes[decision]
         assert node.states is not None
-        for step in _rows(situation, reached, decision, policy[decision], error):
+        for step in _rows(situation, tree, decision, policy[decision], error):
             step.given = {**so_far, **step.given}
             yield step
         if decision == opening and not problem.limited:
             so_far[node.name] = node.states[policy[decision].array.item()]
 
 
-def least_rows(reached: JunctionTree, policy: Mapping[int, Factor]) -> int:
+def least_rows(tree: JunctionTree, policy: Mapping[int, Factor]) -> int:
     """A lower bound on the number of rows: those of decisions that see no continuous node."""
-    network = reached.network
+    network = tree.network
     binned = network.totals.keys() if network.binning else set()
     listed = [
         ({*c.scope, d} - binned) for d, c in policy.items() if not network.has_points(c.scope)
     ]
-    return sum(len(reached.marginal([*variables]).score) for variables in listed)
+    return sum(len(tree.marginal([*variables]).score) for variables in listed)
 
 
 def _rows(
-    situation: Situation, reached: JunctionTree, decision: int, choice: Factor, error: float
+    situation: Situation, tree: JunctionTree, decision: int, choice: Factor, error: float
 ) -> Iterator[Step]:
-    network, nodes = reached.network, reached.network.problem.nodes
+    network, nodes = tree.network, tree.network.problem.nodes
     seen = sorted(choice.scope, key=lambda v: (network.stages[v], nodes[v].kind != "decision", v))
     binned = [v for v in seen if v in network.totals and network.binning]
     numeric = [v for v in seen if nodes[v].distributed]
     listed = [v for v in seen if v not in (*numeric, *binned)]
-    columns, probability, score = reached.marginal([*listed, *(numeric or binned), decision])
+    columns, probability, score = tree.marginal([*listed, *(numeric or binned), decision])
     grouping, members = None, []
     if numeric:
         grouping = _along_points(situation, choice, columns, probability, numeric, error)
     elif binned:
         grouping = _along_total(network, columns, probability, *binned)
     if grouping:
-        probability, score = reached.within(grouping.row, grouping.probability, score)
+        probability, score = tree.within(grouping.row, grouping.probability, score)
         order = np.argsort(grouping.row, kind="stable")
         starts = np.searchsorted(grouping.row[order], np.arange(len(score)))
         members = np.split(order, starts[1:])
@@ -113,7 +113,7 @@ def _along_points(
     error: float,
 ) -> _Grouping:
     """Runs of the last of the `numeric` nodes, within bands of any that comes before it."""
-    grids, nodes = situation.bound.grids, situation.network.problem.nodes
+    grids, nodes = situation.arrays.grids, situation.network.problem.nodes
     cuts: dict[int, float] = {}
 
     def ranges(members: Array) -> Ranges:
@@ -185,7 +185,7 @@ def _thresholds(
 ) -> tuple[dict[int, float], Array]:
     """The threshold below each state at which the choice changes, and `p` split at those."""
     decision = [*columns][-1]
-    points, chosen = situation.bound.grids[along].points[:, 0], columns[decision]
+    points, chosen = situation.arrays.grids[along].points[:, 0], columns[decision]
     adjacent = (np.diff(columns[along].astype(int)) == 1) & ~_changes(columns, along, decision)
     runs = np.cumsum([0, *~adjacent])
     cuts, split = {}, p.copy()
@@ -215,7 +215,7 @@ def _places(situation: Situation, at: int, near: Array, p: Array) -> tuple[Array
     mean: off its centre by width^2 / 12 times the slope of the log density, which `p` gives. But
     a formula that names the node takes the point itself.
     """
-    nodes, points = situation.network.problem.nodes, situation.bound.grids[at].points[:, 0]
+    nodes, points = situation.network.problem.nodes, situation.arrays.grids[at].points[:, 0]
     if not nodes[at].parents:
         return points[near], 0.0
     low, high = ((points[near] + points.take(near + side, mode="clip")) / 2 for side in (-1, 1))
@@ -238,18 +238,18 @@ def timeline(network: Network) -> list[int]:
     )
 
 
-def _whole_timeline(network: Network) -> list[int]:
+def _drawn_timeline(network: Network) -> list[int]:
     """The `timeline`, then the unseen chance nodes that amounts depend on, if all of them fit."""
     unseen = {v for factor in network.losses for v in factor.scope} - network.stages.keys()
     listed = [v for v in unseen if not network.problem.nodes[v].distributed]
-    whole = [*timeline(network), *sorted(listed, key=network.ranks.__getitem__)]
-    return whole if network.cells(whole) <= OUTLINE_BRANCHES else timeline(network)
+    longer = [*timeline(network), *sorted(listed, key=network.ranks.__getitem__)]
+    return longer if network.cells(longer) <= OUTLINE_BRANCHES else timeline(network)
 
 
 def outlined(network: Network) -> list[int]:
     """As many of the first variables as an outline has room for."""
     found: list[int] = []
-    for variable in () if network.problem.limited else _whole_timeline(network):
+    for variable in () if network.problem.limited else _drawn_timeline(network):
         crowded = network.cells([*found, variable]) > OUTLINE_BRANCHES or len(found) >= _DEEPEST
         if crowded or network.problem.nodes[variable].distributed:
             break
@@ -261,7 +261,7 @@ def outline_of(
     network: Network, attitude: Attitude, levels: Sequence[tuple[Factor, Factor]]
 ) -> Branch:
     """The tree whose nodes at each depth have the weights and scores of one of `levels`."""
-    nodes, order = network.problem.nodes, _whole_timeline(network)
+    nodes, order = network.problem.nodes, _drawn_timeline(network)
     values = [network.problem.sign * attitude.certain(s.array)[..., 0] + 0.0 for _, s in levels]
 
     def branch(path: tuple[int, ...], label: str, p: float | None, chosen: bool) -> Branch:

@@ -242,7 +242,7 @@ def _option_values(network: Network, utility: _ExtendedUtility) -> Array:
 
 def batch_binning(problem: Diagram) -> Binning:
     """The grid that serves the base case as closely as a batch needs."""
-    bound = problem.bind({})
-    network = network_of(bound)
-    utility = _ExtendedUtility(network, attitude_of(problem, bound.values))
+    arrays = problem.bind({})
+    network = network_of(arrays)
+    utility = _ExtendedUtility(network, attitude_of(problem, arrays.values))
     return _binning(network, utility, _CLOSE_EACH)

@@ -164,12 +164,12 @@ def _described(
         evpi_of=prices,
         remarks=remarks,
         parts=[part for part in parts if part],
-        grids=situation.bound.grids.values(),
+        grids=situation.arrays.grids.values(),
     )
 
 
 def _profile(situation: Situation, tree: JunctionTree) -> Profile:
-    profile, grids = tree.profile(), situation.bound.grids.values()
+    profile, grids = tree.profile(), situation.arrays.grids.values()
     on_points = any(len(grid.p) > 1 and not grid.discrete for grid in grids)
     return profile._replace(exact=profile.exact and not on_points)
 
@@ -236,14 +236,14 @@ def _node_chances(
 
 def _breakdown(situation: Situation, cells: int, say: Callable[[str], None]) -> Breakdown | None:
     """By one more elimination, where there are several parts. A tally always gets it."""
-    network, channels = situation.network, situation.bound.problem.channels
+    network, channels = situation.network, situation.arrays.problem.channels
     if TALLY not in map(kind_of, channels):
         if len(channels) < 2:
             return None
         if len(channels) > _MOST_PARTS or len(channels) * cells > _MOST_ITEMISED:
             say("The diagram is too large to break its amounts down by node.")
             return None
-    itemised = network_of(situation.bound, itemised=True).given(network.known)
+    itemised = network_of(situation.arrays, itemised=True).given(network.known)
     found = optimise(replace(network, losses=itemised.losses), situation.attitude, Chooser())
     return breakdown_of(network.first_options, found.options.outcomes)
 
@@ -255,7 +255,7 @@ def _remarks(situation: Situation, optimum: OptimalPolicy) -> list[str]:
         remarks.append(
             f"The arrows leave the order of decisions open, so it is as declared: {order}."
         )
-    grids = situation.bound.grids
+    grids = situation.arrays.grids
     for decision, choice in optimum.policy.items():
         seen = [at for at in choice.scope[::-1] if at in grids]
         names = listing(problem.nodes[at].name for at in seen)
@@ -273,7 +273,7 @@ def _frontier(situation: Situation, optimum: OptimalPolicy, request: Request) ->
     network, problem = situation.network, situation.network.problem
     if problem.willingness_to_pay is None:
         return None
-    worth = float(evaluate(problem.willingness_to_pay, situation.bound.values))
+    worth = float(evaluate(problem.willingness_to_pay, situation.arrays.values))
     listed = _all_plans(network)
     plans = listed or trace_frontier(partial(_best_plan, situation), worth, optimum.cells)
     frontier = frontier_of(plans, worth, request.rows, complete=bool(listed))

@@ -289,7 +289,7 @@ class TablePolicy:
 
     def __init__(self, graph: TableGraph, chooser: Chooser) -> None:
         self.graph, self.table = graph, graph.table
-        self.rollback = rollback(graph, graph.attitude, chooser, whole=True)
+        self.rollback = rollback(graph, graph.attitude, chooser, keep_all=True)
         self.names = [*self.table.actions, *(one.name for one in self.table.experiments)]
         self.visits: list[ReachedNodes] = []
         self._log_joint = lru_cache(maxsize=2)(graph.log_joint)

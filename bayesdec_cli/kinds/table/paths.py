@@ -80,7 +80,7 @@ class TablePaths(Process[DecisionTable]):
         self, walk: Walk, fixed: Values | None, mesh: Any, chooser: Chooser | None
     ) -> Array | None:
         graph = graph_of(self._cut(mesh), fixed or {}, self.given, chooser or Chooser())
-        stages = chooser and rollback(graph, graph.attitude, chooser, whole=True).stages
+        stages = chooser and rollback(graph, graph.attitude, chooser, keep_all=True).stages
         moving = _TableWalk(graph, walk)
         rows = moving.start()
         for t in range(len(graph.order)):
@@ -95,7 +95,7 @@ class TablePaths(Process[DecisionTable]):
 
     def described(self, request: Request, choices: Mapping[int, int], mesh: Any) -> Solution:
         graph = TableGraph(self._cut(mesh), {}, self.given)
-        rollback(graph, graph.attitude, free := Chooser(), whole=True)
+        rollback(graph, graph.attitude, free := Chooser(), keep_all=True)
         levels, nodes = np.divmod(np.array([*choices], dtype=int), _LEVEL)
         options = np.array([*choices.values()], dtype=int)
         for key, made in free.made.items():

@@ -250,7 +250,7 @@ class _Following(Chooser):
 
 
 def _choices(graph: TableGraph, chooser: Chooser) -> list[Array]:
-    stages = rollback(graph, graph.attitude, chooser, whole=True).stages
+    stages = rollback(graph, graph.attitude, chooser, keep_all=True).stages
     made = (stages[depth].choice for depth in range(len(stages)))
     return [choice[:, None] for choice in made if choice is not None]
 

@@ -1,7 +1,7 @@
 """A tree's numbers at given values of the parameters, evaluated a layer at a time.
 
 `PathValues` gives the value of every name on a path: parameters, `with`, continuous nodes and the
-cycle. `BoundTree` evaluates each layer's probabilities and amounts with them.
+cycle. `TreeArrays` evaluates each layer's probabilities and amounts with them.
 
 Paths that set names in the same way, as all those of one step of a lattice do, are evaluated
 together: what differs among such peers is an array [peer, case].
@@ -207,7 +207,7 @@ class PathValues:
         elif context.seen and self.chooser:
             grid = self._discretised(context, distribution, mesh, values)
         else:
-            # One event is often written out under each of many options.
+            # One event is often written out under each of many options; this halves the time.
             key = node.name, node.distribution.text, mesh, context.parent
             if key not in self._alike:
                 self._alike[key] = self._discretised(context, distribution, mesh, values)
@@ -299,7 +299,7 @@ def _of_peers(value: Value, ranks: Index) -> Value:
     return value[ranks] if isinstance(value, np.ndarray) and value.ndim == 2 else value
 
 
-class BoundTree(PathValues):
+class TreeArrays(PathValues):
     """`conditioned` replaces the probabilities of some layers, once there is evidence.
 
     `cohort_cells` is the most numbers that following a cohort has held at once for one case, and
@@ -416,7 +416,7 @@ class BoundTree(PathValues):
         found: list[_Cells] = []
         for (cells, context, rows, ranks), (_, names) in zip(layer.chances, uses, strict=True):
             with faults:
-                p = self._bound_row(cells, self.values_among(context, ranks, names))
+                p = self._evaluated_row(cells, self.values_among(context, ranks, names))
                 found.append((slice(None), rows, widened(p, layer.inner + 1)))
         faults.check()
         p = _with_room(layer.p, found)
@@ -424,7 +424,7 @@ class BoundTree(PathValues):
             p[branches, rows] = value
         return p
 
-    def _bound_row(self, row: ProbabilityRow, values: Values) -> Array:
+    def _evaluated_row(self, row: ProbabilityRow, values: Values) -> Array:
         """Layer after layer often has the same probabilities, so the last are remembered."""
         inputs = [*row.cells, *map(values.get, sorted(names_of(*row.cells)))]
         last, p = self._last_row

@@ -16,7 +16,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, ProblemError, Source
 from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.core.names import Names, folded
-from bayesdec_cli.kinds.tree.binding import BoundTree
+from bayesdec_cli.kinds.tree.binding import TreeArrays
 from bayesdec_cli.kinds.tree.graph import Graph, Layer, Vertex
 from bayesdec_cli.kinds.tree.model import Node, Tree
 from bayesdec_cli.policy.model import CannotHappen, Given, reading
@@ -130,35 +130,35 @@ def _implied(vertex: Vertex, given: Iterable[Mapping[int, int]]) -> int | None:
     return None
 
 
-def condition(bound: BoundTree, position: TreePosition) -> Array:
-    """Set `bound.conditioned`: the path is certain, and what is known further on is weighed in.
+def condition(arrays: TreeArrays, position: TreePosition) -> Array:
+    """Set `arrays.conditioned`: the path is certain, and what is known further on is weighed in.
 
     Gives the log likelihood of it all, [batch or 1].
     """
-    graph = bound.graph
+    graph = arrays.graph
     factors = []
     ahead = position.pinned.keys() - {graph.vertices[at].node.name for at, _ in position.path}
     if position.known or ahead:
         factors.append(
-            _Conditioning(bound, position, [*position.known, *map(folded, ahead)]).weigh()
+            _Conditioning(arrays, position, [*position.known, *map(folded, ahead)]).weigh()
         )
     for at, branch in position.path:
         index, row = graph.positions[at]
         layer, node = graph.layers[index], graph.vertices[at].node
-        p = bound.numbers(layer).p.copy()
-        factors.append((_density(bound, layer) if node.distribution else p[branch, row]).flatten())
+        p = arrays.numbers(layer).p.copy()
+        factors.append((_density(arrays, layer) if node.distribution else p[branch, row]).flatten())
         if not factors[-1].any():
             label = node.branches[branch].label or f"{position.pinned[node.name]:g}"
             raise impossible(node, branch, label)
         p[:, row], p[branch, row] = 0.0, 1.0
-        bound.conditioned[index] = p
+        arrays.conditioned[index] = p
     with np.errstate(divide="ignore"):
         return sum(map(np.log, factors), np.zeros(1))
 
 
-def _density(bound: BoundTree, layer: Layer) -> Array:
+def _density(arrays: TreeArrays, layer: Layer) -> Array:
     vertex = layer.vertices[0]
-    density = bound.distribution(vertex).pdf(bound.pinned[vertex.node.name])
+    density = arrays.distribution(vertex).pdf(arrays.pinned[vertex.node.name])
     return np.minimum(density, DENSEST) * layer.p[0, :, 0]
 
 
@@ -169,17 +169,17 @@ class _Conditioning:
     the outcome given. An option that meets none of it stays open, and says nothing.
     """
 
-    def __init__(self, bound: BoundTree, position: TreePosition, names: list[str]) -> None:
-        self.bound = bound
+    def __init__(self, arrays: TreeArrays, position: TreePosition, names: list[str]) -> None:
+        self.arrays = arrays
         self.position = position
         self.bits = {name: 1 << at for at, name in enumerate(names)}
         self.meets = {-1: 0}
         self.agrees: dict[int, list[bool]] = {}
-        for at in bound.graph.below(position.start):
+        for at in arrays.graph.below(position.start):
             self.inspect(at)
 
     def inspect(self, at: int) -> None:
-        node, _, _, children, _ = self.bound.graph.vertices[at]
+        node, _, _, children, _ = self.arrays.graph.vertices[at]
         name = folded(node.name)
         own = self.bits.get(name, 0) if node.kind != "markov" else 0
         told = self.position.known.get(name) if own else None
@@ -199,7 +199,7 @@ class _Conditioning:
             self.agrees[at] = fits
 
     def weigh(self) -> Array:
-        graph = self.bound.graph
+        graph = self.arrays.graph
         likelihoods: dict[int, Array] = {}
         for layer in graph.layers:
             likelihoods[layer.index] = np.ones(layer.p.shape[1:2] + (1,) * (layer.depth + 1))
@@ -218,14 +218,14 @@ class _Conditioning:
         after = gather((layer.children < 0).reshape(shape) * 1.0, layer.links, later, layer.place)
         after = np.where(fits.T.reshape(shape), after, 0.0)
         if layer.kind == "decision":
-            after = np.where(self.bound.offered(layer) > 0, after, 0.0)
-            self.bound.conditioned[layer.index] = (after != 0) * 1.0
+            after = np.where(self.arrays.offered(layer) > 0, after, 0.0)
+            self.arrays.conditioned[layer.index] = (after != 0) * 1.0
             meets = np.vectorize(lambda child: self.meets.get(child, 0) > 0)(layer.children)
             tells = (meets | ~meets.any(axis=0)).reshape(shape)
             most = np.where(tells, after, 0.0).max(axis=0)
             differ = tells & (after > 0) & (after < most * (1 - _SAME))
             return np.where(differ.any(axis=0), np.nan, most)
-        p = self.bound.numbers(layer).p
+        p = self.arrays.numbers(layer).p
         joint = np.where(p > 0, p * after, 0.0)
         outcomes = by_outcome(joint, layer.kind == "continuous")
         total = outcomes.sum(axis=0)
@@ -234,6 +234,6 @@ class _Conditioning:
                 hint = "give the decisions that lead to it too"
                 raise ProblemError("how likely the evidence is depends on a decision", ASKED, hint)
             divisor = layer.spread(np.where(total > 0, total, 1.0))
-            self.bound.conditioned[layer.index] = joint / divisor
+            self.arrays.conditioned[layer.index] = joint / divisor
         pinned = layer.kind == "continuous" and layer.vertices[0].node.name in self.position.pinned
-        return total * _density(self.bound, layer) if pinned else total
+        return total * _density(self.arrays, layer) if pinned else total

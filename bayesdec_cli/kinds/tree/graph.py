@@ -182,7 +182,7 @@ def _unfold(tree: Tree, sharing: Sharing) -> Graph:
     if plain and not any(type(node.p) is Conditions for node in tree.nodes):
         return graph_of(tree, Sharing())
     try:
-        # A number that is not finite is reported when the tree is bound.
+        # A number that is not finite is reported when the tree is evaluated.
         with np.errstate(all="ignore"):
             return Graph(_Coalescing(tree, sharing).run())
     except _TooManyHistories:
@@ -504,9 +504,9 @@ def stratify(vertices: Sequence[Vertex]) -> tuple[list[Layer], list[list[int]]]:
     firsts: dict[tuple[Context, ...], int] = {}
     for at, (node, context, _, children, _) in enumerate(vertices):
         # Only vertices under the same draws are sure to have axes of the same lengths.
-        company = firsts.setdefault(context.draws, at)
+        same_draws = firsts.setdefault(context.draws, at)
         alone = node.distribution or node.cohort
-        key = (at // span, levels[at], len(children), node.kind, at if alone else company)
+        key = (at // span, levels[at], len(children), node.kind, at if alone else same_draws)
         groups.setdefault(key, []).append(at)
     ordered = [groups[key] for key in sorted(groups)]
     # The extra one is that of a leaf, whose index is -1.

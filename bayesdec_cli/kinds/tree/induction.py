@@ -17,7 +17,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.expression import names_of
-from bayesdec_cli.kinds.tree.binding import BoundTree, KnownGrids
+from bayesdec_cli.kinds.tree.binding import KnownGrids, TreeArrays
 from bayesdec_cli.kinds.tree.given import condition, locate
 from bayesdec_cli.kinds.tree.graph import Layer, Sharing, graph_of
 from bayesdec_cli.kinds.tree.model import Tree, no_option_error
@@ -79,8 +79,8 @@ class TreeGraph:
         self.position = here = locate(tree, graph, given)
         pinned = {**here.pinned, **(pinned or {})}
         keeper = chooser if varied else None
-        self.bound = BoundTree(tree, graph, fixed or {}, mesh, pinned, keeper, known_grids)
-        self.log_evidence = condition(self.bound, here)
+        self.arrays = TreeArrays(tree, graph, fixed or {}, mesh, pinned, keeper, known_grids)
+        self.log_evidence = condition(self.arrays, here)
         # Where a leaf has been reached, the last vertex before it stands for it.
         self.top = here.start if here.start >= 0 else here.path[-1][0]
         self.start = self._start()
@@ -89,35 +89,35 @@ class TreeGraph:
         self._sized = bool(tree.draws) or not fixed or (not chooser.pooled and any(free))
 
     def _start(self) -> StartNode:
-        graph, bound, here = self.unfolded, self.bound, self.position
+        graph, arrays, here = self.unfolded, self.arrays, self.position
         cost = effect = np.zeros(1)
         parts: dict[str, Array] = {}
         for at, branch in here.path if here.start >= 0 else here.path[:-1]:
             t, row = graph.positions[at]
-            numbers = bound.numbers(self.layers[t])
+            numbers = arrays.numbers(self.layers[t])
             cost = cost + numbers.outlay[branch, row].ravel()
             effect = effect + numbers.effect[branch, row].ravel()
-            for name, x in bound.parts(self.layers[t]).items() if self._itemised else ():
+            for name, x in arrays.parts(self.layers[t]).items() if self._itemised else ():
                 parts[name] = parts.get(name, 0.0) + x[branch, row].ravel()
         t, row = graph.positions[self.top]
         node, options = graph.vertices[self.top].node, {}
         if here.start >= 0 and node.kind == "decision":
-            p = bound.conditioned.get(t)
-            is_open = bound.offered(self.layers[t])[:, row] if node.conditions else None
+            p = arrays.conditioned.get(t)
+            is_open = arrays.offered(self.layers[t])[:, row] if node.conditions else None
             options = {
                 edge.label: at
                 for at, edge in enumerate(node.branches)
                 if p is None or p[at, row].any()
-                if is_open is None or is_open[at].any() or self.tree.may_open(edge, bound.fixed)
+                if is_open is None or is_open[at].any() or self.tree.may_open(edge, arrays.fixed)
             }
-        paid = {SCORE: cost - bound.worth * effect, "cost": cost, "effect": effect, **parts}
+        paid = {SCORE: cost - arrays.worth * effect, "cost": cost, "effect": effect, **parts}
         return StartNode(t, row, options, paid)
 
     def priced(self, worth: float) -> "TreeGraph":
         """The same, judged by expected net benefit at another willingness to pay."""
         other = copy(self)
-        other.attitude, other.chooser, other.bound = NEUTRAL, Chooser(), copy(self.bound)
-        other.bound.worth = worth
+        other.attitude, other.chooser, other.arrays = NEUTRAL, Chooser(), copy(self.arrays)
+        other.arrays.worth = worth
         other.start = other._start()
         return other
 
@@ -133,8 +133,8 @@ class TreeGraph:
 
     def stage(self, t: int, attitude: Attitude, chooser: Chooser) -> list[Stage]:
         layer = self.layers[t]
-        numbers = self.bound.numbers(layer)
-        score = self._own_score(layer, self.bound.loss(numbers), numbers.p, attitude)
+        numbers = self.arrays.numbers(layer)
+        score = self._own_score(layer, self.arrays.loss(numbers), numbers.p, attitude)
         if conditional := layer.kind == "decision" and bool(layer.chances):
             score = np.where(self._open(layer), score, np.inf)
         own, priced = {SCORE: score}, self.tree.willingness_to_pay is not None
@@ -145,7 +145,7 @@ class TreeGraph:
         if priced:
             own |= {"cost": numbers.outlay, "effect": numbers.effect}
         if self._itemised:
-            own |= self.bound.parts(layer)
+            own |= self.arrays.parts(layer)
         branches = BranchSet(own, layer.links, place=layer.place)
         if layer.kind == "decision":
             pose = partial(self._pose, layer, attitude, chooser)
@@ -155,12 +155,12 @@ class TreeGraph:
 
     def _open(self, layer: Layer) -> Array:
         """Which options are. Where a decision cannot be reached, any will do."""
-        is_open = self.bound.offered(layer) > 0
+        is_open = self.arrays.offered(layer) > 0
         none = ~is_open.any(axis=0)
         if none.any() and (stuck := none & (self.possible[layer.index].reach > 0)).any():
             node, context, *_ = layer.vertices[row := np.argwhere(stuck)[0, 0]]
             rank = slice(context.rank, context.rank + 1)
-            values = self.bound.values_among(context, rank, names_of(*node.conditions))
+            values = self.arrays.values_among(context, rank, names_of(*node.conditions))
             raise no_option_error(node, stuck[row], values)
         return is_open | none
 
@@ -177,7 +177,7 @@ class TreeGraph:
     @cached_property
     def possible(self) -> dict[int, Arrival]:
         """Which vertices can be reached and, if the attitude needs them, with what totals."""
-        return arrivals(self.bound, weighed=False, totals=not self.attitude.additive)
+        return arrivals(self.arrays, weighed=False, totals=not self.attitude.additive)
 
     @cached_property
     def reachable(self) -> list[bool]:
@@ -191,18 +191,18 @@ class TreeGraph:
     def _chances(self) -> dict[int, Arrival]:
         """Each case's chance of each decision; a pooled fold uses these up as it goes."""
         totals = self.tree.utility is not None
-        return arrivals(self.bound, weighed=True, totals=totals, to_decisions=True)
+        return arrivals(self.arrays, weighed=True, totals=totals, to_decisions=True)
 
     def _pose(
         self, layer: Layer, attitude: Attitude, chooser: Chooser, options: Channels
     ) -> Decision:
         scores, reach = options[SCORE], None
-        if (p := self.bound.conditioned.get(layer.index)) is not None:
+        if (p := self.arrays.conditioned.get(layer.index)) is not None:
             # An option that the evidence rules out is the worst of all.
             scores = np.where((p > 0) | ~p.any(axis=0), scores, np.inf)
-        if self.bound.chooser and layer.depth == 1:
+        if self.arrays.chooser and layer.depth == 1:
             # A value that no amount names may still tell about the parameters.
-            points = self.bound.points_above(layer)
+            points = self.arrays.points_above(layer)
             scores = np.broadcast_to(scores, (*layer.shape, points, scores.shape[-1]))
         if chooser.pooled:
             reach, before, blurred = self._chances.pop(layer.index)
@@ -220,7 +220,7 @@ class TreeGraph:
     def fold(self) -> Rollback:
         return rollback(self, self.attitude, self.chooser)
 
-    def evaluation(self, folded: Rollback) -> Evaluation:
+    def evaluation(self, solved: Rollback) -> Evaluation:
         # The most numbers at once for one case: a layer's, what is kept of others, and a cohort's.
         cells = [self.cells(layer) for layer in self.layers]
         kept = sum(
@@ -230,24 +230,24 @@ class TreeGraph:
         )
         evidence = self.log_evidence if self.given else None
         channels = 1 + self._itemised * len(self.tree.channels)
-        held = max(cells) * channels + kept // 2 + self.bound.cohort_cells
-        found = folded.evaluation(batch_size(self.bound.fixed), evidence, held)
+        held = max(cells) * channels + kept // 2 + self.arrays.cohort_cells
+        found = solved.evaluation(batch_size(self.arrays.fixed), evidence, held)
         return as_followed(found, self.chooser) if self.tree.moving else found
 
     def cells(self, layer: Layer) -> int:
         """The numbers on a layer's branches, for one case."""
-        return layer.shape[0] * layer.size * self.bound.points_above(layer)
+        return layer.shape[0] * layer.size * self.arrays.points_above(layer)
 
 
 def arrivals(
-    bound: BoundTree, *, weighed: bool, totals: bool, to_decisions: bool = False
+    arrays: TreeArrays, *, weighed: bool, totals: bool, to_decisions: bool = False
 ) -> dict[int, Arrival]:
     """The forward pass, by layer, taking every option of each decision.
 
     Unless `weighed`, `reach` only tells what is possible, and so cannot underflow. Unless `totals`,
     the losses so far are not wanted. With `to_decisions`, it stops at the last decisions.
     """
-    layers = bound.graph.layers
+    layers = arrays.graph.layers
     found = {}
     blurred = set()
     waiting: dict[int, list[tuple[Array, Array, Array]]] = defaultdict(list)
@@ -268,10 +268,10 @@ def arrivals(
         links = [link for link in layer.links if layers[link.stage].decides or not to_decisions]
         if not links:
             continue
-        numbers = bound.numbers(layer) if totals else None
-        p = bound.probabilities(layer) if numbers is None else numbers.p
+        numbers = arrays.numbers(layer) if totals else None
+        p = arrays.probabilities(layer) if numbers is None else numbers.p
         chances = p * layer.spread(reach)
-        losses = layer.spread(before) + (layer.outlay if numbers is None else bound.loss(numbers))
+        losses = layer.spread(before) + (layer.outlay if numbers is None else arrays.loss(numbers))
         for stage, targets, sources in links:
             dropped = tuple(range(1, 1 + layer.inner - layers[stage].depth))
             chance, loss = chances[sources], losses[sources]

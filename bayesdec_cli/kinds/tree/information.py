@@ -166,7 +166,7 @@ def _price(
 
     None if one of them depends on a choice, or on an event that stays unknown.
     """
-    mesh, first = policy.bound.mesh, policy.vertices[events[0][0]].node
+    mesh, first = policy.arrays.mesh, policy.vertices[events[0][0]].node
     if len(events) == 1 and not (first.distribution and mesh and mesh.coarse):
         solved = _with_room_for(policy, first.name) if first.distribution else policy
         return _Foresight(solved, ahead, events, None).price(), 0.0
@@ -179,14 +179,14 @@ def _price(
 
 def _with_room_for(policy: TreePolicy, name: str) -> TreePolicy:
     """On points that leave room for each one of the continuous node `name` to be a case."""
-    tree, mesh = policy.graph.tree, policy.bound.mesh
+    tree, mesh = policy.graph.tree, policy.arrays.mesh
     assert mesh is not None
     if mesh.joint:
         mesh = mesh.focused(name)
     elif any(tree.nodes[at].name != name for at in tree.draws):
         most = int(_CELLS_FOR_ONE ** (1 / (1 + _unknown_axes(policy, [name]))))
         mesh = replace(mesh, count=min(mesh.count, most))
-    if mesh == policy.bound.mesh:
+    if mesh == policy.arrays.mesh:
         return policy
     return TreePolicy(TreeGraph(tree, policy.graph.given, Chooser(), mesh=mesh))
 
@@ -313,13 +313,13 @@ class _Foresight:
 
     def _graph(self, cases: _JointOutcomes) -> TreeGraph:
         graph, mesh = self._policy.graph, self._mesh(cases)
-        if mesh == graph.bound.mesh and not cases.pinned:
+        if mesh == graph.arrays.mesh and not cases.pinned:
             return graph
         return TreeGraph(graph.tree, graph.given, Chooser(), None, mesh, cases.pinned)
 
     def _mesh(self, cases: _JointOutcomes) -> "Mesh | None":
         """For the continuous nodes that stay unknown, beside so many cases."""
-        if (mesh := self._policy.bound.mesh) is None or not self._cells:
+        if (mesh := self._policy.arrays.mesh) is None or not self._cells:
             return mesh
         if not self._axes:
             return replace(mesh, count=2, joint=False)
@@ -353,7 +353,7 @@ class _Foresight:
         kinds = {graph.layers[t].kind for t, _ in alike}
         if kinds == {"chance"}:
             return self._choosing(alike, cases, graph, comes)
-        if kinds == {"continuous"} and not any(t in graph.bound.conditioned for t, _ in alike):
+        if kinds == {"continuous"} and not any(t in graph.arrays.conditioned for t, _ in alike):
             return self._pinning(event, cases, graph, comes)
         return None
 
@@ -373,7 +373,7 @@ class _Foresight:
             rows = [self._policy.positions[at][1] for at in members]
             way = np.full(len(names), len(labels))
             way[[numbers[folded(label)] for label in labels]] = range(len(labels))
-            p = graph.bound.numbers(graph.layers[t]).p[:, rows]
+            p = graph.arrays.numbers(graph.layers[t]).p[:, rows]
             tables.append(_padded(p, len(labels) + 1)[way])
             ways.append((graph.layers[t], rows, way))
         if (agreed := _agreed(tables, comes)) is None:
@@ -391,9 +391,9 @@ class _Foresight:
         """For a continuous event, which is held at one of its points in each case."""
         vertices = [self._policy.vertices[at] for at in event]
         if not self._cells:
-            grids = [graph.bound.grid(vertex)[:2] for vertex in vertices]
+            grids = [graph.arrays.grid(vertex)[:2] for vertex in vertices]
         else:
-            distributions = [graph.bound.distribution(vertex) for vertex in vertices]
+            distributions = [graph.arrays.distribution(vertex) for vertex in vertices]
             # An axis beside that of the cases belongs to a continuous node that stays unknown.
             if any(max(one.batch_shape[:-1], default=1) > 1 for one in distributions):
                 return None

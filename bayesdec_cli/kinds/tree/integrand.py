@@ -28,12 +28,12 @@ class TreeIntegrand(Integrand):
         sharing = Sharing(totals=not attitude_of(tree, tree.parameters.resolve()).additive)
         draws = [vertex for vertex in graph_of(tree, sharing).vertices if vertex.node.distribution]
         self.breakpoints, self.place = tree.breakpoints, tree.nodes[tree.draws[0]].place
-        self.crowd = 1 + max(vertex.context.depth for vertex in draws)
+        self.most_together = 1 + max(vertex.context.depth for vertex in draws)
         # A policy that is followed must speak of the same values whatever the parameters are.
         seen = [vertex.node for vertex in draws if batches and vertex.decides]
         apart = frozenset(one.name for one in seen if one.distribution and one.distribution.names)
         on_a_path = 1 + max(vertex.inner[0].draws[-1].height for vertex in draws)
-        dimensions = on_a_path if self.crowd > 2 else 0
+        dimensions = on_a_path if self.most_together > 2 else 0
         self.lattice = Mesh(joint=True, apart=apart, mean_shift=(0.0,) * dimensions)
 
     def trial(self, values: Values, mesh: Mesh) -> Trial:
@@ -46,25 +46,25 @@ class TreeIntegrand(Integrand):
         return graph.evaluation(solved), self._trial(graph, solved, mesh)
 
     def uses(self, values: Values, mesh: Mesh) -> Iterable[Use]:
-        return self._graph(values, Chooser(), mesh).bound.uses()
+        return self._graph(values, Chooser(), mesh).arrays.uses()
 
     def seen(self, mesh: Mesh) -> Iterator[tuple[str, Grid]]:
-        bound = TreeGraph(
+        arrays = TreeGraph(
             self._tree, self._given, Chooser(), None, mesh, None, self._known_grids
-        ).bound
-        for vertex in bound.graph.vertices:
+        ).arrays
+        for vertex in arrays.graph.vertices:
             if vertex.node.distribution and vertex.decides:
-                yield vertex.node.name, bound.grid(vertex)
+                yield vertex.node.name, arrays.grid(vertex)
 
     def _graph(self, values: Values, chooser: Chooser, mesh: Mesh) -> TreeGraph:
         fixed = values if self._batches else None
         return TreeGraph(self._tree, self._given, chooser, fixed, mesh, None, self._known_grids)
 
     def _trial(self, graph: TreeGraph, solved: Rollback, mesh: Mesh) -> Trial:
-        bound, scores = graph.bound, solved.by_option()
-        efforts = {t: 1 + steps // _STEPS_A_CELL for t, steps in bound.cohort_steps.items()}
+        arrays, scores = graph.arrays, solved.by_option()
+        efforts = {t: 1 + steps // _STEPS_A_CELL for t, steps in arrays.cohort_steps.items()}
         work = sum(efforts.get(layer.index, 1) * graph.cells(layer) for layer in graph.layers)
         losses = solved.losses(scores)
         scale = mean_size(graph.attitude, losses, scores, solved.by_option(SIZE))
-        unmet = self.breakpoints.unmet(bound.uses(), mesh.joint)
+        unmet = self.breakpoints.unmet(arrays.uses(), mesh.joint)
         return Trial(losses, scale, work, graph.attitude, unmet)

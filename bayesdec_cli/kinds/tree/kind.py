@@ -10,7 +10,7 @@ from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.names import folded
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.kind import Kind, PageList
-from bayesdec_cli.kinds.tree.binding import BoundTree
+from bayesdec_cli.kinds.tree.binding import TreeArrays
 from bayesdec_cli.kinds.tree.export import drawing
 from bayesdec_cli.kinds.tree.graph import Sharing, graph_of, share_graphs
 from bayesdec_cli.kinds.tree.induction import TreeGraph
@@ -76,7 +76,7 @@ class TreeModel(Model[Tree]):
         return AdaptiveFold(TreeIntegrand(self.problem, self.given, batches=True))
 
     def validate(self) -> None:
-        BoundTree(self.problem, graph_of(self.problem, Sharing()), {}).check()
+        TreeArrays(self.problem, graph_of(self.problem, Sharing()), {}).check()
 
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
         if self.problem.draws:

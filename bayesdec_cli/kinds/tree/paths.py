@@ -73,7 +73,7 @@ class TreePaths(Process[Tree]):
         self, walk: Walk, fixed: Values | None, mesh: "Mesh | None", chooser: Chooser | None
     ) -> Array | None:
         graph = TreeGraph(self.problem, self.given, chooser or Chooser(), fixed, mesh)
-        stages = chooser and rollback(graph, graph.attitude, chooser, whole=True).stages
+        stages = chooser and rollback(graph, graph.attitude, chooser, keep_all=True).stages
         cases, moving = batch_size(fixed or {}), _TreeWalk(graph, walk)
         if walk.merges and cases > 1:
             raise LimitError("the tree has too many histories to learn about its parameters")
@@ -112,12 +112,12 @@ def _places(rows: Rows, axes: int) -> list[Array]:
 
 class _TreeWalk:
     def __init__(self, graph: TreeGraph, walk: Walk) -> None:
-        self._graph, self._bound, self._tree, self._walk = graph, graph.bound, graph.tree, walk
+        self._graph, self._arrays, self._tree, self._walk = graph, graph.arrays, graph.tree, walk
         self._only_costs = _kinds(graph.tree).isdisjoint(["payoff", "loss"])
 
     def by_chance(self, layer: Layer, rows: Rows, news: bool) -> tuple[Rows, Array]:
         """After each outcome, with its branch. It is no `news` where it was given."""
-        walk, p = self._walk, self._bound.numbers(layer).p
+        walk, p = self._walk, self._arrays.numbers(layer).p
         continuous = layer.kind == "continuous"
         p = p[0].swapaxes(0, 1) if continuous else p
         rows = walk.make_room(rows, len(p))
@@ -135,7 +135,7 @@ class _TreeWalk:
         if layer.kind == "chance":
             return vertex.node.name, vertex.node.branches[outcome].label
         # A node that is given has one point, which stands for no range.
-        return vertex.node.name, self._bound.grid(vertex).span(outcome) if count > 1 else [
+        return vertex.node.name, self._arrays.grid(vertex).span(outcome) if count > 1 else [
             None,
             None,
         ]
@@ -147,7 +147,7 @@ class _TreeWalk:
             node = layer.vertices[at[row]].node
             return node.name, [branch.label for branch in node.branches]
 
-        offered = at_rows(self._bound.numbers(layer).p, *_places(rows, layer.depth)) > 0
+        offered = at_rows(self._arrays.numbers(layer).p, *_places(rows, layer.depth)) > 0
         opening = bool(graph.start.options) and layer.index == graph.start.stage
         same = None
         if self._walk.merges:
@@ -174,9 +174,9 @@ class _TreeWalk:
 
     def _amounts(self, layer: Layer) -> Iterator[tuple[str, Array]]:
         """What each sum that is wanted gains on the branches."""
-        walk, bound, tree = self._walk, self._bound, self._tree
-        numbers = bound.numbers(layer)
-        yield TOTAL, tree.sign * bound.loss(numbers)
+        walk, arrays, tree = self._walk, self._arrays, self._tree
+        numbers = arrays.numbers(layer)
+        yield TOTAL, tree.sign * arrays.loss(numbers)
         yield EFFECT, numbers.effect
         if self._only_costs:
             yield COST, numbers.outlay
@@ -184,7 +184,7 @@ class _TreeWalk:
             yield COST, self._costs(layer)
         wanted = {name: _sum_of(name) for name in tree.channels}
         if any(walk.wants(name) or walk.wants(wanted[name]) for name in wanted):
-            for name, amounts in bound.parts(layer).items():
+            for name, amounts in arrays.parts(layer).items():
                 yield name, amounts
                 if kind_of(name) == TALLY:
                     yield wanted[name], amounts
@@ -193,7 +193,7 @@ class _TreeWalk:
         """Apart from the payoffs and losses that an outlay also holds."""
         total = np.zeros(layer.outlay.shape)
         if self._tree.channels:
-            parts = self._bound.parts(layer)
+            parts = self._arrays.parts(layer)
             return sum((x for name, x in parts.items() if kind_of(name) == "cost"), total)
         for row, vertex in enumerate(layer.vertices):
             for at, edge in enumerate(vertex.node.branches):
@@ -201,7 +201,7 @@ class _TreeWalk:
                     total[at, row] = cost
         for key, expression, context, branch, rows, ranks in layer.amounts:
             if key == "cost":
-                value = expression(self._bound.values_among(context, ranks, expression.names))
+                value = expression(self._arrays.values_among(context, ranks, expression.names))
                 total = total + np.zeros(np.shape(value)[2 - total.ndim :])
                 total[branch, rows] += value
         return total
@@ -216,7 +216,7 @@ class _TreeWalk:
             rows.state[key] = np.maximum(rows.state[key], np.array(hit)[places[1], places[0]])
         for key in variables.nodes & {MARK + node.name for node in nodes}:
             if layer.kind == "continuous":
-                points = widened(self._bound.grid(layer.vertices[0]).points, layer.depth)
+                points = widened(self._arrays.grid(layer.vertices[0]).points, layer.depth)
                 found = at_rows(points, *places[2:])
             else:
                 absent = [np.nan] * layer.shape[0]

@@ -106,9 +106,9 @@ class TreePolicy:
     """
 
     def __init__(self, graph: TreeGraph) -> None:
-        self.graph, self.bound, self.attitude = graph, graph.bound, graph.attitude
+        self.graph, self.arrays, self.attitude = graph, graph.arrays, graph.attitude
         self.vertices, self.positions = graph.unfolded.vertices, graph.unfolded.positions
-        self.rollback = rollback(graph, graph.attitude, graph.chooser, whole=True)
+        self.rollback = rollback(graph, graph.attitude, graph.chooser, keep_all=True)
         start = graph.position.start
         self.root = (start, graph.start.paid[SCORE]) if start >= 0 else None
         self._budget = Budget(unlimited=True)
@@ -117,7 +117,7 @@ class TreePolicy:
 
     def numbers(self, at: int) -> BranchNumbers:
         t, row = self.positions[at]
-        p, outlay, effect = self.bound.numbers(self.graph.layers[t])
+        p, outlay, effect = self.arrays.numbers(self.graph.layers[t])
         return BranchNumbers(p[:, row], outlay[:, row], effect[:, row])
 
     def scores(self, at: int) -> Array:
@@ -173,7 +173,7 @@ class TreePolicy:
     def expand(self, node: _Drawn) -> OutlineNode[_Drawn]:
         at, before = node
         while at >= 0 and self.vertices[at].node.kind == "link":
-            before = before + self.bound.loss(self.numbers(at)).ravel()
+            before = before + self.arrays.loss(self.numbers(at)).ravel()
             at = self.vertices[at].children[0]
         if at < 0:
             return OutlineNode("end", None)
@@ -182,7 +182,7 @@ class TreePolicy:
         if here.kind not in ("decision", "chance"):
             return OutlineNode(kind, here.name)
         numbers = self.numbers(at)
-        p, loss = numbers.p.ravel(), self.bound.loss(numbers).ravel()
+        p, loss = numbers.p.ravel(), self.arrays.loss(numbers).ravel()
         scores = self.path_score(before, self.scores(at).ravel())
         best = self.choice(at).item() if here.kind == "decision" else None
         # Under a utility or after evidence, an impossible branch has no value.
@@ -238,10 +238,10 @@ class TreePolicy:
             yield from self._along(layer, paths)
             return
         vertex = layer.vertices[0]
-        grid = self.bound.grid(vertex)
+        grid = self.arrays.grid(vertex)
         count, groups = len(grid.points), int(np.prod(paths.places.max(axis=1) + 1))
         paths = merged(paths, max(2, HELD // (count * groups)))
-        exact = paths.exact and (grid.discrete or vertex.node.name in self.bound.pinned)
+        exact = paths.exact and (grid.discrete or vertex.node.name in self.arrays.pinned)
         known = len(paths.p)
         self._budget.spend(known * count)
         # Too many go on in parts. Parts never meet again, so they would multiply at a later draw.
@@ -263,7 +263,7 @@ class TreePolicy:
             axes = (x if size > 1 else 0 for x, size in zip(points, array.shape[2:], strict=False))
             return array[branches, rows, *axes, 0]
 
-        numbers, choice = self.bound.numbers(layer), self.rollback.stages[layer.index].choice
+        numbers, choice = self.arrays.numbers(layer), self.rollback.stages[layer.index].choice
         if choice is None:
             p = on_paths(numbers.p, slice(None)) * paths.p
             branches, which = p.nonzero()
@@ -273,7 +273,7 @@ class TreePolicy:
         else:
             branches = on_paths(choice[None], slice(None))[0]
         places, totals, p, exact = paths
-        totals = totals + on_paths(self.bound.loss(numbers), branches)
+        totals = totals + on_paths(self.arrays.loss(numbers), branches)
         flow = np.bincount(branches * layer.size + places[0], p, layer.children.size)
         self._flows[layer.index] = (
             self._flows[layer.index] + flow if layer.index in self._flows else flow
@@ -307,7 +307,7 @@ class RowSearch:
         for at, branch in policy.graph.position.path:
             path = self._along(path, branch)
             if (node := self.vertices[at].node).distribution:
-                value = f"{policy.bound.pinned[node.name]:.15g}"
+                value = f"{policy.arrays.pinned[node.name]:.15g}"
                 path = path._replace(past=PastStep(path.past, node.name, value, False))
         queue = deque([path])
         while queue:
@@ -328,7 +328,7 @@ class RowSearch:
         """The probability and the loss on each."""
         if at not in self._known:
             numbers = self.policy.numbers(at)
-            self._known[at] = list(zip(numbers.p, self.policy.bound.loss(numbers), strict=True))
+            self._known[at] = list(zip(numbers.p, self.policy.arrays.loss(numbers), strict=True))
         return self._known[at]
 
     def _leads_on(self, at: int, branch: int) -> bool:
@@ -406,7 +406,7 @@ class RowSearch:
         if low.min() == high.max():
             yield ChoiceRegion(int(high.max()), live, {})
             return
-        grids = {draw: self.policy.bound.grid(self.vertices[draw]) for draw in path.draws}
+        grids = {draw: self.policy.arrays.grid(self.vertices[draw]) for draw in path.draws}
         # The points of a lattice are in no order, so they make no ranges.
         ordered = {draw: grid.points for draw, grid in grids.items() if not grid.grain}
         for draw, points in ordered.items():
@@ -438,8 +438,8 @@ class RowSearch:
         """
         from bayesdec_cli.policy.continuous.discretise import spans, threshold
 
-        vertex, bound = self.vertices[draw], self.policy.bound
-        grid = bound.grid(vertex)
+        vertex, arrays = self.vertices[draw], self.policy.arrays
+        grid = arrays.grid(vertex)
         points, name = grid.points.ravel(), vertex.node.name
         live = np.flatnonzero(choice >= 0)
         changes = np.flatnonzero(np.diff(choice[live])) + 1
@@ -456,7 +456,7 @@ class RowSearch:
             )
             gaps = scores[lower][near] - scores[upper][near]
             cuts.append(threshold(points[near], gaps, min(above - 1, 1)))
-        distribution = bound.distribution(vertex)
+        distribution = arrays.distribution(vertex)
         p = grid.p.reshape(len(points), -1)[:, 0]
         # A cut shares out the point whose slice of probability it falls in. The last is past all.
         levels = [0.0, *[np.ravel(distribution.cdf(cut.estimate))[0] for cut in cuts], 2.0]

@@ -88,13 +88,13 @@ def solve(tree: Tree, request: Request, mesh: "Mesh | None" = None) -> Solution:
         criterion=tree.criterion,
         remarks=remarks + notes,
         parts=[part for part in [*parts, accuracy] if part],
-        grids=graph.bound.grids.values(),
+        grids=graph.arrays.grids.values(),
     )
 
 
 def frontier(policy: TreePolicy, rows: int | None) -> Frontier:
     """Of all the policies if they are few, and otherwise only the corners."""
-    graph, worth = policy.graph, float(policy.bound.worth)
+    graph, worth = policy.graph, float(policy.arrays.worth)
     if policy.attitude is not NEUTRAL:
         policy = TreePolicy(graph.priced(worth))
     ahead = graph.unfolded.below(graph.top)
@@ -108,7 +108,7 @@ def frontier(policy: TreePolicy, rows: int | None) -> Frontier:
         if policy.vertices[at].decides:
             below[at] = _plans(policy, at, below)
     plans = below.get(graph.top) or [_expected(policy, graph.top)]
-    return frontier_of([_whole(graph, plan) for plan in plans], worth, rows)
+    return frontier_of([_from_root(graph, plan) for plan in plans], worth, rows)
 
 
 def _open(policy: TreePolicy, at: int) -> list[int]:
@@ -123,7 +123,7 @@ def _count(policy: TreePolicy, ahead: Sequence[int]) -> int:
         if decides:
             below = [counts.get(children[way], 1) for way in _open(policy, at)]
             counts[at] = sum(below) if node.kind == "decision" else prod(below)
-            sees = node.distribution and node.name not in policy.bound.pinned
+            sees = node.distribution and node.name not in policy.arrays.pinned
             if sees or counts[at] > MOST_LISTED:
                 return MOST_LISTED + 1
     return counts.get(policy.graph.top, 1)
@@ -153,7 +153,7 @@ def _plans(policy: TreePolicy, at: int, below: dict[int, list[Plan]]) -> list[Pl
 
 
 def _best(policy: TreePolicy) -> Plan:
-    return _whole(policy.graph, _expected(policy, policy.graph.top).making(_choices(policy)))
+    return _from_root(policy.graph, _expected(policy, policy.graph.top).making(_choices(policy)))
 
 
 def _choices(policy: TreePolicy) -> Iterator[Choice]:
@@ -164,7 +164,7 @@ def _choices(policy: TreePolicy) -> Iterator[Choice]:
         yield (*seen, *range_names(path.ranges)), label
 
 
-def _whole(graph: TreeGraph, plan: Plan) -> Plan:
+def _from_root(graph: TreeGraph, plan: Plan) -> Plan:
     return plan.paying(graph.start.paid["cost"].item(), graph.start.paid["effect"].item())
 
 
@@ -179,14 +179,14 @@ def cohorts_of(policy: TreePolicy, rows: int | None) -> Cohorts | None:
     for at in ahead:
         for branch, child in enumerate(vertices[at].children):
             ways.setdefault(child, (at, branch))
-    weighed = arrivals(policy.bound, weighed=True, totals=False)
+    weighed = arrivals(policy.arrays, weighed=True, totals=False)
     traces = []
     for at in found[:rows]:
         node, (index, row) = vertices[at].node, policy.positions[at]
         assert node.cohort is not None
         reach = weighed[index].reach[row]
         weights = reach / reach.sum() if reach.size > 1 else np.ones(reach.shape)
-        followed = policy.bound.followed(vertices[at], itemised=False, weights=weights)
+        followed = policy.arrays.followed(vertices[at], itemised=False, weights=weights)
         traces.append(trace_of(node.name, _path(policy, at, ways), node.cohort, followed))
     return Cohorts(traces, len(traces) == len(found), not _taken(policy).isdisjoint(found))
 

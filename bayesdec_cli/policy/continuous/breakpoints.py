@@ -27,7 +27,7 @@ from bayesdec_cli.core.expression import Call, Expression, Term, names_in
 from bayesdec_cli.model.parameters import Parameters
 from bayesdec_cli.numerics.roots import find_root
 
-# A formula, and the values with which a bound problem evaluates it.
+# A formula, and the values at which a problem evaluates it.
 Use: TypeAlias = tuple[Expression, Values]
 
 _COMPARISONS = ("<", "<=", ">", ">=")

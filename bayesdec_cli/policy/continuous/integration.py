@@ -122,13 +122,13 @@ def mean_size(attitude: Attitude, losses: Array, scores: Array, sizes: Array) ->
 class Integrand(ABC):
     """A problem, with what is given, as a function of the parameters' values and a mesh.
 
-    At most `crowd` nodes meet in one table. `lattice` has a mean shift of zero for each dimension
-    that could share it. Where nodes are `correlated`, a mean that a few points get right says
-    nothing of how they move together.
+    `most_together` counts the nodes that meet in one table. `lattice` has a mean shift of zero for
+    each dimension that could share it. Where nodes are `correlated`, a mean that a few points get
+    right says nothing of how they move together.
     """
 
     breakpoints: Breakpoints
-    crowd: int
+    most_together: int
     lattice: Mesh
     place: Place
     correlated = False
@@ -159,14 +159,14 @@ def refine(
     """
     case = _MeshSearch(integrand, budgets, values)
     if like is None:
-        ladder = case.by_either_rule()
+        refinement = case.by_either_rule()
     elif like.joint:
-        ladder = case.on_lattice(like)
+        refinement = case.on_lattice(like)
     else:
-        ladder = case.on_grid(replace(like, reach=REACHES[0]))
-    mesh, error = ladder.mesh, None if ladder.exact else ladder.error
-    summary: Discretisation = {"points": mesh.count, "error": error, "settled": ladder.settled}
-    return Accuracy(summary, mesh, ladder.unmet)
+        refinement = case.on_grid(replace(like, reach=REACHES[0]))
+    mesh, error = refinement.mesh, None if refinement.exact else refinement.error
+    summary: Discretisation = {"points": mesh.count, "error": error, "settled": refinement.settled}
+    return Accuracy(summary, mesh, refinement.unmet)
 
 
 class _MeshSearch:
@@ -176,20 +176,20 @@ class _MeshSearch:
         self._integrand, self._budgets, self._values = integrand, budgets, values
         self._trial = cache(partial(integrand.trial, values))
 
-    def by_either_rule(self) -> "_Ladder":
+    def by_either_rule(self) -> "_Refinement":
         integrand, budget = self._integrand, self._budgets.grid
         if not integrand.lattice.mean_shift:
             return self.on_grid(Mesh())
-        if integrand.crowd > _MOST_ON_A_GRID:
+        if integrand.most_together > _MOST_ON_A_GRID:
             return self.on_lattice(Mesh())
         least = 0 if integrand.breakpoints.smooth and not integrand.correlated else CONVINCING
         with suppress(LimitError):
-            ladder = _Ladder(self._trial, budget, Mesh(), least)
-            converged = not least and ladder.within(budget.tolerance)
-            enough = ladder.mesh.count >= CONVINCING and (
-                ladder.settled or not integrand.correlated
+            refinement = _Refinement(self._trial, budget, Mesh(), least)
+            converged = not least and refinement.within(budget.tolerance)
+            enough = refinement.mesh.count >= CONVINCING and (
+                refinement.settled or not integrand.correlated
             )
-            if enough or ladder.exact or converged:
+            if enough or refinement.exact or converged:
                 return self.on_grid(Mesh())
         try:
             return self.on_lattice(Mesh())
@@ -197,37 +197,37 @@ class _MeshSearch:
             # The nodes that crowd a table are not those that could share a lattice.
             return self.on_grid(Mesh())
 
-    def on_grid(self, kind: Mesh) -> "_Ladder":
+    def on_grid(self, kind: Mesh) -> "_Refinement":
         budget, breakpoints = self._budgets.grid, self._integrand.breakpoints
-        ladder = _Ladder(self._trial, budget, kind)
-        reach, beyond = self._reach(ladder)
+        refinement = _Refinement(self._trial, budget, kind)
+        reach, beyond = self._reach(refinement)
         if reach > kind.reach:
-            ladder = _Ladder(self._trial, budget, replace(kind, reach=reach))
-        ladder.beyond = beyond
-        if breakpoints.shared_jumps and not (ladder.settled or kind.conditional):
+            refinement = _Refinement(self._trial, budget, replace(kind, reach=reach))
+        refinement.beyond = beyond
+        if breakpoints.shared_jumps and not (refinement.settled or kind.conditional):
             # Cuts at every point of the other nodes cost several times as much, so they come last.
             with suppress(LimitError):
                 finer = self.on_grid(replace(kind, conditional=True))
                 # A band that is too narrow even for cuts is better reported as unmet.
-                if finer.settled or not ladder.unmet:
+                if finer.settled or not refinement.unmet:
                     return finer
-        doubtful = ladder.mesh.count > _PLENTY and not ladder.within(_HOPELESS)
+        doubtful = refinement.mesh.count > _PLENTY and not refinement.within(_HOPELESS)
         if doubtful and breakpoints.may_have_poles:
             raise ConvergenceError(
                 "the value does not exist or is out of reach: more points do not settle it",
                 self._integrand.place,
                 "look for a division by a node that can be 0",
             )
-        return ladder
+        return refinement
 
-    def _reach(self, ladder: "_Ladder") -> tuple[float, float]:
+    def _reach(self, refinement: "_Refinement") -> tuple[float, float]:
         """The least reach beyond which the tails add less than the error, and what they do add."""
         reach, change, scale = REACHES[0], 0.0, 0.0
         # The far tails may overflow or have no utility, and the near ones still be enough.
         with suppress(ProblemError):
             for wider in REACHES[1:]:
-                change, scale = self._tail(*replace(ladder.mesh, reach=reach).tail_test(wider))
-                if change <= max(ladder.error, self._budgets.grid.tolerance * scale):
+                change, scale = self._tail(*replace(refinement.mesh, reach=reach).tail_test(wider))
+                if change <= max(refinement.error, self._budgets.grid.tolerance * scale):
                     return reach, change
                 reach = wider
         if change > _UNSETTLED * scale:
@@ -236,14 +236,14 @@ class _MeshSearch:
 
     def _tail(self, inner: Mesh, outer: Mesh) -> tuple[float, float]:
         """What the tails add, and the scale of the amounts. Evidence may lie wholly in them."""
-        whole = self._trial(outer)
+        wide = self._trial(outer)
         try:
             middle = self._trial(inner)
         except CannotHappen:
-            return inf, whole.scale.item()
-        return _tail_error(middle, whole).item(), middle.scale.item()
+            return inf, wide.scale.item()
+        return _tail_error(middle, wide).item(), middle.scale.item()
 
-    def on_lattice(self, like: Mesh) -> "_Ladder":
+    def on_lattice(self, like: Mesh) -> "_Refinement":
         integrand, values = self._integrand, self._values
 
         def limit_states(mesh: Mesh) -> list[Array]:
@@ -259,10 +259,10 @@ class _MeshSearch:
             integrand.lattice, lambda mesh: self._trial(mesh).losses, limit_states, tolerance
         )
         kind = replace(placed, seen=like.seen, lengths=like.lengths)
-        ladder = _Ladder(self._trial, self._budgets.lattice, kind)
-        if self._outgrows_tails(ladder.last):
+        refinement = _Refinement(self._trial, self._budgets.lattice, kind)
+        if self._outgrows_tails(refinement.last):
             raise self._no_value()
-        return ladder
+        return refinement
 
     def _outgrows_tails(self, found: Trial) -> bool:
         """Whether a far tail of one node alone would unsettle what a lattice `found`."""
@@ -291,7 +291,7 @@ class _MeshSearch:
         )
 
 
-class _Ladder:
+class _Refinement:
     """Trials of one `kind` of mesh at rising counts, until they settle or use up the `budget`.
 
     It stops early once the budget is seen not to afford `least` points. The trials are `exact` when
@@ -306,7 +306,7 @@ class _Ladder:
         impossible = None
         for first in _FIRST_LATTICES if kind.joint else _FIRST_COUNTS:
             try:
-                self._climb(first, least)
+                self._double(first, least)
             except CannotHappen as error:
                 impossible = error
             except LimitError as error:
@@ -316,7 +316,7 @@ class _Ladder:
         assert impossible is not None
         raise impossible
 
-    def _climb(self, first: int, least: int) -> None:
+    def _double(self, first: int, least: int) -> None:
         trial, budget, kind = self._trial, self._budget, self._kind
         self._counts, self._trials = [first], [trial(replace(kind, count=first))]
         count = first * (4 if self.last.cells < 2**8 or kind.joint else 3) // 2
@@ -450,23 +450,25 @@ class AdaptiveFold:
         free = chooses_freely(chooser)
         mesh = self.mesh
         if free:
-            folded, trial = self._integrand.fold(values, chooser, mesh)
+            evaluation, trial = self._integrand.fold(values, chooser, mesh)
             fits, error = self._assigned(values, trial)
         else:
             # Its choices bind the whole batch, so they must see every case's tails.
             fits, error = self._assigned(values, None)
             mesh = replace(mesh, reach=max(self._fits[at].mesh.reach for at in np.unique(fits)))
-            folded = self._integrand.fold(values, chooser, mesh)[0]
+            evaluation = self._integrand.fold(values, chooser, mesh)[0]
         for at in np.unique(fits):
             fit = self._fits[at]
             for some in _parts(np.flatnonzero(fits == at), fit) if fit.mesh != mesh else ():
                 again = Chooser(None if free else _policy_of(chooser.made, some))
                 better = self._integrand.fold(cases(values, some), again, fit.mesh)[0]
-                pairs = zip(folded, better, strict=True)
-                folded = Evaluation(*(_with(old, new, some, len(fits)) for old, new in pairs))
+                pairs = zip(evaluation, better, strict=True)
+                evaluation = Evaluation(*(_with(old, new, some, len(fits)) for old, new in pairs))
                 for key, made in again.made.items() if free else ():
                     chooser.made[key] = _with(chooser.made[key], made, some, len(fits))
-        return folded._replace(error=error if folded.error is None else error + folded.error)
+        return evaluation._replace(
+            error=error if evaluation.error is None else error + evaluation.error
+        )
 
     def _assigned(self, values: Values, first: Trial | None) -> tuple[Array, Array]:
         """The number of each case's mesh, and its error there; `first` is on the base case's."""
@@ -533,11 +535,11 @@ class AdaptiveFold:
 
     def _tail(self, values: Values, inner: Mesh, outer: Mesh) -> Array:
         """What the tails add in each case: everything, where the evidence lies wholly in them."""
-        whole = self._integrand.trial(values, outer)
+        wide = self._integrand.trial(values, outer)
         try:
-            return _tail_error(self._integrand.trial(values, inner), whole)
+            return _tail_error(self._integrand.trial(values, inner), wide)
         except CannotHappen as fault:
-            error = np.broadcast_to(whole.scale, batch_size(values)).copy()
+            error = np.broadcast_to(wide.scale, batch_size(values)).copy()
             others = np.flatnonzero(~fault.cases[0]) if fault.cases else np.arange(0)
         if len(others):
             error[others] = self._tail(cases(values, others), inner, outer)
@@ -564,8 +566,8 @@ def _with(old: Any, new: Any, some: Array, count: int) -> Any:
         return {name: _with(old[name], new[name], some, count) for name in old}
     if not isinstance(old, np.ndarray):
         return old
-    whole = np.broadcast_to(
+    renewed = np.broadcast_to(
         old, (*np.broadcast_shapes(old.shape[:-1], new.shape[:-1]), count)
     ).copy()
-    whole[..., some] = new
-    return whole
+    renewed[..., some] = new
+    return renewed
