@@ -1,13 +1,10 @@
-"""Markov chains with rewards: values, mean visits, and policy iteration.
+"""Markov chains with rewards: expected totals and visits, as linear systems.
 
 A chain's `weights` W are its probabilities of moving, times any discount factors. The values solve
 v = r + W v, and the mean visits n = start + W' n. Both have one solution if the chain is sure to
-end, or is discounted on every cycle. A small chain is solved as a dense system, for all cases of a
-batch at once, and a large one by block elimination or sparse LU.
-
-`policy_iteration` is Howard's (1960): evaluate a policy, then take at each state the best option
-against those values. Each round improves the policy until it is optimal, and there are seldom more
-than a dozen (Puterman, 1994, section 6.4).
+end, or is discounted on every cycle (Puterman, 1994, section 6.1). A small chain is solved as a
+dense system, for all cases of a batch at once, and a large one by sparse LU. Block elimination
+comes between them, since importing scipy's solver takes longer than such a chain does.
 """
 
 from collections.abc import Callable
@@ -17,7 +14,6 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, equal_rows
 from bayesdec_cli.core.errors import ConvergenceError
-from bayesdec_cli.core.progress import watcher
 
 # Dense solves may take this many multiplications before importing sparse ones pays.
 _DENSE_WORK = 2e9
@@ -29,8 +25,7 @@ _FILLED = 0.1
 _DENSE_CELLS = 2**22
 # Elimination by blocks of this size is worth so many products of them, to spare that import.
 _BLOCK, _MOST_PRODUCTS = 48, 600
-# An option must be better by this share of the values to replace another, or rounding could cycle.
-_GAIN = 1e-13
+# Successive approximation fails after so many rounds.
 _MOST_ROUNDS = 10_000
 # So many steps of successive approximation are extrapolated together.
 _EXTRAPOLATED = 12
@@ -127,28 +122,6 @@ class Chain(NamedTuple):
         for k, _, left in reversed(steps):
             x[k] -= (blocks[at[k, left]] @ x[left]).sum(axis=0)
         return x.reshape(-1, rewards.shape[1])[: self.size]
-
-
-def policy_iteration(choice: Array, scores_under: Callable[[Array], Array]) -> tuple[Array, Array]:
-    """An optimal policy [state, case], from any first `choice`, and the scores under it.
-
-    `scores_under(choice)` evaluates a policy, and gives the loss [option, state, case] of taking
-    each option once and following the policy after. An option that is not open has infinite loss.
-    """
-    watch, first_gap = watcher.get(), 0.0
-    for _ in range(_MOST_ROUNDS):
-        scores = scores_under(choice)
-        choice = np.broadcast_to(choice, scores.shape[1:])
-        now = np.take_along_axis(scores, choice[None], axis=0)[0]
-        gains = now - scores.min(axis=0)
-        better = gains > _GAIN * np.abs(now).max(axis=0)
-        if not better.any():
-            return choice, scores
-        if watch:
-            first_gap = max(first_gap, gap := float(better.sum()))
-            watch(f"Improving the policy, by up to {gains.max():.3g} a step", 1 - gap / first_gap)
-        choice = np.where(better, scores.argmin(axis=0), choice)
-    raise ConvergenceError(f"policy iteration has not settled in {_MOST_ROUNDS:,} rounds")
 
 
 def fixed_point(step: Callable[[Array], Array], x: Array, factor: float, tolerance: float) -> Array:

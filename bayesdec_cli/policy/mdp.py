@@ -20,7 +20,7 @@ over the cases of a batch. `policy.staged` is not used, since it has no cycles a
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -43,7 +43,8 @@ _SETTLED, _MOST_STEPS = 1e-12, 100
 _CANCELLED = 1e-14
 # A risk tolerance is divided by no smaller discount than this, so that it stays finite.
 _LEAST_FACTOR = 1e-100
-_SURE = np.ones((1, 1, 1))
+
+NO_LOSS, _SURE = np.zeros((1, 1, 1)), np.ones((1, 1, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +103,15 @@ class Mdp:
     cycle: range
     place: Place | None = None
 
+    @classmethod
+    def of_epochs(cls, epochs: Sequence[Sequence[Branches]], loop: int | None) -> "Mdp":
+        """Of one case. Each epoch leads to the next, and the last to that at `loop`, or the end."""
+        sizes, count = [steps[0].targets.shape[1] for steps in epochs], len(epochs)
+        spans = [*starmap(slice, pairwise(accumulate([*sizes, 1], initial=0)))]
+        cycle = range(count if loop is None else loop, count)
+        layers = [*map(StateLayer, spans, epochs, [*spans[1:-1], spans[cycle.start]])]
+        return cls(sum(sizes), 1, layers, cycle)
+
     @cached_property
     def cyclic(self) -> Array:
         """The states of the layers in the `cycle`."""
@@ -122,7 +132,8 @@ def branch_values(steps: Sequence[Branches], later: Array, attitude: Attitude = 
         found = later.take(step.targets, axis=0)
         if step.factor is not None:
             found *= step.factor
-        found += step.loss
+        if step.loss is not NO_LOSS:
+            found += step.loss
         if at:
             later = _mean(step, found, attitudes[at])
     return found
@@ -170,6 +181,9 @@ class MdpSolver:
 
     def __init__(self, process: Mdp, held: Mapping[int, Array] = {}) -> None:
         self.process, self.held = process, held
+        # The linear systems that have been solved, and the last of them.
+        self.evaluations = 0
+        self.chain: Chain | None = None
         self.values = np.zeros((process.size + 1, process.cases))
         most = max(len(layer.steps[0].targets) for layer in process.layers)
         self.choices = np.zeros(self.values.shape, dtype=np.min_scalar_type(-most - 1))
@@ -211,7 +225,11 @@ class MdpSolver:
         return _mean(layer.steps[0], scores, layer.attitude)
 
     def solve_cycle(self) -> None:
-        """By policy iteration, from the policy that is best against the present values."""
+        """What a subclass changes to find another policy than the best."""
+        self.policy_iteration()
+
+    def policy_iteration(self) -> dict[int, Array]:
+        """From the policy that is best against the present values. Gives the cycle's scores."""
         process, watch, most_changes = self.process, watcher.get(), 0
         deciding = {t: process.layers[t] for t in process.cycle if process.layers[t].decides}
         scores = self._without_infeasible()
@@ -239,6 +257,7 @@ class MdpSolver:
         values = self.values[process.cyclic]
         values[np.abs(values) < _CANCELLED * self._magnitude()] = 0.0
         self.values[process.cyclic] = values
+        return scores
 
     def _cycle_scores(self) -> dict[int, Array]:
         return {t: self._open_scores(t) for t in self.process.cycle}
@@ -277,13 +296,14 @@ class MdpSolver:
                 if not (linear or (p := layer.steps[0].p) is None):
                     slopes = _slopes(p, own, means[-1], layer.attitude)
                     layers[t] = layer._replace(steps=[replace(layer.steps[0], p=slopes)])
-            tangent = MarkovRewardProcess(replace(process, layers=layers), self.choices)
+            self.chain = MarkovRewardProcess(replace(process, layers=layers), self.choices).chain()
             residual = _difference(np.concatenate(means), self.values[process.cyclic])
             try:
-                step = tangent.chain().values(residual)
+                step = self.chain.values(residual)
             except (np.linalg.LinAlgError, RuntimeError):
                 break
             self.values[process.cyclic] += step
+            self.evaluations += 1
             scores = self._cycle_scores()
             if linear or (np.abs(step) <= _SETTLED * np.abs(self.values).max(axis=0)).all():
                 return scores

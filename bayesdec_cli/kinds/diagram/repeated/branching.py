@@ -23,7 +23,7 @@ from bayesdec_cli.model.parts import UNDISCOUNTED
 from bayesdec_cli.model.problem import OUTLAY
 from bayesdec_cli.numerics.grouping import group_rows
 from bayesdec_cli.policy.continuous.discretise import Mesh, common_grids
-from bayesdec_cli.policy.mdp import Branches
+from bayesdec_cli.policy.mdp import NO_LOSS, Branches
 
 # A count this unlikely changes no digit of a mean, and is left out.
 _NEGLIGIBLE = 1e-17
@@ -33,7 +33,6 @@ _DEVIATIONS = 10
 _CANCELLED = 1e-12
 # A density stands for the probability of a value that is given, and is kept finite.
 _DENSEST = 1e150
-_NOTHING = np.zeros((1, 1, 1))
 _FEWER = "let states and options take fewer values"
 
 
@@ -94,7 +93,7 @@ class PhaseBranches(Branches):
 
     def counting(self, channel: str) -> Branches:
         """The same branches, with an outcome channel in place of the loss."""
-        amount = self.amounts.get(channel.removeprefix(UNDISCOUNTED), _NOTHING)
+        amount = self.amounts.get(channel.removeprefix(UNDISCOUNTED), NO_LOSS)
         if self.factor is None or channel.startswith(UNDISCOUNTED):
             return Branches(self.targets, self.size, self.p, amount, None)
         return Branches(self.targets, self.size, self.p, amount * self.factor, self.factor)
@@ -155,7 +154,7 @@ class Brancher:
             return table.reshape(*shape, -1)
 
         signs = {**OUTLAY, "effect": -self._worth}
-        losses, loss = [signs[one.key] * x for one, x in paid if one.key in signs], _NOTHING
+        losses, loss = [signs[one.key] * x for one, x in paid if one.key in signs], NO_LOSS
         if losses or p is None or len(broken):
             loss = spread(losses, np.inf if p is None else 0.0)
             loss.reshape(targets.size, -1)[broken] = np.inf

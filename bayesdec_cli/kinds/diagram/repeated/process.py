@@ -37,8 +37,8 @@ from bayesdec_cli.kinds.diagram.repeated.schedule import (
     trimmed,
 )
 from bayesdec_cli.numerics.grouping import group_rows
-from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, ExponentialUtility
-from bayesdec_cli.policy.mdp import Mdp, StateLayer, Transitions, Weighted, branch_values, deferred
+from bayesdec_cli.policy.attitude import Attitude, ExponentialUtility
+from bayesdec_cli.policy.mdp import Mdp, Transitions, Weighted, branch_values, deferred
 from bayesdec_cli.policy.model import CannotHappen, Given
 
 STATES = Limit("states at the start of a period", 1_000_000)
@@ -167,17 +167,15 @@ class DiagramProcess:
 
     def mdp(self, attitude: Attitude, cases: int = 1) -> Mdp:
         """With a layer for each epoch, whose values are discounted to its own time."""
-        count, layers, scale = len(self.epochs), [], np.ones(1)
-        for t, epoch in enumerate(self.epochs):
-            own = NEUTRAL
-            if not (attitude.linear or self.in_loop(t)):
-                own, scale = deferred(attitude, scale), scale * epoch.factor
-            onward = self.spans[self.following(t) or count]
-            layers.append(StateLayer(self.spans[t], epoch.steps, onward, own))
+        process = Mdp.of_epochs([epoch.steps for epoch in self.epochs], self.loop)
+        layers, scale = list(process.layers), np.ones(1)
         if isinstance(attitude, ExponentialUtility):
             cases = max(cases, np.size(attitude.tolerance))
+            for t, epoch in enumerate(self.epochs[: self.loop]):
+                layers[t] = layers[t]._replace(attitude=deferred(attitude, scale))
+                scale = scale * epoch.factor
         cases = max(cases, *(epoch.cases for epoch, _ in self.pairs))
-        return Mdp(self.spans[-1].start, cases, layers, range(self.loop or count, count))
+        return replace(process, cases=cases, layers=layers)
 
     def with_neutral_tail(self, attitude: Attitude) -> "DiagramProcess":
         """With as many periods before its loop as an exponential utility matters in.

@@ -104,7 +104,7 @@ class Induction(MdpSolver):
         chooser, layers = self.chooser, self.process.layers
         deciding = {t: layers[t].states for t in self.graph.cycle if layers[t].decides}
         if not deciding.keys() <= chooser.follows.keys():
-            super().solve_cycle()
+            self.policy_iteration()
             if not chooser.pooled:
                 self._choose_anew(deciding)
                 return
