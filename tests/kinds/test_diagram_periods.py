@@ -132,3 +132,17 @@ diagram:
     # Digging is regretted after one good sign if gain < 10, and after two if gain < 2.5.
     regret = (4 * 10 / 2 + 0.8 * 2.5 / 2) / 40
     assert found["evpi"] == approx(regret, abs=0.1)
+
+
+def test_one_policy_for_an_uncertain_discount_weighs_each_rate_by_its_own_discount():
+    text = """
+parameters: {rate: {distribution: "uniform(0, 3)"}}
+periods: 4
+discount: rate
+diagram:
+  wait: {decision: [0, 1]}
+  sooner: {payoff: "if(period == 3, 1 - wait, -wait)"}
+  later: {payoff: "if(period == 4, 1.8 * previous.wait, 0)"}
+"""
+    # With b = 1 / (1 + rate), to wait in period 3 gives 1.8 E[b^3], which beats E[b^2] = 0.25.
+    assert answer("solve", text)["value"] == approx(0.28125, rel=1e-4)

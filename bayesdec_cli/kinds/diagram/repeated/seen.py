@@ -50,7 +50,7 @@ class SeenSolver(Solver):
             hint = "give it a base value at which the state is hidden too"
             raise ProblemError("the state is seen in the base case, but not here", None, hint)
         solved = self._solved(process, values, chooser)
-        reach = _reach(solved) if chooser.pooled else None
+        reach = solved.under_policy().visits() if chooser.pooled else None
         chances = (step.p for epoch, _ in process.pairs[1:] for step in epoch.steps)
         chooser.forgot |= chooser.pooled and any(p is not None and p.shape[2] > 1 for p in chances)
         base = self.origin.base
@@ -142,19 +142,15 @@ def _best(process: DiagramProcess, attitude: Attitude, held: Mapping[int, Array]
     return MdpSolver(process.mdp(attitude, cases), held).solve()
 
 
-def _reach(solved: MdpSolver) -> Array:
-    return solved.under_policy(None if solved.process.cycle else 0.0).visits()
-
-
 def _pooled(process: DiagramProcess, attitude: Attitude) -> MdpSolver:
     """One policy for all the cases, which are equally likely.
 
-    Each state takes the option that is best over the cases, weighted by how often they come to it,
-    until nothing changes. The best of the policies on that way is kept.
+    Each state takes the option that is best over the cases, weighted by their discounted visits to
+    it, until nothing changes. The best of the policies on that way is kept.
     """
     solved, best, least = _best(process, attitude, {}), None, np.inf
     for _ in range(_MOST_POOLINGS):
-        reach, spans = _reach(solved), process.spans[:-1]
+        reach, spans = solved.under_policy().visits(), process.spans[:-1]
         held = {
             t: first_best(Decision(t, solved.scores(t), None, reach[span], NEUTRAL).pooled()[1])
             for t, span in enumerate(spans)
