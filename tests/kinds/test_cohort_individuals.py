@@ -173,3 +173,18 @@ def test_stay_equals_tunnel_states_in_every_case_of_a_batch(form, count, cycles)
 def _clipped(p):
     """A tunnel state has a row even for the cycles in which no one can have reached it."""
     return p if p == "rest" else f"max({p}, 0)"
+
+
+@pytest.mark.parametrize("key", ["p", "rate"])
+def test_a_state_may_have_a_move_by_stay_beside_one_by_stay_and_cycle(key):
+    to = {"well": {key: "a / stay"}, "dead": {key: "a / (stay + cycle)"}, "ill": "rest"}
+    states = {
+        "ill": {"cost": 1, "to": to},
+        "well": {"to": {"ill": "a / stay", "well": "rest"}},
+        "dead": {},
+    }
+    tree = {"markov": "m", "cycles": 30, "states": states}
+    problem = api.load({"parameters": {"a": 0.3}, "tree": tree})
+    # So many cases are followed a few cycles at a time, and one case all at once.
+    many = fold(problem, {"a": np.linspace(0.1, 0.3, 3000)}).loss
+    assert many[-1] == pytest.approx(api.solve(problem).value, rel=1e-12)

@@ -135,7 +135,7 @@ class AmountTable:
         """The amounts of this block. An invalid one is replaced by 0, and noted."""
         schedule = self._schedule
         for row in self.timed if schedule.done else range(len(self.numbers)):
-            value = schedule.value(self.numbers[row])
+            value = schedule.value(self.numbers[row], lasting=True)
             self._invalid.pop(row, None)
             if type(self.numbers[row]) is not float and not (valid := np.isfinite(value)).all():
                 self._invalid[row] = schedule.full(~valid) > 0

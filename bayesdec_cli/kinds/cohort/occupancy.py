@@ -420,12 +420,13 @@ class TransitionProbabilities:
         self.clocked: dict[int, Array] = {}
         self.invalid: dict[int, tuple[list[InvalidNumbers], list[InvalidNumbers]]] = {}
         self._firsts = np.cumsum([0, *[len(state.moves) for state in cohort.states]]).tolist()
-        self._timed = [at for at, one in enumerate(cohort.states) if schedule.timed(*one.chances)]
+        self._timed = [schedule.timed(*state.chances) for state in cohort.states]
+        self._renewed = np.flatnonzero(self._timed).tolist()
 
     def update(self) -> None:
         schedule = self._schedule
         self.p = self._p[:, : schedule.count]
-        for at in self._timed if schedule.done else range(len(schedule.cohort.states)):
+        for at in self._renewed if schedule.done else range(len(schedule.cohort.states)):
             state = schedule.cohort.states[at]
             for move, chance in enumerate(self._of_state(at, state), self._firsts[at]):
                 if move not in self.rows:
@@ -434,8 +435,9 @@ class TransitionProbabilities:
                     self.p[self.rows[move]] = self._written[move] = chance
 
     def _of_state(self, at: int, state: State) -> list[Value]:
-        rows = [self._row(row) for row in state.rows]
-        rates, bad_rates = self._rates(state.rates) if state.rates else ([], None)
+        lasting = not self._timed[at]
+        rows = [self._row(row, lasting) for row in state.rows]
+        rates, bad_rates = self._rates(state.rates, lasting) if state.rates else ([], None)
         found, failures = [], {}
         for move in state.moves:
             factors = [] if move.rate is None else [rates[move.rate]]
@@ -452,11 +454,13 @@ class TransitionProbabilities:
             self.invalid[at] = [*failures.values()], [bad_rates] if bad_rates else []
         return found
 
-    def _row(self, row: ProbabilityRow) -> tuple[Sequence[Value], InvalidNumbers | None]:
+    def _row(
+        self, row: ProbabilityRow, lasting: bool
+    ) -> tuple[Sequence[Value], InvalidNumbers | None]:
         if (plain := row.plain()) is not None:
             return plain, None
         schedule = self._schedule
-        cells = [schedule.value(cell) for cell in row.cells]
+        cells = [schedule.value(cell, lasting) for cell in row.cells]
         if None in row.cells:
             # The usual case needs no copy of the cells. The smallest arrays are taken off first.
             given = sorted(map(np.asarray, cells), key=attrgetter("size"))
@@ -482,11 +486,11 @@ class TransitionProbabilities:
         return list(np.maximum(p, 0) / total), None
 
     def _rates(
-        self, numbers: Sequence[Expression]
+        self, numbers: Sequence[Expression], lasting: bool
     ) -> tuple[Sequence[Value], InvalidNumbers | None]:
         """For a cycle. An infinite rate moves everyone at once."""
         schedule = self._schedule
-        rates = stack([schedule.value(number) * schedule.years for number in numbers])
+        rates = stack([schedule.value(number, lasting) * schedule.years for number in numbers])
         if rates.min() >= 0 and rates.max() < INSTANT:
             return list(rates), None
         valid = (rates >= 0).all(axis=0) & (np.isinf(rates).sum(axis=0) < 2)

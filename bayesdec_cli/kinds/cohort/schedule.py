@@ -262,13 +262,16 @@ class Schedule:
                 **{k: self._cut(x, self.places) for k, x in self._fixed.items()},
             }
 
-    def value(self, number: Number | None) -> Value:
-        """In the present block; it need not be finite. One that is not timed holds in all."""
+    def value(self, number: Number | None, lasting: bool = False) -> Value:
+        """In the present block; it need not be finite.
+
+        One that is not timed holds in all blocks, and if `lasting` has the stays of them all.
+        """
         if not isinstance(number, Expression):
             return number or 0.0
         residue = self._residues[number]
         if isinstance(residue.term, str) and residue.term in self._fixed:
-            return self._cut(self._fixed[residue.term], self.depth + 1)
+            return self._cut(self._fixed[residue.term], self.depth + 1 if lasting else self.places)
         return residue.unchecked(self._now)
 
     def _cut(self, value: Value, places: int) -> Value:
