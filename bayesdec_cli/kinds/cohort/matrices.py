@@ -1,4 +1,4 @@
-"""Moving a cohort through one cycle, by probabilities or by rates.
+"""Transition matrices and rate matrices, which move a cohort through one cycle.
 
 With Q the matrix of rates, shares m become m exp(Q), having spent the time m ∫ exp(Qs) ds in each
 state. Both come from uniformisation (Jensen, 1953): for any λ at least the fastest rate of leaving,
@@ -8,12 +8,16 @@ A = I + Q / λ is a matrix of probabilities, and with N ~ Poisson(λ),
 
 No term is negative, and the sums stop where P(N > k) is below rounding. Where λ is large, a short
 step is taken instead and squared.
+
+Shares are [row, ...]. Each state has a row, and the K states that are *clocked* come last. Below
+them are K more rows for each length of stay, which are tunnel states. So the rows of a clocked
+state are every Kth from its own, and its own holds those who have arrived within the cycle.
 """
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from math import ceil, exp, log2
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,185 +36,187 @@ _STIFF, _FEW_STATES = 50.0, 30
 _NEGLIGIBLE = 1e-17
 
 
+class Arc(NamedTuple):
+    """A move between two states' rows. Unless the stay `runs_on`, all arrive in the first."""
+
+    source: int
+    target: int
+    runs_on: bool = False
+
+
+class Entries(NamedTuple):
+    """The probabilities or rates of a matrix's arcs.
+
+    Those out of states without a clock are `plain` [arc, ...]. Each of the others is one of
+    `by_stay`, as [stay or 1, ...].
+    """
+
+    plain: Array
+    by_stay: Sequence[Array] = ()
+
+
 class TransitionMatrix:
-    """The transitions that are written: each is from one of `sources` to one of `targets`."""
+    """Where the entries of a sparse matrix lie, among `states` of which the last are `clocked`."""
 
-    def __init__(self, states: int, sources: Sequence[int], targets: Sequence[int]) -> None:
-        self.states = states
-        self.sources, self.targets = np.array(sources, dtype=int), np.array(targets, dtype=int)
+    def __init__(self, states: int, clocked: int, arcs: Sequence[Arc]) -> None:
+        self.states, self.clocked, self.unclocked = states, clocked, states - clocked
+        self.plain = [arc for arc in arcs if arc.source < self.unclocked]
+        self.by_stay = [arc for arc in arcs if arc.source >= self.unclocked]
+        self._sources = np.array([arc.source for arc in self.plain], dtype=int)
+        # For each state: the plain arcs into it, and those through which its stays run on.
+        self._into: list[list[tuple[int, int]]] = [[] for _ in range(states)]
+        self._runs_into: list[list[tuple[int, int]]] = [[] for _ in range(states)]
+        for at, (source, target, _) in enumerate(self.plain):
+            self._into[target].append((at, source))
+        for at, (source, target, runs_on) in enumerate(self.by_stay):
+            self._runs_into[target] += [(at, source)] * runs_on
 
-    def carry(self, shares: Array, weights: Array) -> Array:
-        """`shares` [state, ...] times the matrix whose entries are `weights` [move, ...]."""
-        if shares[0].size > _WIDE or not len(weights):
-            return self._move_by_move(shares, weights, np.empty(shares.shape))
-        flows = shares.take(self.sources, 0) * weights
-        return (self._arrivals @ flows.reshape(-1, shares[0].size)).reshape(shares.shape)
-
-    def propagate(self, shares: Array, weights: Array) -> None:
-        """Fill in `shares` [cycle + 1, state, case] by `weights` [cycle, move, case]."""
-        wide = shares.shape[-1] > _WIDE
-        for now, after, own in zip(shares, shares[1:], weights, strict=False):
-            if wide:
-                self._move_by_move(now, own, after)
-            else:
-                after[...] = self._arrivals.dot(now.take(self.sources, 0) * own)
-
-    def _move_by_move(self, shares: Array, weights: Array, after: Array) -> Array:
-        for total, arriving in zip(after, self._into, strict=True):
-            if not arriving:
-                total[...] = 0.0
-            for move, source in arriving[:1]:
-                np.multiply(shares[source], weights[move], out=total)
-            for move, source in arriving[1:]:
-                total += shares[source] * weights[move]
+    def carry(self, shares: Array, entries: Entries) -> Array:
+        """`shares` times the matrix."""
+        if not self.plain:
+            first = np.zeros(shares[: self.states].shape)
+        elif shares[0].size > _WIDE:
+            first = self._arc_by_arc(shares, entries.plain, np.empty(shares[: self.states].shape))
+        else:
+            flows = (shares.take(self._sources, 0) * entries.plain).reshape(len(self.plain), -1)
+            first = self._arrivals.dot(flows).reshape(-1, *shares.shape[1:])
+        if not (step := self.clocked):
+            return first
+        after = np.empty(shares.shape)
+        after[: self.unclocked] = 0.0
+        for target in range(self.unclocked, self.states):
+            pairs = [(shares[s::step], entries.by_stay[at]) for at, s in self._runs_into[target]]
+            _sum_of_products(pairs, after[target::step])
+        totals: dict[int, Array] = {}
+        for (source, target, runs_on), p in zip(self.by_stay, entries.by_stay, strict=True):
+            if not runs_on and len(p) > 1:
+                first[target] += np.einsum("s...,s...->...", shares[source::step], p)
+            elif not runs_on:
+                if source not in totals:
+                    totals[source] = shares[source::step].sum(axis=0)
+                first[target] += totals[source] * p[0]
+        after[: self.states] += first
         return after
 
-    def exits(self, weights: Array) -> Array:
-        """The sum of `weights` [move, ...] out of each state."""
-        return self._loops.carry(np.ones((self.states, *weights.shape[1:])), weights)
+    def propagate(self, shares: Array, entries: Array) -> None:
+        """Fill in `shares` [cycle + 1, state, case] by plain `entries` [cycle, arc, case]."""
+        wide = shares.shape[-1] > _WIDE
+        for now, after, own in zip(shares, shares[1:], entries, strict=False):
+            if wide:
+                self._arc_by_arc(now, own, after)
+            else:
+                after[...] = self._arrivals.dot(now.take(self._sources, 0) * own)
 
-    @cached_property
-    def _into(self) -> list[list[tuple[int, int]]]:
-        """For each state, the moves into it, with their sources."""
-        found: list[list[tuple[int, int]]] = [[] for _ in range(self.states)]
-        for move, source in enumerate(self.sources.tolist()):
-            found[self.targets[move]].append((move, source))
-        return found
-
-    @cached_property
-    def _loops(self) -> "TransitionMatrix":
-        return TransitionMatrix(self.states, self.sources.tolist(), self.sources.tolist())
+    def _arc_by_arc(self, shares: Array, entries: Array, after: Array) -> Array:
+        for total, arriving in zip(after, self._into, strict=True):
+            _sum_of_products([(shares[source], entries[at]) for at, source in arriving], total)
+        return after
 
     @cached_property
     def _arrivals(self) -> Any:
-        """The matrix [state, move] that adds up the moves into each state."""
+        """The matrix [state, plain arc] that adds up the arcs into each state."""
+        targets = [arc.target for arc in self.plain]
         if self.states <= _SPARSE:
-            return np.equal.outer(range(self.states), self.targets).astype(float)
+            return np.equal.outer(range(self.states), targets).astype(float)
         from scipy.sparse import csr_array
 
-        moves = np.arange(len(self.targets))
-        return csr_array((np.ones(len(moves)), (self.targets, moves)), (self.states, len(moves)))
+        arcs = np.arange(len(targets))
+        return csr_array((np.ones(len(arcs)), (targets, arcs)), (self.states, len(arcs)))
+
+
+def _sum_of_products(pairs: Sequence[tuple[Array, Array]], total: Array) -> None:
+    if pairs:
+        np.multiply(*pairs[0], out=total)
+    else:
+        total[...] = 0.0
+    for shares, p in pairs[1:]:
+        total += shares * p
 
 
 class RateMatrix:
-    """Moves in continuous time. Their rates are `constant` if every cycle has the same."""
+    """Moves in continuous time, whose rates are `constant` if every cycle has the same."""
 
-    def __init__(self, moves: TransitionMatrix, constant: bool) -> None:
-        self._constant = constant
-        self._moves = moves
-        every = range(moves.states)
-        self._jumps = TransitionMatrix(
-            moves.states, [*moves.sources, *every], [*moves.targets, *every]
-        )
-        self._matrices: Array | None = None
+    def __init__(self, matrix: TransitionMatrix, constant: bool) -> None:
+        self._matrix, self._constant = matrix, constant
+        loops = [Arc(state, state, runs_on=True) for state in range(matrix.states)]
+        arcs = [*matrix.plain, *matrix.by_stay, *loops]
+        self._jumps = TransitionMatrix(matrix.states, matrix.clocked, arcs)
+        returning = [Arc(arc.source, arc.source) for arc in matrix.plain]
+        self._leaving = TransitionMatrix(matrix.unclocked, 0, returning)
+        self._exponentials: Array | None = None
 
-    def advance(self, shares: Array, rates: Array) -> tuple[Array, Array]:
-        """The shares [state, case] after a cycle at `rates` [move, case], and the time in each."""
-        if self._matrices is None or not self._constant:
-            exits = self._moves.exits(rates)
-            if exits.max() <= _STIFF and not (self._constant and len(shares) <= _FEW_STATES):
-                return self._uniformised(shares, rates, exits)
-            self._matrices = self._squared(rates, exits)
-        after, time = np.einsum("kijc,jc->kic", self._matrices, shares)
+    def advance(self, shares: Array, rates: Entries) -> tuple[Array, Array]:
+        """The `shares` after a cycle, and the time spent in each row."""
+        if self._exponentials is None or not self._constant:
+            exits = self._exits(rates)
+            fastest = max(float(x.max(initial=0)) for x in (exits.plain, *exits.by_stay))
+            if fastest <= _STIFF and not (self._constant and len(shares) <= _FEW_STATES):
+                return self._uniformised(shares, rates, exits, fastest)
+            if self._matrix.clocked:
+                return self._stay_by_stay(shares, rates)
+            self._exponentials = self._squared(rates.plain, exits.plain, fastest)
+        after, time = np.einsum("kij...,j...->ki...", self._exponentials, shares)
         return after, time
 
-    def _uniformised(self, shares: Array, rates: Array, exits: Array) -> tuple[Array, Array]:
-        fastest = float(exits.max())
-        jump = np.concatenate([rates, fastest - exits]) / (fastest or 1.0)
+    def _exits(self, rates: Entries) -> Entries:
+        """The rate of leaving each state, as the entries of its loop."""
+        matrix, cases = self._matrix, rates.plain.shape[1:]
+        by_stay = [np.zeros((1, *cases))] * matrix.clocked
+        for arc, rate in zip(matrix.by_stay, rates.by_stay, strict=True):
+            by_stay[arc.source - matrix.states] = by_stay[arc.source - matrix.states] + rate
+        everyone = np.ones((matrix.states, *cases))
+        return Entries(self._leaving.carry(everyone, rates), by_stay)
+
+    def _uniformised(
+        self, shares: Array, rates: Entries, exits: Entries, fastest: float
+    ) -> tuple[Array, Array]:
+        scale = fastest or 1.0
+        jump = Entries(
+            np.concatenate([rates.plain, fastest - exits.plain]) / scale,
+            [x / scale for x in (*rates.by_stay, *(fastest - x for x in exits.by_stay))],
+        )
         return _poisson_sums(shares, fastest, lambda x: self._jumps.carry(x, jump))
 
-    def _squared(self, rates: Array, exits: Array) -> Array:
-        """exp(Q) and its integral, as [2, to, from, case]."""
-        states, cases = exits.shape
-        halvings = ceil(log2(max(exits.max(), 1.0)))
-        step, own = 2.0**-halvings, np.arange(states)
-        identity = np.eye(states)[..., None].repeat(cases, axis=-1)
-        pair = self._uniformised(identity, step * rates[:, None], step * exits[:, None])
-        after, time = (np.moveaxis(matrix, -1, 0).copy() for matrix in pair)
+    def _squared(self, rates: Array, exits: Array, fastest: float) -> Array:
+        """exp(Q) and its integral, as [2, to, from, ...]."""
+        halvings = ceil(log2(max(fastest, 1.0)))
+        step, own = 2.0**-halvings, np.arange(len(exits))
+        identity = np.multiply.outer(np.eye(len(exits)), np.ones(exits.shape[1:]))
+        short = Entries(step * rates[:, None]), Entries(step * exits[:, None])
+        pair = self._uniformised(identity, *short, step * fastest)
+        after, time = (np.moveaxis(matrix, (0, 1), (-2, -1)).copy() for matrix in pair)
         for _ in range(halvings):
             time = (time + after @ time) / 2
             after = after @ after
             # Squaring doubles the rounding in a chance of staying near 1; the moves out have none.
-            stays = after[:, own, own]
-            after[:, own, own] = 0.0
-            after[:, own, own] = np.where(stays < 0.5, stays, 1 - after.sum(axis=1))
-        return np.moveaxis(np.stack([after, time]), 1, -1).copy()
+            stays = after[..., own, own]
+            after[..., own, own] = 0.0
+            after[..., own, own] = np.where(stays < 0.5, stays, 1 - after.sum(axis=-2))
+        return np.moveaxis(np.stack([after, time]), (-2, -1), (1, 2)).copy()
 
-
-class RateMatrixByStay:
-    """Moves in continuous time, where the members of some states are kept apart by their stay.
-
-    Those who were in such a state before the cycle are `old` [clocked state, stay, case]. Everyone
-    else is in `shares` [state, case], arrivals included, whose rates are those of the first stay.
-
-    Parameters
-    ----------
-    moves
-        Among the states. The last of them are those out of `clocked` states.
-    runs_on
-        For each of those last, whether the stay runs on through it.
-    """
-
-    def __init__(
-        self, moves: TransitionMatrix, clocked: Sequence[int], runs_on: Sequence[bool]
-    ) -> None:
-        self._moves, states, first = moves, moves.states, len(moves.sources) - len(runs_on)
-        # The old are in further rows, below the states.
-        rows = {state: row for row, state in enumerate(clocked, states)}
-        ends = zip(
-            moves.sources[first:].tolist(), moves.targets[first:].tolist(), runs_on, strict=True
-        )
-        self._old = [(rows[source], rows[target] if on else target) for source, target, on in ends]
-        sources, targets = zip(*self._old, strict=True) if self._old else ((), ())
-        whole = TransitionMatrix(
-            states + len(rows), [*moves.sources, *sources], [*moves.targets, *targets]
-        )
-        self._stiff = RateMatrix(whole, constant=False)
-
-    def advance(
-        self, shares: Array, old: Array, rates: Array, old_rates: Sequence[Array]
-    ) -> list[tuple[Array, Array]]:
-        """`shares` and `old` after a cycle, and then the time in each.
-
-        `rates` are [move, case], and each of `old_rates` is [stay or 1, case].
-        """
-        states = len(shares)
-        exits, old_exits = self._moves.exits(rates), np.zeros(old.shape)
-        for (row, _), rate in zip(self._old, old_rates, strict=True):
-            old_exits[row - states] += rate
-        fastest = float(max(exits.max(), old_exits.max()))
-        if fastest > _STIFF:
-            return self._stay_by_stay(shares, old, rates, old_rates)
-        step = 1 / (fastest or 1.0)
-        staying, moving = 1 - step * np.vstack([exits, *old_exits]), step * rates
-        old_moving = [step * rate for rate in old_rates]
-
-        def split(flat: Array) -> tuple[Array, Array]:
-            return flat[:states], flat[states:].reshape(old.shape)
-
-        def jump(flat: Array) -> Array:
-            (before, old_before), (after, old_after) = split(flat), split(flat := flat * staying)
-            after += self._moves.carry(before, moving)
-            for (source, target), p in zip(self._old, old_moving, strict=True):
-                if target < states:
-                    after[target] += np.einsum("sc,sc->c", old_before[source - states], p)
-                else:
-                    old_after[target - states] += old_before[source - states] * p
-            return flat
-
-        return [*map(split, _poisson_sums(np.vstack([shares, *old]), fastest, jump))]
-
-    def _stay_by_stay(
-        self, shares: Array, old: Array, rates: Array, old_rates: Sequence[Array]
-    ) -> list[tuple[Array, Array]]:
+    def _stay_by_stay(self, shares: Array, rates: Entries) -> tuple[Array, Array]:
         """Squaring needs small matrices. No one changes stay within a cycle, so each is a case."""
-        states, shape = len(shares), old.shape[1:]
-        whole = np.concatenate([np.zeros((states, *shape)), old])
-        whole[:states, 0] = shares
-        each = np.stack([np.broadcast_to(rate, shape) for rate in (*rates, *old_rates)])
-        found = self._stiff.advance(whole.reshape(len(whole), -1), each.reshape(len(each), -1))
-        by_stay = (x.reshape(whole.shape) for x in found)
-        return [(x[:states].sum(axis=1), x[states:]) for x in by_stay]
+        states, cases = self._matrix.states, shares.shape[1:]
+        tunnels = shares[states:].reshape(-1, self._matrix.clocked, *cases).swapaxes(0, 1)
+        shape = tunnels.shape[1:]
+        each = np.concatenate([np.zeros((states, *shape)), tunnels])
+        each[:states, 0] = shares[:states]
+        arriving = [rate[0] for rate in rates.by_stay]
+        staying = [rate[1:] if len(rate) > 1 else rate for rate in rates.by_stay]
+        entries = np.stack([np.broadcast_to(x, shape) for x in (*rates.plain, *arriving, *staying)])
+        after, time = (
+            np.concatenate([x[:states].sum(axis=1), *x[states:].swapaxes(0, 1)])
+            for x in self._one_stay.advance(each, Entries(entries))
+        )
+        return after, time
+
+    @cached_property
+    def _one_stay(self) -> "RateMatrix":
+        """Among the states and the tunnel states of one stay, taken as states without clocks."""
+        matrix, step = self._matrix, self._matrix.clocked
+        tunnels = [Arc(source + step, to + step * on) for source, to, on in matrix.by_stay]
+        arcs = [*matrix.plain, *matrix.by_stay, *tunnels]
+        return RateMatrix(TransitionMatrix(matrix.states + step, 0, arcs), constant=False)
 
 
 def _poisson_sums(

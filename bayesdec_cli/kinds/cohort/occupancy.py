@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from math import prod
 from operator import attrgetter
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,11 +30,12 @@ from bayesdec_cli.core.expression import (
 from bayesdec_cli.core.probabilities import NOISE, ROUNDED, ProbabilityRow
 from bayesdec_cli.kinds.cohort.matrices import (
     INSTANT,
+    Arc,
+    Entries,
     RateMatrix,
-    RateMatrixByStay,
     TransitionMatrix,
 )
-from bayesdec_cli.kinds.cohort.model import CYCLE, State
+from bayesdec_cli.kinds.cohort.model import CYCLE, State, Transition
 from bayesdec_cli.kinds.cohort.schedule import InvalidNumbers, Schedule
 
 # Smaller shares are dropped: they would end as subnormal floats, on which arithmetic is slow.
@@ -42,10 +43,12 @@ _DWINDLED = 1e-200
 # A state with no more than this share of the cohort is empty, but for rounding.
 _EMPTY = 1e-13
 
-# The members of each clocked state, [stay, ...].
-_ByStay: TypeAlias = dict[int, Array]
+# The sorts of move: by a probability within a state or out of it, and by a rate.
+_STAYING, _LEAVING, _BY_RATE = range(3)
 
-_ONE = np.ones(1)
+
+def _sort_of(move: Transition) -> int:
+    return _BY_RATE if move.rate is not None else (_STAYING, _LEAVING)[move.source != move.target]
 
 
 class Occupancy(ABC):
@@ -128,271 +131,6 @@ class PartitionedSurvival(Occupancy):
         return np.maximum(growth, 0)
 
 
-class MarkovChain(Occupancy):
-    def __init__(self, schedule: Schedule) -> None:
-        super().__init__(schedule)
-        cohort, self.clocks = self.cohort, schedule.clocks
-        self.chances = TransitionProbabilities(schedule)
-        plain = [cohort.moves[at] for at in self.chances.rows]
-        self._sources = np.array([move.source for move in plain], dtype=int)
-        self._targets = np.array([move.target for move in plain], dtype=int)
-        self._split = split = sum(move.rate is None for move in plain)
-        self._clocked = {
-            at: move for at, move in enumerate(cohort.moves) if move.source in self.clocks
-        }
-        self._clocked_rates = [at for at, move in self._clocked.items() if move.rate is not None]
-        self._rates = self._rate_moves() if any(state.rates for state in cohort.states) else None
-        # Rates act on those whom the probabilities leave in place.
-        same = self._sources[:split] == self._targets[:split]
-        self._stay, self._leave = np.flatnonzero(same), np.flatnonzero(~same)
-        self._staying, self._leaving = self._among(self._stay), self._among(self._leave)
-        self._every = self._among(slice(split))
-        self._buffer = np.empty((schedule.block + 1, len(cohort.states), *schedule.moving))
-        self._start()
-
-    def _among(self, rows: Array | slice) -> TransitionMatrix:
-        states = len(self.cohort.states)
-        return TransitionMatrix(states, self._sources[rows].tolist(), self._targets[rows].tolist())
-
-    def _start(self) -> None:
-        assert self.cohort.start is not None
-        self.members = self._buffer[:1]
-        for state, heads in enumerate(_heads(self.cohort.start, self.schedule)):
-            self.members[0, state] = heads
-        self.size = self.members[0].sum(axis=0)
-        self._ages = [
-            {at: np.stack([0 * self.members[0, at], self.members[0, at]]) for at in self.clocks}
-        ]
-
-    def advance(self) -> None:
-        schedule, last = self.schedule, self.members[-1]
-        self.chances.update()
-        self._join()
-        self.members = members = self._buffer[: schedule.count + 1]
-        np.multiply(last, last > _DWINDLED, out=members[0])
-        self._ages = [{at: _padded(x, schedule.places) for at, x in self._ages[-1].items()}]
-        self._stacked: _ByStay = {}
-        self._time = np.empty(members[1:].shape) if self._rates else members[1:]
-        self._time_by_stay: list[_ByStay] = []
-        if self._rates or self.clocks or self.joining:
-            for cycle in range(schedule.count):
-                self._step(cycle)
-        else:
-            flat = members.reshape(*members.shape[:2], -1)
-            p = self.chances.p.reshape(*self.chances.p.shape[:2], -1).swapaxes(0, 1)
-            self._every.propagate(flat, p)
-        schedule.raise_first(self._failures())
-
-    def _join(self) -> None:
-        schedule, failures = self.schedule, []
-        for state, number in self.cohort.inflow.items():
-            heads = schedule.full(schedule.value(number))
-            valid = np.isfinite(heads) & (heads >= 0)
-            failed = ~valid & (schedule.part > 0)
-            failures.append(InvalidNumbers(failed, [number], _inflow_check(number, schedule)))
-            self.joining[state] = np.where(valid & (schedule.part > 0), heads, 0.0)[0]
-            self.size = self.size + self.joining[state].sum(axis=0)
-        schedule.raise_first(failures)
-
-    def _step(self, cycle: int) -> None:
-        """One cycle. `kept` gathers those whose stay runs on, and `after` all the others."""
-        now, p, ages = self.members[cycle], self.chances.p[:, cycle], self._ages[-1]
-        if self._rates:
-            after = self._staying.carry(now, p[self._stay])
-            kept = self._by_chance(cycle, ages, after, leaving=False)
-            after, kept = self._by_rates(cycle, after, kept)
-            after += self._leaving.carry(now, p[self._leave])
-            _add(kept, self._by_chance(cycle, ages, after, leaving=True))
-        else:
-            after = self._every.carry(now, p)
-            kept = self._by_chance(cycle, ages, after)
-        for state, heads in self.joining.items():
-            after[state] += heads[cycle]
-        older = {}
-        for state in self.clocks:
-            older[state] = _aged(kept[state]) if state in kept else np.zeros(ages[state].shape)
-            older[state][1] += after[state]
-            after[state] = older[state].sum(axis=0)
-        self._ages.append(older)
-        self.members[cycle + 1] = after
-
-    def _chance(self, move: int, cycle: int) -> Array:
-        p = self.chances.clocked[move]
-        return p[: self.schedule.places, cycle if p.shape[1] > 1 else 0]
-
-    def _keeps_clock(self, source: int, target: int) -> bool:
-        return source in self.clocks and self.clocks[source] == self.clocks.get(target)
-
-    def _by_chance(
-        self, cycle: int, ages: _ByStay, after: Array, leaving: bool | None = None
-    ) -> _ByStay:
-        """Moves out of clocked states: all, or those that are `leaving` or not.
-
-        Gives those whose stay runs on, and adds the others to `after`.
-        """
-        kept: _ByStay = {}
-        for at, (source, target, _, _, rate, _) in self._clocked.items():
-            if rate is None and leaving in (None, source != target):
-                p = self._chance(at, cycle)
-                if self._keeps_clock(source, target):
-                    _add(kept, {target: ages[source] * p})
-                elif len(p) > 1:
-                    after[target] += np.einsum("s...,s...->...", ages[source], p)
-                else:
-                    after[target] += self.members[cycle, source] * p[0]
-        return kept
-
-    def _rate_moves(self) -> RateMatrix | RateMatrixByStay:
-        schedule, states = self.schedule, self.cohort.states
-        cases = prod(schedule.moving) * (schedule.depth + 1 if self.clocks else 1)
-        CELLS.check(
-            (len(states) + len(self.clocks)) ** 2 * cases, schedule.place, "use fewer states"
-        )
-        if not self.clocks:
-            timed = schedule.timed(*[n for one in states if one.rates for n in one.chances])
-            return RateMatrix(self._among(slice(self._split, None)), constant=not timed)
-        own = [self._clocked[at] for at in self._clocked_rates]
-        sources = [*self._sources[self._split :], *[move.source for move in own]]
-        targets = [*self._targets[self._split :], *[move.target for move in own]]
-        runs_on = [self._keeps_clock(move.source, move.target) for move in own]
-        return RateMatrixByStay(
-            TransitionMatrix(len(states), sources, targets), list(self.clocks), runs_on
-        )
-
-    def _by_rates(self, cycle: int, standing: Array, kept: _ByStay) -> tuple[Array, _ByStay]:
-        """Move those whom the probabilities left in place, and note the time in each state."""
-        shape, cases = standing.shape, standing[0].size
-        shares = standing.reshape(-1, cases)
-        rates = self.chances.p[self._split :, cycle].reshape(-1, cases)
-        if isinstance(self._rates, RateMatrix):
-            after, self._time[cycle] = (
-                x.reshape(shape) for x in self._rates.advance(shares, rates)
-            )
-            return after, {}
-        assert self._rates is not None
-        old = np.zeros((len(self.clocks), self.schedule.places, *shape[1:]))
-        for row, state in enumerate(self.clocks):
-            old[row] = kept.get(state, 0.0)
-        own = [self._chance(at, cycle) for at in self._clocked_rates]
-        own = [np.broadcast_to(x, (len(x), *shape[1:])).reshape(-1, cases) for x in own]
-        rates = np.vstack([rates, *[x[:1] for x in own]])
-        found = self._rates.advance(shares, old.reshape(len(old), -1, cases), rates, own)
-        (after, kept), (time, by_stay) = (
-            (plain.reshape(shape), dict(zip(self.clocks, clocked.reshape(old.shape), strict=True)))
-            for plain, clocked in found
-        )
-        for state, spent in by_stay.items():
-            spent[0] = time[state]
-            time[state] = spent.sum(axis=0)
-        self._time[cycle] = time
-        self._time_by_stay.append(by_stay)
-        return after, kept
-
-    def _failures(self) -> Iterator[InvalidNumbers]:
-        schedule = self.schedule
-        for state, found in self.chances.invalid.items():
-            for by_rate, failures in enumerate(found):
-                for one in failures:
-                    there = self._exposed(state, bool(by_rate), len(one.where) > 1) > self.empty
-                    where = one.where[: schedule.places, : schedule.count]
-                    yield one._replace(where=where & there & (schedule.part > 0))
-
-    def by_stay(self, state: int) -> Array:
-        """A clocked state's members, [stay, cycle + 1, ...]."""
-        if state not in self._stacked:
-            self._stacked[state] = np.stack([ages[state] for ages in self._ages], axis=1)
-        return self._stacked[state]
-
-    def _exposed(self, state: int, by_rate: bool, by_stay: bool) -> Array:
-        """Those on whom a state's probabilities act, or the time for which its rates do."""
-        if not by_stay:
-            return (self._time if by_rate else self.members[:-1])[None, :, state]
-        if by_rate:
-            return np.stack([spent[state] for spent in self._time_by_stay], axis=1)
-        return self.by_stay(state)[:, :-1]
-
-    def moving_by_stay(self, move: int, by_stay: bool = True) -> Array:
-        """Those who make a move out of a clocked state; unless `by_stay`, perhaps in one row."""
-        schedule, (source, _, _, _, rate, _) = self.schedule, self.cohort.moves[move]
-        p = self.chances.clocked[move][: schedule.places, : schedule.count]
-        return self._exposed(source, rate is not None, by_stay or len(p) > 1) * p
-
-    def moving(self, moves: Sequence[int]) -> Array:
-        """How often each of `moves` is made in each cycle."""
-        flows = np.empty((len(moves), *self.members[1:, 0].shape))
-        for flow, at in zip(flows, moves, strict=True):
-            if at in self._clocked:
-                flow[...] = self.moving_by_stay(at, by_stay=False).sum(axis=0)
-            else:
-                move = self.cohort.moves[at]
-                exposed = self._exposed(move.source, move.rate is not None, by_stay=False)
-                np.multiply(exposed[0], self.chances.p[self.chances.rows[at]], out=flow)
-        return flows
-
-    def entering(self, states: Sequence[int]) -> Array:
-        into = self.cohort.moves_into
-        found = np.stack([self.moving(into[state]).sum(axis=0) for state in states])
-        for row, state in zip(found, states, strict=True):
-            row += self.joining.get(state, 0.0)
-        return found
-
-    def entering_by_stay(self, state: int) -> Array:
-        """By the stay with which they arrive, which runs on from a state with the same clock."""
-        found = np.zeros((self.schedule.places, *self.members[1:, 0].shape))
-        found[1] += self.joining.get(state, 0.0)
-        for at in self.cohort.moves_into[state]:
-            if self._keeps_clock(self.cohort.moves[at].source, state):
-                found += _aged(self.moving_by_stay(at))
-            else:
-                found[1] += self.moving([at])[0]
-        return found
-
-
-def _heads(start: ProbabilityRow, schedule: Schedule) -> Array:
-    """Those who start in each state: shares, or head counts where any is above 1."""
-    values = schedule.first
-    if None in start.cells or start.plain():
-        return start.bind(values)
-    heads = stack([evaluate(cell or 0.0, values) for cell in start.cells])
-    # A cohort that others join may start with no one.
-    counted = (heads > 1 + NOISE).any(axis=0) | (bool(schedule.cohort.inflow) & ~heads.any(axis=0))
-    if not counted.any():
-        return start.bind(values)
-    if (failed := heads < 0).any():
-        case = failing_case(np.asarray(failed.any(axis=0)), names_of(*start.cells), values)
-        raise ProblemError(f"'start' has a negative head count{case}", start.place, cases=failed)
-    return heads
-
-
-def _inflow_check(number: Number, schedule: Schedule) -> Callable[[Values], None]:
-    def check(case: Values) -> None:
-        evaluate(number, case)
-        place = number.place if isinstance(number, Expression) else schedule.place
-        when = failing_case(np.array(True), names_of(number) - {CYCLE}, case)
-        raise ProblemError(f"'inflow' is negative{when}", place)
-
-    return check
-
-
-def _aged(by_stay: Array) -> Array:
-    """A cycle later. The last place holds all the longer stays too."""
-    older = np.empty(by_stay.shape)
-    older[0], older[1:] = 0.0, by_stay[:-1]
-    older[-1] += by_stay[-1]
-    return older
-
-
-def _padded(by_stay: Array, places: int) -> Array:
-    if len(by_stay) == places:
-        return by_stay
-    return np.concatenate([by_stay, np.zeros((places - len(by_stay), *by_stay.shape[1:]))])
-
-
-def _add(total: _ByStay, more: _ByStay) -> None:
-    for state, by_stay in more.items():
-        total[state] = total[state] + by_stay if state in total else by_stay
-
-
 class TransitionProbabilities:
     """The probability or the rate of each move in a block of cycles, which `update` renews.
 
@@ -402,9 +140,8 @@ class TransitionProbabilities:
     Attributes
     ----------
     rows
-        Where `p` has each move that is not out of a clocked state. Those by probability are first.
-    p : [row, cycle, ...]
-    clocked : [stay, cycle, ...], by the index of each other move
+        Where `plain` has each move that is not out of a clocked state, in the order of their sorts.
+    plain : [row, cycle, ...]
     invalid
         By state, its invalid probabilities and its invalid rates.
     """
@@ -412,12 +149,12 @@ class TransitionProbabilities:
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, cohort = schedule, schedule.cohort
         plain = [at for at, move in enumerate(cohort.moves) if move.source not in schedule.clocks]
-        plain.sort(key=lambda at: cohort.moves[at].rate is not None)
+        plain.sort(key=lambda at: _sort_of(cohort.moves[at]))
         self.rows = {at: row for row, at in enumerate(plain)}
-        self._p = np.empty((len(plain), schedule.block, *schedule.moving))
+        self._buffer = np.empty((len(plain), schedule.block, *schedule.moving))
         # A number that does not change with the cycle is the same object in each block.
         self._written: dict[int, Value] = {}
-        self.clocked: dict[int, Array] = {}
+        self._clocked: dict[int, Array] = {}
         self.invalid: dict[int, tuple[list[InvalidNumbers], list[InvalidNumbers]]] = {}
         self._firsts = np.cumsum([0, *[len(state.moves) for state in cohort.states]]).tolist()
         self._timed = [schedule.timed(*state.chances) for state in cohort.states]
@@ -425,14 +162,20 @@ class TransitionProbabilities:
 
     def update(self) -> None:
         schedule = self._schedule
-        self.p = self._p[:, : schedule.count]
+        self.plain = self._buffer[:, : schedule.count]
         for at in self._renewed if schedule.done else range(len(schedule.cohort.states)):
             state = schedule.cohort.states[at]
             for move, chance in enumerate(self._of_state(at, state), self._firsts[at]):
                 if move not in self.rows:
-                    self.clocked[move] = schedule.full(chance)
+                    self._clocked[move] = schedule.full(chance)
                 elif chance is not self._written.get(move):
-                    self.p[self.rows[move]] = self._written[move] = chance
+                    self.plain[self.rows[move]] = self._written[move] = chance
+
+    def of(self, move: int) -> Array:
+        """[stay or 1, cycle or 1, ...]."""
+        if move in self.rows:
+            return self.plain[None, self.rows[move]]
+        return self._clocked[move][: self._schedule.places, : self._schedule.count]
 
     def _of_state(self, at: int, state: State) -> list[Value]:
         lasting = not self._timed[at]
@@ -464,7 +207,7 @@ class TransitionProbabilities:
         if None in row.cells:
             # The usual case needs no copy of the cells. The smallest arrays are taken off first.
             given = sorted(map(np.asarray, cells), key=attrgetter("size"))
-            rest = reduce(np.subtract, given, _ONE)
+            rest = reduce(np.subtract, given, np.ones(1))
             if all(x.min() >= 0 for x in [*given, rest]):
                 cells[row.cells.index(None)] = rest
                 return cells, None
@@ -511,3 +254,219 @@ def _check_rates(rates: Sequence[Expression], case: Values) -> None:
             raise ProblemError(f"'{rate.text}' {state}{when}", rate.place)
     hint = "which of them takes everyone? Give that move a probability of 1"
     raise ProblemError("two rates out of one state are infinite", rates[0].place, hint)
+
+
+class _MoveSet(NamedTuple):
+    """Some moves as a `matrix`, whose entries are plain `rows` and those of `clocked` moves."""
+
+    matrix: TransitionMatrix
+    rows: slice
+    clocked: list[int]
+
+
+class MarkovChain(Occupancy):
+    """Its `_trace` [cycle + 1, row, ...] has the rows that `matrices` describes."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        super().__init__(schedule)
+        cohort, self._clocks = self.cohort, schedule.clocks
+        self._p = TransitionProbabilities(schedule)
+        self._order = sorted(range(len(cohort.states)), key=self._clocks.__contains__)
+        self._row_of = {state: row for row, state in enumerate(self._order)}
+        self._unclocked = len(cohort.states) - len(self._clocks)
+        self._by_chance = self._among(_STAYING, _LEAVING)
+        self._rates = None
+        if any(state.rates for state in cohort.states):
+            self._staying, self._leaving, self._by_rate = map(
+                self._among, (_STAYING, _LEAVING, _BY_RATE)
+            )
+            self._rates = self._rate_matrix()
+        rows = len(cohort.states) + len(self._clocks) * schedule.depth
+        self._buffer = np.zeros((schedule.block + 1, rows, *schedule.moving))
+        self._start()
+
+    def _among(self, *sorts: int) -> _MoveSet:
+        moves, rows, row_of = self.cohort.moves, self._p.rows, self._row_of
+        plain = [at for at in rows if _sort_of(moves[at]) in sorts]
+        clocked = [at for at, m in enumerate(moves) if at not in rows and _sort_of(m) in sorts]
+        arcs = [
+            Arc(row_of[move.source], row_of[move.target], self._runs_on(move))
+            for move in (moves[at] for at in (*plain, *clocked))
+        ]
+        first = rows[plain[0]] if plain else 0
+        matrix = TransitionMatrix(len(row_of), len(self._clocks), arcs)
+        return _MoveSet(matrix, slice(first, first + len(plain)), clocked)
+
+    def _runs_on(self, move: Transition) -> bool:
+        clocks = self._clocks
+        return move.source in clocks and clocks[move.source] == clocks.get(move.target)
+
+    def _rate_matrix(self) -> RateMatrix:
+        schedule, states = self.schedule, self.cohort.states
+        cases = prod(schedule.moving) * (schedule.depth + 1 if self._clocks else 1)
+        cells = (len(states) + len(self._clocks)) ** 2 * cases
+        CELLS.check(cells, schedule.place, "use fewer states")
+        timed = schedule.timed(*[n for one in states if one.rates for n in one.chances])
+        return RateMatrix(self._by_rate.matrix, constant=not (timed or self._clocks))
+
+    def _start(self) -> None:
+        assert self.cohort.start is not None
+        self.members = np.empty((1, len(self._order), *self.schedule.moving))
+        for state, heads in enumerate(_heads(self.cohort.start, self.schedule)):
+            self.members[0, state] = heads
+        self.size = self.members[0].sum(axis=0)
+        self._trace = self._buffer[:1, : len(self._order) + len(self._clocks)]
+        self._trace[0, : len(self._order)] = self.members[0, self._order]
+        self._age(self._trace[0].copy(), self._trace[0])
+
+    def advance(self) -> None:
+        schedule, last = self.schedule, self._trace[-1]
+        self._p.update()
+        self._join()
+        rows = self._unclocked + len(self._clocks) * schedule.places
+        self._trace = trace = self._buffer[: schedule.count + 1, :rows]
+        np.multiply(last, last > _DWINDLED, out=trace[0, : len(last)])
+        self._time = np.empty(trace[1:].shape) if self._rates else trace[1:]
+        if self._rates or self._clocks or self.joining:
+            for cycle in range(schedule.count):
+                self._step(cycle)
+        else:
+            p = self._p.plain.reshape(*self._p.plain.shape[:2], -1).swapaxes(0, 1)
+            self._by_chance.matrix.propagate(trace.reshape(*trace.shape[:2], -1), p)
+        if self._clocks:
+            later = [self._stays(trace[1:], state).sum(axis=0) for state in sorted(self._order)]
+            self.members = np.concatenate([self.members[-1:], np.stack(later, axis=1)])
+        else:
+            self.members = trace
+        schedule.raise_first(self._failures())
+
+    def _join(self) -> None:
+        schedule, failures = self.schedule, []
+        for state, number in self.cohort.inflow.items():
+            heads = schedule.full(schedule.value(number))
+            valid = np.isfinite(heads) & (heads >= 0)
+            failed = ~valid & (schedule.part > 0)
+            failures.append(InvalidNumbers(failed, [number], _inflow_check(number, schedule)))
+            self.joining[state] = np.where(valid & (schedule.part > 0), heads, 0.0)[0]
+            self.size = self.size + self.joining[state].sum(axis=0)
+        schedule.raise_first(failures)
+
+    def _entries(self, moves: _MoveSet, cycle: int) -> Entries:
+        by_stay = [p[:, min(cycle, p.shape[1] - 1)] for p in map(self._p.of, moves.clocked)]
+        return Entries(self._p.plain[moves.rows, cycle], by_stay)
+
+    def _carried(self, moves: _MoveSet, cycle: int) -> Array:
+        return moves.matrix.carry(self._trace[cycle], self._entries(moves, cycle))
+
+    def _step(self, cycle: int) -> None:
+        if self._rates:
+            # Rates act on those whom the probabilities leave in place.
+            staying, rates = (
+                self._carried(self._staying, cycle),
+                self._entries(self._by_rate, cycle),
+            )
+            after, self._time[cycle] = self._rates.advance(staying, rates)
+            after += self._carried(self._leaving, cycle)
+        else:
+            after = self._carried(self._by_chance, cycle)
+        for state, heads in self.joining.items():
+            after[self._row_of[state]] += heads[cycle]
+        self._age(after, self._trace[cycle + 1])
+
+    def _age(self, shares: Array, older: Array) -> None:
+        """Write `shares` [row, ...] into `older`, with every stay a cycle longer."""
+        older[: self._unclocked] = shares[: self._unclocked]
+        if self._clocks:
+            shape = (-1, len(self._clocks), *shares.shape[1:])
+            _aged(*(rows[self._unclocked :].reshape(shape) for rows in (shares, older)))
+
+    def _failures(self) -> Iterator[InvalidNumbers]:
+        schedule = self.schedule
+        for state, found in self._p.invalid.items():
+            for by_rate, failures in enumerate(found):
+                for one in failures:
+                    there = self._exposed(state, bool(by_rate), len(one.where) > 1) > self.empty
+                    where = one.where[: schedule.places, : schedule.count]
+                    yield one._replace(where=where & there & (schedule.part > 0))
+
+    def _stays(self, trace: Array, state: int) -> Array:
+        """A state's rows of `trace` [cycle, row, ...], as [stay or 1, cycle, ...]."""
+        row = self._row_of[state]
+        rows = slice(row, None, len(self._clocks)) if state in self._clocks else slice(row, row + 1)
+        return trace[:, rows].swapaxes(0, 1)
+
+    def by_stay(self, state: int) -> Array:
+        """A clocked state's members, [stay, cycle + 1, ...]."""
+        return self._stays(self._trace, state)
+
+    def _exposed(self, state: int, by_rate: bool, by_stay: bool) -> Array:
+        """Those on whom a state's probabilities act, or the time for which its rates do."""
+        if not (by_rate or by_stay):
+            return self.members[None, :-1, state]
+        found = self._stays(self._time if by_rate else self._trace[:-1], state)
+        return found if by_stay or len(found) == 1 else found.sum(axis=0, keepdims=True)
+
+    def moving_by_stay(self, at: int) -> Array:
+        """Those who make a move out of a clocked state."""
+        move = self.cohort.moves[at]
+        return self._exposed(move.source, move.rate is not None, by_stay=True) * self._p.of(at)
+
+    def moving(self, moves: Sequence[int]) -> Array:
+        """How often each of `moves` is made in each cycle."""
+        flows = np.empty((len(moves), *self.members[1:, 0].shape))
+        for flow, at in zip(flows, moves, strict=True):
+            move, p = self.cohort.moves[at], self._p.of(at)
+            exposed = self._exposed(move.source, move.rate is not None, by_stay=len(p) > 1)
+            np.einsum("s...,s...->...", exposed, p, out=flow)
+        return flows
+
+    def entering(self, states: Sequence[int]) -> Array:
+        into = self.cohort.moves_into
+        found = np.stack([self.moving(into[state]).sum(axis=0) for state in states])
+        for row, state in zip(found, states, strict=True):
+            row += self.joining.get(state, 0.0)
+        return found
+
+    def entering_by_stay(self, state: int) -> Array:
+        """By the stay with which they arrive, which runs on from a state with the same clock."""
+        found = np.zeros((self.schedule.places, *self.members[1:, 0].shape))
+        found[1] += self.joining.get(state, 0.0)
+        for at in self.cohort.moves_into[state]:
+            if self._runs_on(self.cohort.moves[at]):
+                found += _aged(self.moving_by_stay(at), np.empty(found.shape))
+            else:
+                found[1] += self.moving([at])[0]
+        return found
+
+
+def _heads(start: ProbabilityRow, schedule: Schedule) -> Array:
+    """Those who start in each state: shares, or head counts where any is above 1."""
+    values = schedule.first
+    if None in start.cells or start.plain():
+        return start.bind(values)
+    heads = stack([evaluate(cell or 0.0, values) for cell in start.cells])
+    # A cohort that others join may start with no one.
+    counted = (heads > 1 + NOISE).any(axis=0) | (bool(schedule.cohort.inflow) & ~heads.any(axis=0))
+    if not counted.any():
+        return start.bind(values)
+    if (failed := heads < 0).any():
+        case = failing_case(np.asarray(failed.any(axis=0)), names_of(*start.cells), values)
+        raise ProblemError(f"'start' has a negative head count{case}", start.place, cases=failed)
+    return heads
+
+
+def _inflow_check(number: Number, schedule: Schedule) -> Callable[[Values], None]:
+    def check(case: Values) -> None:
+        evaluate(number, case)
+        place = number.place if isinstance(number, Expression) else schedule.place
+        when = failing_case(np.array(True), names_of(number) - {CYCLE}, case)
+        raise ProblemError(f"'inflow' is negative{when}", place)
+
+    return check
+
+
+def _aged(by_stay: Array, older: Array) -> Array:
+    """A cycle later, written into `older`. The last place holds all the longer stays too."""
+    older[0], older[1:] = 0.0, by_stay[:-1]
+    older[-1] += by_stay[-1]
+    return older
