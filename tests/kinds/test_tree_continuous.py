@@ -48,6 +48,18 @@ def test_newsvendor(order):
     assert found.value == pytest.approx(2 * order - 5 * excess(order - 100, 20), rel=1e-6)
 
 
+def test_each_draw_of_one_name_has_a_range_of_its_own():
+    def offer(name, otherwise):
+        options = {"take": {"payoff": "x"}, "wait": otherwise}
+        return draw("uniform(0, 1)", decision=name, options=options)
+
+    rows = solve(offer("first", {"then": offer("second", {"payoff": 0.5})})).policy
+    (late,) = [row for row in rows if (row.node, row.choose) == ("second", "take")]
+    first, second = pytest.approx(0.625, abs=1e-4), pytest.approx(0.5)
+    assert late.ranges == {"x": [None, first], "x (2)": [second, None]}
+    assert late.probability == pytest.approx(0.625 * 0.5, abs=1e-4)
+
+
 def test_a_decision_that_sees_the_value_has_thresholds():
     refuse, accept = answer("solve", sample("offer"))["policy"][1:]
     assert refuse["ranges"] == {"offer": [None, pytest.approx(95)]}

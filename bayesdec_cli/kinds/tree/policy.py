@@ -51,7 +51,8 @@ class PastStep(NamedTuple):
 class TreePath(NamedTuple):
     """A path to the vertex `at`. `share` spreads its `probability` over the points of its `draws`.
 
-    Those are the vertices of the continuous nodes that still matter, the latest first.
+    Those are the vertices of the continuous nodes that still matter, the latest first. `drawn` has
+    those of all the continuous nodes that it has passed, in order.
     """
 
     at: int
@@ -62,6 +63,7 @@ class TreePath(NamedTuple):
     ranges: Ranges | None = None
     draws: tuple[int, ...] = ()
     vague: bool = False
+    drawn: tuple[int, ...] = ()
 
     @property
     def history(self) -> list[PastStep]:
@@ -362,17 +364,18 @@ class RowSearch:
         p, loss = self._branches(path.at)[branch]
         share, before = path.share * p, path.before + loss
         chance = share.item() if share.size == 1 else float(share.sum())
-        past, draws = path.past, path.draws
+        past, draws, drawn = path.past, path.draws, path.drawn
         if node.kind in ("decision", "chance"):
             past = PastStep(past, node.name, node.branches[branch].label, node.kind == "decision")
         elif node.distribution:
-            draws = (path.at, *draws)
+            draws, drawn = (path.at, *draws), (*drawn, path.at)
         child = children[branch]
         if child >= 0 and (dropped := len(draws) - self.vertices[child].context.depth):
             before = self._average(share, before * policy.attitude.additive, dropped)
             share, draws = share.sum(tuple(range(dropped))), draws[dropped:]
         reach = path.probability * chance
-        return TreePath(child, reach, share / chance, before, past, path.ranges, draws, path.vague)
+        share = share / chance
+        return TreePath(child, reach, share, before, past, path.ranges, draws, path.vague, drawn)
 
     def _average(self, weights: Array, scores: Array, axes: int) -> Array:
         """The mean score over the first `axes` of `weights`, which need not add up to one."""
@@ -407,6 +410,9 @@ class RowSearch:
             yield ChoiceRegion(int(high.max()), live, {})
             return
         grids = {draw: self.policy.arrays.grid(self.vertices[draw]) for draw in path.draws}
+        # Each draw of a name that recurs has a range of its own.
+        numbered = given_along((self.vertices[draw].node.name, "") for draw in path.drawn)
+        names = dict(zip(path.drawn, numbered, strict=True))
         # The points of a lattice are in no order, so they make no ranges.
         ordered = {draw: grid.points for draw, grid in grids.items() if not grid.grain}
         for draw, points in ordered.items():
@@ -415,7 +421,7 @@ class RowSearch:
                 mass = path.share.sum(others) + _TINY
                 scores = self.policy.scores(path.at)
                 by_point = [(path.share * one).sum(others) / mass for one in scores]
-                for region in self._intervals(draw, high.max(others), by_point):
+                for region in self._intervals(draw, names[draw], high.max(others), by_point):
                     yield region._replace(inside=np.expand_dims(region.inside, others))
                 return
         for option in np.unique(choice[live]).tolist():
@@ -426,11 +432,11 @@ class RowSearch:
                 least = float(taken.min()) if taken.min() > points.min() else None
                 most = float(taken.max()) if taken.max() < points.max() else None
                 if [least, most] != [None, None]:
-                    ranges[self.vertices[draw].node.name] = [least, most]
+                    ranges[names[draw]] = [least, most]
             yield ChoiceRegion(option, inside, ranges, vague=True)
 
     def _intervals(
-        self, draw: int, choice: Array, scores: Sequence[Array]
+        self, draw: int, name: str, choice: Array, scores: Sequence[Array]
     ) -> Iterator[ChoiceRegion]:
         """Along one node, from the `choice` (-1 if unreached) and options' `scores` at each point.
 
@@ -440,7 +446,7 @@ class RowSearch:
 
         vertex, arrays = self.vertices[draw], self.policy.arrays
         grid = arrays.grid(vertex)
-        points, name = grid.points.ravel(), vertex.node.name
+        points = grid.points.ravel()
         live = np.flatnonzero(choice >= 0)
         changes = np.flatnonzero(np.diff(choice[live])) + 1
         if grid.discrete:
