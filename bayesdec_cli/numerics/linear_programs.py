@@ -1,6 +1,8 @@
-"""Linear and integer programs, solved by HiGHS.
+"""Linear and integer programs, solved by HiGHS (Huangfu and Hall, 2018).
 
-Its tolerances are absolute, so callers scale their numbers to about one.
+A linear program is solved by the revised simplex method, from its last basis after each change, as
+column generation and cutting planes need. An integer program is solved by branch and bound.
+HiGHS's tolerances are absolute, so callers scale their numbers to about one.
 """
 
 from threading import Event, Thread

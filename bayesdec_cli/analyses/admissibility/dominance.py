@@ -43,6 +43,8 @@ def listed_rivals(risks: Array) -> Rivals:
 _BLOCK = 2**22
 # Rules judged together. What dominates them then settles many others without a program.
 _BATCH = 512
+# A state's risks count as at least this share of the largest, so that its price stays finite.
+_LEAST_SHARE = 1e-12
 # A mixture that is better by such a share in every state is more convincing, so it is sought first.
 _MARGINS = (1e-2, 1e-6, 0.0)
 
@@ -121,7 +123,7 @@ def _verdicts(
 def _prices(risks: Array) -> Array:
     """A prior under which each state's risks weigh about the same."""
     sizes = risks.max(axis=0, initial=0)
-    prices = 1 / np.maximum(sizes / (sizes.max() or 1.0), 1e-12)
+    prices = 1 / np.maximum(sizes / (sizes.max() or 1.0), _LEAST_SHARE)
     return prices / prices.sum()
 
 

@@ -79,7 +79,7 @@ class VertexRegions(NamedTuple):
     sizes: Array
 
     @classmethod
-    def whole(cls, states: int) -> Self:
+    def simplex(cls, states: int) -> Self:
         """One region with every prior."""
         sides = np.array([_name(64) for _ in range(states)], dtype=np.uint64)
         planes = np.tile(sides, (states, 1))[~np.eye(states, dtype=bool)]
@@ -116,10 +116,10 @@ class VertexRegions(NamedTuple):
     def split(self, risks: Array, weight: Array) -> tuple["VertexRegions", Array, Array]:
         region, option = self._candidates(risks * weight)
         alone = np.bincount(region)[region] == 1
-        whole, shared = np.flatnonzero(alone), np.flatnonzero(~alone)
+        single, shared = np.flatnonzero(alone), np.flatnonzero(~alone)
         pieces, kept = self.take(region[shared]).narrow(risks[option[shared]], risks, weight)
-        order = np.concatenate([whole, shared[kept]])
-        return self.take(region[whole]).joined([pieces]), region[order], option[order]
+        order = np.concatenate([single, shared[kept]])
+        return self.take(region[single]).joined([pieces]), region[order], option[order]
 
     def narrow(self, own: Array, rivals: Array, weight: Array) -> tuple["VertexRegions", Array]:
         left, index = self, np.arange(len(own))
@@ -202,8 +202,8 @@ class VertexRegions(NamedTuple):
 
         def edges(vertices: Array) -> Array:
             planes = self.planes[vertices]
-            whole = planes.sum(axis=1) + owner[vertices].astype(np.uint64) * _ODD
-            return (whole[:, None] - planes).ravel()
+            corner = planes.sum(axis=1) + owner[vertices].astype(np.uint64) * _ODD
+            return (corner[:, None] - planes).ravel()
 
         inner, outer = np.flatnonzero(inside), np.flatnonzero(outside)
         sides = max(1, self.planes.shape[1])
@@ -399,7 +399,7 @@ class HalfspaceRegions(NamedTuple):
     comparisons: Sequence[_BayesAmong] = ()
 
     @classmethod
-    def whole(cls, states: int) -> "HalfspaceRegions":
+    def simplex(cls, states: int) -> "HalfspaceRegions":
         sides = np.zeros((1, 1), dtype=np.int32)
         return cls(np.full((1, states), 1 / states), np.zeros((1, states)), sides)
 

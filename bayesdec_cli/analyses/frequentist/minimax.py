@@ -42,20 +42,22 @@ from bayesdec_cli.numerics.quadrature import integrate
 from bayesdec_cli.numerics.roots import find_peak
 
 OUTCOMES = Limit("outcomes of a sample for minimax", 5_001)
-ROUGH_OUTCOMES = Limit("outcomes of a sample for minimax under a loss that is not quadratic", 301)
+CANDIDATE_OUTCOMES = Limit(
+    "outcomes of a sample for minimax under a loss that is not quadratic", 301
+)
 _STATES = 100
 # Games to solve while the grid and the cells are refined, and the share of the risk that is worth
 # another: in general, and where the estimates are candidates.
-_ROUNDS, _TOLERANCE, _ROUGH_TOLERANCE = 6, 1e-6, 1e-4
+_ROUNDS, _TOLERANCE, _CANDIDATE_TOLERANCE = 6, 1e-6, 1e-4
 # Cells of a measurement. A quadratic game affords more, and one with candidates fewer.
-_CELLS, _QUADRATIC_CELLS, _ROUGH_CELLS = 300, 1_200, 120
+_CELLS, _QUADRATIC_CELLS, _CANDIDATE_CELLS = 300, 1_200, 120
 _CANDIDATES = 1_001
 # A cell in which the action changes is cut into this many.
 _PARTS = 16
 # An estimate changes in every cell, so only its largest steps are cut, and into fewer parts.
 _STEPS, _STEP_PARTS = 6, 4
 # Cells and candidates are refined while they leave this share between the risk and its bound.
-_GAP, _ROUGH_GAP = 1e-7, 2e-3
+_GAP, _CANDIDATE_GAP = 1e-7, 2e-3
 # A randomised estimator on cells is found to one part in so many of the gap that they last left.
 _OF_GAP = 20
 # The first panels of the integral that gives the bound.
@@ -69,6 +71,8 @@ _UNLIKELY, _SHOWN = 1e-12, 1e-6
 _NEGLIGIBLE = 1e-40
 # Figures that differ by less than this share differ only by the linear program's rounding.
 _ROUNDING = 1e-9
+# A scaled loss is capped here, which still rules its choice out, to keep the program's digits.
+_RUINOUS = 1e6
 # A larger sample must lower the worst risk by this share, which the games resolve.
 _GAIN = 1e-7
 
@@ -136,27 +140,34 @@ class DiscretisedGame:
         self.actions = list(self.experiment.losses)
         self.estimate = problem.estimate
         self.quadratic = self.experiment.quadratic
-        rough = self.estimate and not self.quadratic
-        self.tolerance = _ROUGH_TOLERANCE if rough else _TOLERANCE
+        # Under any loss but a quadratic one, an estimate is one of finitely many candidates.
+        among_candidates = self.estimate and not self.quadratic
+        self.tolerance = _CANDIDATE_TOLERANCE if among_candidates else _TOLERANCE
         self.gap = COLUMN_GAP
         at = frequentist.states(_STATES)
         self.outcome = self._outcome(at)
         marks = self.preposterior.updater.landmarks(n, evenly(frequentist.name, at))
         if self.discrete:
-            limit = ROUGH_OUTCOMES if rough else OUTCOMES
+            limit = CANDIDATE_OUTCOMES if among_candidates else OUTCOMES
             limit.check(np.ptp(marks) + 1, problem.place, "use a smaller sample")
             self.x = np.arange(marks[0], marks[-1] + 1)
             self.edges = np.append(self.x[0] - 1, self.x)
         else:
             # Between marks that differ only by rounding, a cell's probability would be noise.
             marks = marks[np.diff(marks, prepend=-np.inf) > _ROUNDING * np.ptp(marks)]
-            cells = _QUADRATIC_CELLS if self.quadratic else _ROUGH_CELLS if rough else _CELLS
+            cells = (
+                _QUADRATIC_CELLS
+                if self.quadratic
+                else _CANDIDATE_CELLS
+                if among_candidates
+                else _CELLS
+            )
             self.edges = between(marks, max(int(cells // len(marks)), 1))
             self.x = (self.edges[1:] + self.edges[:-1]) / 2
         if self.estimate:
             targets = self.experiment.evaluate(self.estimate.of, {frequentist.name: at})
             self.choices: Array = np.linspace(*self._range(at, targets), _CANDIDATES)
-            if frequentist.marginal.discrete and rough:
+            if frequentist.marginal.discrete and among_candidates:
                 # Under zero-one loss, only the unknown's own values can hit it.
                 self.choices = distinct(
                     np.append(targets, self.choices if self.estimate.loss else [])
@@ -256,9 +267,8 @@ class DiscretisedGame:
         if not (self.estimate and self.estimate.loss):
             return np.asarray(expected(self.choices[:, None]).min(axis=0))
         # The least lies at a kink of the loss, beside a jump, or between two candidates.
-        kinked = self._kinks(at) + _ROUNDING / 10 * np.ptp(self.choices) * np.array(
-            [[-1], [0], [1]]
-        )
+        beside = _ROUNDING / 10 * np.ptp(self.choices)
+        kinked = self._kinks(at) + beside * np.array([[-1], [0], [1]])
         choices = distinct(np.append(self.choices, kinked))
         losses = expected(choices[:, None])
         best = losses.argmin(axis=0)
@@ -317,15 +327,15 @@ class DiscretisedGame:
         named = OUTCOME in self.experiment.named
         x = self.x if named else self.x[:1]
         table = self.loss(self.choices[:, None, None], column, x) + np.zeros((len(at), len(x)))
-        table = np.minimum((table - level) / scale, 1e6)
+        table = np.minimum((table - level) / scale, _RUINOUS)
 
         def weigh(prior: Array) -> Array:
             joint = prior[:, None] * p
             return np.asarray((table * joint).sum(axis=1) if named else table[..., 0] @ joint)
 
-        whole = self.pure and self.discrete and not self.estimate
+        pure = self.pure and self.discrete and not self.estimate
         rule, prior, floor = linear_game(
-            p, lambda c, x: table[c, :, x * named].T, weigh, whole, self.gap
+            p, lambda c, x: table[c, :, x * named].T, weigh, pure, self.gap
         )
         return GameSolution(rule, self._mixture(rule, p, column), prior, floor * scale + level)
 
@@ -511,7 +521,7 @@ def _refined(
         missed = fine[peaks & (risks > worst + game.tolerance * abs(worst))]
         # A rule that jumps at the states' own kinks is unsafe between them, so those come last.
         waits = game.estimate and len(answer.mixture) > 1 and len(missed) and left > 1
-        loose = worst - bound > (_ROUGH_GAP if game.estimate else _GAP) * abs(worst)
+        loose = worst - bound > (_CANDIDATE_GAP if game.estimate else _GAP) * abs(worst)
         if not ((loose and not waits and game.refine(answer, at)) or len(missed)):
             break
         if game.estimate and not game.discrete and len(answer.mixture) > 1:
@@ -526,9 +536,8 @@ class _GameValues(BayesRisk):
     def __init__(self, frequentist: FrequentistProblem, regret: bool) -> None:
         super().__init__()
         self._frequentist, self._regret = frequentist, regret
-        self._at = distinct(
-            np.append(at := frequentist.states(_STATES), frequentist.breakpoints(at))
-        )
+        at = frequentist.states(_STATES)
+        self._at = distinct(np.append(at, frequentist.breakpoints(at)))
 
     def _risk(self, n: int, fine: bool) -> float:
         return DiscretisedGame(self._frequentist, n, self._regret, False).solve(self._at).floor

@@ -31,7 +31,7 @@ _BESIDE = 1e-11
 
 
 class FrequentistProblem:
-    """`n` is the size that the file implies, or None; `trusted` is false under an improper prior.
+    """`n` is the size that the file implies, or None; `proper` is whether the prior is.
 
     Without a `sampling` block, rules are judged before the data, for a sample of their size.
     """
@@ -58,8 +58,8 @@ class FrequentistProblem:
                 self.n = 1
             unseen = problem.model._replace(samples=(sample._replace(data=None),))
             problem = replace(problem, model=unseen)
-        self.trusted = not is_improper(problem, values)
-        if not self.trusted:
+        self.proper = not is_improper(problem, values)
+        if not self.proper:
             problem, self._support = with_uniform_prior(problem, values)
         model = model.of(problem)
         experiment = experiment_at(model, values)
@@ -78,7 +78,7 @@ class FrequentistProblem:
         self.marginal = experiment.posterior.marginal(self.name)
         self.sequential = None
         # Without a finite loss now, the states cannot be trusted to give a Bayes rule.
-        self.bayesian = self.trusted and (
+        self.bayesian = self.proper and (
             not problem.estimate or bool(np.isfinite(losses_now(model, {}).losses).all())
         )
         self.sampled = True
@@ -93,7 +93,7 @@ class FrequentistProblem:
 
     @property
     def support(self) -> tuple[float, float]:
-        if not self.trusted:
+        if not self.proper:
             return self._support
         prior, values = self.problem.model.prior.get(self.name), self.planner.experiment.values
         # A discrete posterior leaves out the values that are very unlikely.
@@ -111,8 +111,8 @@ class FrequentistProblem:
         prior = self.problem.model.prior.get(self.name)
         listed = prior is not None and prior.family.name == "finite"
         if np.isfinite(high - low) and not listed:
-            whole = np.append(round_steps(low, high, count, self.marginal.discrete), [low, high])
-            at = np.append(whole, at) if np.ptp(at) < (high - low) / 3 else whole
+            even = np.append(round_steps(low, high, count, self.marginal.discrete), [low, high])
+            at = np.append(even, at) if np.ptp(at) < (high - low) / 3 else even
         return self.usable(distinct(np.append(at, experiment.point_masses)))
 
     def usable(self, at: Array) -> Array:
@@ -139,8 +139,8 @@ class FrequentistProblem:
             return at[:0]
         found = experiment.breakpoints(between(at, 4), self.n or 0, lambda _: 0.0)
         if self.marginal.discrete:
-            whole = (at == np.round(at)).all() and np.ptp(at) >= len(at) and len(at) > 30
-            found = np.append(np.floor(found), np.floor(found) + 1) if whole else at[:0]
+            sparse = (at == np.round(at)).all() and np.ptp(at) >= len(at) and len(at) > 30
+            found = np.append(np.floor(found), np.floor(found) + 1) if sparse else at[:0]
         else:
             found = np.append(found - _BESIDE * np.ptp(at), found + _BESIDE * np.ptp(at))
         return found[(found > at[0]) & (found < at[-1])]

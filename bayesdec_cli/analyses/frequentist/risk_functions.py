@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
-from typing import NamedTuple, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -31,8 +31,19 @@ RULES = Limit("rules of a parametric problem to compare", 200)
 _STATES = 100
 # Up to this many rules are also compared in pairs.
 _PAIRED = 8
-# Risks are found to about this share of their size.
+# Risks are found to about this share of their size. So one is no worse than another within a tenth
+# of that, and surely better by ten times it.
 _RESOLVED = 1e-6
+_NO_WORSE, _BETTER = _RESOLVED / 10, 10 * _RESOLVED
+# Risks within this share of the worst are as bad; and a peak higher by less than this is rounding.
+_AS_BAD, _ROUNDING = 1e-9, 1e-12
+# A state within this share of a step from an end stands for that end. A risk there of so many times
+# its neighbour's is a pole.
+_AT_END, _POLE = 1e-6, 1e4
+# A risk has no worst if, as the distance doubles, each rise is at least this share of the last.
+_KEEPS_RISING = 0.9
+# A risk that is not known counts as so many times the largest, and so dominates nothing.
+_UNKNOWN = 1e3
 _Risk: TypeAlias = Callable[[Array], Array]
 
 
@@ -75,19 +86,33 @@ class RiskFunctions(Result):
     remarks: list[str]
     at: Array = field(metadata=HIDDEN)
 
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        objective: str,
+        unknown: str,
+        at: Array,
+        rules: list[RiskFunction],
+        remarks: list[str],
+        limit: int | None,
+    ) -> Self:
+        rules = [rule for rule in rules if rule.admissible or cls is RiskFunctions]
+        return cls(
+            problem=problem,
+            objective=objective,
+            unknown=unknown,
+            range=at[[0, -1]].tolist(),
+            count=len(rules),
+            rules=rules[:limit],
+            complete=limit is None or limit >= len(rules),
+            remarks=remarks,
+            at=at,
+        )
+
 
 class Undominated(RiskFunctions):
     analysis = "admissible"
-
-
-class _RiskTable(NamedTuple):
-    """`risks` [rule, state] are losses, and may be at more states than those shown, `at`."""
-
-    rules: list[RiskFunction]
-    risks: Array
-    at: Array
-    unknown: str
-    remarks: list[str]
 
 
 def by_state(at: Array, values: Array) -> dict[str, float]:
@@ -101,9 +126,49 @@ def risk_set(
     model: ParametricSolver, limit: int | None, undominated: bool = False
 ) -> RiskFunctions:
     kind = Undominated if undominated else RiskFunctions
-    return _compared(
-        model.problem, model.problem.objective, _risk_table(model, kind.analysis), limit, kind
-    )
+    problem = model.problem
+    RULES.check(len(problem.rules), problem.place)
+    frequentist = FrequentistProblem(model, kind.analysis)
+    operating, sign = frequentist.operating, problem.sign
+    at = distinct(np.append(frequentist.states(_STATES), frequentist.stated()))
+    beyond = _beyond(frequentist, at)
+    grid = distinct(np.concatenate([at, frequentist.breakpoints(at), *beyond]))
+    plans = _plans(frequentist, grid)
+    functions: list[_Risk] = [partial(_risk, frequentist, plan) for plan in plans.values()]
+    risks = np.array([function(grid) for function in track(functions, "Finding risks")])
+    near = (grid >= at[0]) & (grid <= at[-1])
+    discrete = frequentist.marginal.discrete or len(at) < 3
+    by_quadrature = problem.estimate and not operating.preposterior.updater.conjugate
+    rules = []
+    for (name, plan), function, risk in zip(plans.items(), functions, risks, strict=True):
+        # Far from the prior, a Bayes rule that rests on quadrature is not known.
+        if by_quadrature and name not in problem.rules:
+            risk[~near] = np.nan
+        # An end that was moved off a pole of the loss shows the pole.
+        for end, inner in ((0, 1), (-1, -2))[: 2 * (len(grid) > 2)]:
+            moved = abs(grid[end] - frequentist.support[end])
+            if 0 < moved < _AT_END * abs(grid[inner] - grid[end]):
+                risk[end] = np.inf if risk[end] > _POLE * abs(risk[inner]) else risk[end]
+        worst, where = _worst(function, grid, risk, beyond, discrete)
+        size = None if isinstance(plan, SequentialPlan) else plan.n
+        rule = RiskFunction(name, size, by_state(at, sign * risk[np.searchsorted(grid, at)]), None)
+        if worst is not None:
+            rule.max_risk, rule.worst_at = sign * worst + 0.0, where
+        if frequentist.proper and not np.isinf(risk[near]).all():
+            mean = (
+                plan.go_on.item()
+                if isinstance(plan, SequentialPlan)
+                else operating.bayes_risk(plan)
+            )
+            rule.bayes_risk = sign * mean + 0.0 if np.isfinite(mean) else None
+        rules.append(rule)
+    for one, other in combinations(range(len(rules) * (len(rules) <= _PAIRED)), 2):
+        pair = functions[one], functions[other]
+        ranges = _ranges_better(pair, grid[near], risks[one, near], risks[other, near], discrete)
+        rules[one].beats[rules[other].name], rules[other].beats[rules[one].name] = ranges
+    _mark_dominated(rules, risks)
+    unknown, remarks = frequentist.name, frequentist.remarks
+    return kind.of(problem, problem.objective, unknown, at, rules, remarks, limit)
 
 
 def tabulated_risk_set(
@@ -119,78 +184,9 @@ def tabulated_risk_set(
 ) -> RiskFunctions:
     """For a kind that knows its rules' `risks` at the states `at`, and the `worst` of them all."""
     rules = [RiskFunction(name, None, by_state(at, risk), worst) for name, risk in risks.items()]
-    found = _RiskTable(rules, np.array([*risks.values()]), at, unknown, [remark])
-    return _compared(
-        problem, "minimize", found, limit, Undominated if undominated else RiskFunctions
-    )
-
-
-def _compared(
-    problem: Problem,
-    objective: str,
-    found: _RiskTable,
-    limit: int | None,
-    kind: type[RiskFunctions],
-) -> RiskFunctions:
-    _mark_dominated(found.rules, found.risks)
-    rules = [r for r in found.rules if r.admissible or kind.analysis == RiskFunctions.analysis]
-    return kind(
-        problem=problem,
-        objective=objective,
-        unknown=found.unknown,
-        range=found.at[[0, -1]].tolist(),
-        count=len(rules),
-        rules=rules[:limit],
-        complete=limit is None or limit >= len(rules),
-        remarks=found.remarks,
-        at=found.at,
-    )
-
-
-def _risk_table(model: ParametricSolver, analysis: str) -> _RiskTable:
-    problem = model.problem
-    RULES.check(len(problem.rules), problem.place)
-    frequentist = FrequentistProblem(model, analysis)
-    operating, sign = frequentist.operating, problem.sign
-    at = distinct(np.append(frequentist.states(_STATES), frequentist.stated()))
-    beyond = _beyond(frequentist, at)
-    grid = distinct(np.concatenate([at, frequentist.breakpoints(at), *beyond]))
-    plans = _plans(frequentist, grid)
-    functions: list[_Risk] = [partial(_risk, frequentist, plan) for plan in plans.values()]
-    risks = np.array([function(grid) for function in track(functions, "Finding risks")])
-    near = (grid >= at[0]) & (grid <= at[-1])
-    discrete = frequentist.marginal.discrete or len(at) < 3
-    rules = []
-    for (name, plan), function, risk in zip(plans.items(), functions, risks, strict=True):
-        # Far from the prior, a Bayes rule that rests on quadrature is not known.
-        if (
-            name not in problem.rules
-            and not operating.preposterior.updater.conjugate
-            and problem.estimate
-        ):
-            risk[~near] = np.nan
-        # An end that was moved off a pole of the loss shows the pole.
-        for end, inner in ((0, 1), (-1, -2))[: 2 * (len(grid) > 2)]:
-            if 0 < abs(grid[end] - frequentist.support[end]) < 1e-6 * abs(grid[inner] - grid[end]):
-                risk[end] = np.inf if risk[end] > 1e4 * abs(risk[inner]) else risk[end]
-        worst, where = _worst(function, grid, risk, beyond, discrete)
-        size = None if isinstance(plan, SequentialPlan) else plan.n
-        rule = RiskFunction(name, size, by_state(at, sign * risk[np.searchsorted(grid, at)]), None)
-        if worst is not None:
-            rule.max_risk, rule.worst_at = sign * worst + 0.0, where
-        if frequentist.trusted and not np.isinf(risk[near]).all():
-            mean = (
-                plan.go_on.item()
-                if isinstance(plan, SequentialPlan)
-                else operating.bayes_risk(plan)
-            )
-            rule.bayes_risk = sign * mean + 0.0 if np.isfinite(mean) else None
-        rules.append(rule)
-    for one, other in combinations(range(len(rules) * (len(rules) <= _PAIRED)), 2):
-        pair = functions[one], functions[other]
-        ranges = _ranges_better(pair, grid[near], risks[one, near], risks[other, near], discrete)
-        rules[one].beats[rules[other].name], rules[other].beats[rules[one].name] = ranges
-    return _RiskTable(rules, risks, at, frequentist.name, frequentist.remarks)
+    _mark_dominated(rules, np.array([*risks.values()]))
+    kind = Undominated if undominated else RiskFunctions
+    return kind.of(problem, "minimize", unknown, at, rules, [remark], limit)
 
 
 def _risk(frequentist: FrequentistProblem, plan: FixedPlan | SequentialPlan, at: Array) -> Array:
@@ -200,11 +196,8 @@ def _risk(frequentist: FrequentistProblem, plan: FixedPlan | SequentialPlan, at:
 def _plans(frequentist: FrequentistProblem, at: Array) -> dict[str, FixedPlan | SequentialPlan]:
     rules = frequentist.problem.rules
     own = {name: frequentist.operating.own(rule, frequentist.n, at) for name, rule in rules.items()}
-    size = (
-        frequentist.n
-        if frequentist.n is not None
-        else next((plan.n for plan in own.values()), None)
-    )
+    if (size := frequentist.n) is None:
+        size = next((plan.n for plan in own.values()), None)
     if not frequentist.bayesian or size is None:
         if not own:
             hint = "add 'rules', or sampling: {n: 20} and a prior with a finite expected loss"
@@ -232,24 +225,25 @@ def _beyond(frequentist: FrequentistProblem, at: Array) -> list[Array]:
 def _worst(
     function: _Risk, grid: Array, risk: Array, beyond: list[Array], discrete: bool
 ) -> tuple[float | None, float | None]:
+    """The worst risk and where it is, from the `risk` on a grid; None where there is no worst."""
     known = np.nan_to_num(risk, nan=-np.inf, posinf=np.inf)
     if np.isinf(known.max()):
         return None, None
     for far in beyond:
         rises = np.diff(risk[np.searchsorted(grid, far[-3:])])
-        if rises[1] > max(0.9 * rises[0], _RESOLVED * abs(known.max())):
+        if rises[1] > max(_KEEPS_RISING * rises[0], _RESOLVED * abs(known.max())):
             return None, None
     # Of equal risks, the one in the middle is shown.
-    tied = np.flatnonzero(known >= known.max() - 1e-9 * abs(known.max()))
-    top = tied[len(tied) // 2]
+    as_bad = np.flatnonzero(known >= known.max() - _AS_BAD * abs(known.max()))
+    top = as_bad[len(as_bad) // 2]
     # A risk that is still rising where it ceases to be known has no worst that can be stated.
-    if len(tied) < 3 and np.isnan(risk[max(top - 1, 0) : top + 2]).any():
+    if len(as_bad) < 3 and np.isnan(risk[max(top - 1, 0) : top + 2]).any():
         return None, None
     worst, where = float(known[top]), float(grid[top])
-    if not discrete and len(tied) < 3:
+    if not discrete and len(as_bad) < 3:
         low, high = grid[np.clip([top - 1, top + 1], 0, len(grid) - 1)]
         peak = find_peak(function, low, high, rounds=5)
-        if (height := function(peak).item()) > worst + 1e-12 * abs(worst):
+        if (height := function(peak).item()) > worst + _ROUNDING * abs(worst):
             worst, where = height, float(peak)
     return worst, where
 
@@ -260,16 +254,15 @@ def _mark_dominated(rules: list[RiskFunction], risks: Array) -> None:
     from bayesdec_cli.analyses.admissibility.dominance import judge, listed_rivals
 
     finite = np.abs(np.nan_to_num(risks, nan=0, posinf=0)).max(axis=0)
-    # A risk that is not known is taken as too large to dominate another.
-    scaled = np.where(np.isfinite(risks), risks / np.where(finite > 0, finite, 1), 1e3)
+    scaled = np.where(np.isfinite(risks), risks / np.where(finite > 0, finite, 1), _UNKNOWN)
     scaled = np.round(scaled - scaled.min(axis=0), 7)
     verdicts = judge(scaled, listed_rivals(scaled))
     for rule, own, risk, by in zip(rules, scaled, risks, verdicts.by, strict=True):
         play = verdicts.proofs[by]
         gains = (own - play.risk)[~np.isnan(risk)]
-        if gains.max() > 10 * _RESOLVED and gains.min() > -_RESOLVED / 10:
+        if gains.max() > _BETTER and gains.min() > -_NO_WORSE:
             rule.admissible = False
-            alone = (scaled <= own).all(axis=1) & (scaled < own - 10 * _RESOLVED).any(axis=1)
+            alone = (scaled <= own).all(axis=1) & (scaled < own - _BETTER).any(axis=1)
             mixture = dict(zip(play.rules, play.weights.tolist(), strict=True))
             if alone.any():
                 mixture = {int(np.where(alone, scaled.sum(axis=1), np.inf).argmin()): 1.0}
@@ -284,9 +277,7 @@ def _ranges_better(
     """The ranges where the first of two risk functions is the lower, and where the second is."""
     with np.errstate(invalid="ignore"):
         gap = np.nan_to_num(other - one, nan=0.0)
-        signs = np.sign(gap) * (
-            np.abs(gap) > _RESOLVED / 10 * np.minimum(np.abs(one), np.abs(other))
-        )
+        signs = np.sign(gap) * (np.abs(gap) > _NO_WORSE * np.minimum(np.abs(one), np.abs(other)))
     changes = np.flatnonzero(signs[1:] != signs[:-1])
     before, after = grid[changes], grid[changes + 1]
     if len(changes) and not discrete and np.isfinite(one + other).all():

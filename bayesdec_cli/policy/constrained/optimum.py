@@ -216,7 +216,7 @@ class ConstrainedProgram:
         return PurePolicy(choice, cost, cost)
 
     def _best_path(self) -> PurePolicy | None:
-        """Where each policy is a path, the sums along all of them take one pass."""
+        """Where each policy is a path, one pass sums along them all, which proves the best."""
         form = self.form
         before = np.zeros(len(form.same), dtype=np.intp)
         before[form.target] = form.source

@@ -132,7 +132,7 @@ class _IncrementalPruning:
     def __init__(self, space: RuleSpace, effort: float) -> None:
         self._space, self._effort = space, effort
         kind = VertexRegions if space.states <= _MOST_STATES else HalfspaceRegions
-        self._simplex: Regions = kind.whole(space.states)
+        self._simplex: Regions = kind.simplex(space.states)
         self._found: dict[tuple[int, int], tuple[Rules, _Kept]] = {}
         self._afford(sum(level.size for level in space.levels[:-1]) * _OVERHEAD / 10)
         self._alike = space.alike()

@@ -174,6 +174,8 @@ _NUMBERED_DIGITS = 15
 _UNNUMBERED = 2.0**52
 # A score within this share of its state's floor differs from it only by rounding.
 _ROUNDING = 1e-14
+# What is left where the floor cancels a risk, as a share of the floor.
+_CANCELLED = 1e-15
 # Exponential utilities further apart than so many risk tolerances differ by over eight digits.
 _WIDEST = 20
 
@@ -270,8 +272,7 @@ class RuleSpace:
         return self._reported(mean, prior @ np.abs(self.floor))
 
     def _reported(self, scores: Array, sizes: Array) -> Array:
-        # What is left where the floor cancels a risk is only rounding.
-        scores = np.where(np.abs(scores) < 1e-15 * sizes, 0.0, scores)
+        scores = np.where(np.abs(scores) < _CANCELLED * sizes, 0.0, scores)
         return self.table.sign * self.scoring.certain(scores) + 0.0
 
     def utilities(self, amounts: Array) -> Array:
@@ -575,6 +576,10 @@ def _digits(count: int, radices: list[int]) -> Array:
 # As fine as a picture can show, and as long as one is worth waiting for.
 _FINE = 1e-4
 _CHART_EFFORT = 1_000_000_000
+# Whatever their effort, a boundary gets between so many Bayes rules.
+_CHART_RULES = 24, 300
+# A weight so small only breaks ties.
+_TILT = 1e-9
 
 
 def bayes_boundary(space: RuleSpace, first: Array, last: Array) -> Array:
@@ -586,7 +591,7 @@ def bayes_boundary(space: RuleSpace, first: Array, last: Array) -> Array:
     found = {share: space.least_risk(first + share * (last - first)) for share in (0.0, 1.0)}
     gaps = deque([(0.0, 1.0)])
     size = np.abs(found[0.0] - found[1.0]) @ (np.abs(first) + np.abs(last))
-    for _ in range(np.clip(_CHART_EFFORT // (space.effort + 1), 24, 300)):
+    for _ in range(np.clip(_CHART_EFFORT // (space.effort + 1), *_CHART_RULES)):
         if not gaps:
             break
         low, high = gaps.popleft()
@@ -595,12 +600,10 @@ def bayes_boundary(space: RuleSpace, first: Array, last: Array) -> Array:
         share = -(difference @ first) / slope if slope > 0 else -1.0
         if low <= share <= high:
             # At an end, step inside: the rule found there may be one of several that tie.
-            share = float(np.clip(share, low + 1e-9 * (high - low), high - 1e-9 * (high - low)))
+            share = float(np.clip(share, low + _TILT * (high - low), high - _TILT * (high - low)))
             weights = first + share * (last - first)
             risk = space.least_risk(weights)
-            if (np.minimum(found[low] @ weights, found[high] @ weights) - risk @ weights) > (
-                _FINE * size
-            ):
+            if min(found[low] @ weights, found[high] @ weights) - risk @ weights > _FINE * size:
                 found[share] = risk
                 gaps += pairwise([low, share, high])
     return np.array([found[share] for share in sorted(found)])
@@ -609,6 +612,6 @@ def bayes_boundary(space: RuleSpace, first: Array, last: Array) -> Array:
 def convex_hull(space: RuleSpace) -> list[Array]:
     """The four arcs around a risk set of two states. The first is the admissible one."""
     # Tilted inwards, so that each arc ends on a vertex and not halfway along a side.
-    ends = np.array([[1, 1e-9], [1e-9, 1]])
+    ends = np.array([[1, _TILT], [_TILT, 1]])
     signs = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]])
     return [bayes_boundary(space, *(ends * sign)[:: sign.prod()]) for sign in signs]

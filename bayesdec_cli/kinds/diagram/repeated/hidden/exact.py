@@ -136,7 +136,7 @@ def _regions(alphas: Array) -> tuple[Array, Array, Array]:
         return _intervals(alphas)
     from bayesdec_cli.analyses.admissibility.polyhedra import VertexRegions
 
-    regions, _, kept = VertexRegions.whole(size).split(alphas - alphas.min(axis=0), np.ones(size))
+    regions, _, kept = VertexRegions.simplex(size).split(alphas - alphas.min(axis=0), np.ones(size))
     return kept, regions.centres(), regions.vertices[equal_rows(regions.vertices.round(12))[0]]
 
 
