@@ -55,8 +55,8 @@ def _log_factorials(top: int) -> Array:
 
 def _tabled_choose(log_factorials: Array, n: Value, k: Value) -> Array:
     n, k = np.asarray(n).astype(np.intp), np.asarray(k).astype(np.intp)
-    whole, part, rest = (log_factorials.take(at, mode="clip") for at in (n, k, n - k))
-    return np.asarray(whole - part - rest)
+    every, part, rest = (log_factorials.take(at, mode="clip") for at in (n, k, n - k))
+    return np.asarray(every - part - rest)
 
 
 def least_whole(of: Distribution, p: Array, upper: bool, low: Value, high: Value) -> Array:

@@ -134,14 +134,14 @@ class Formula:
             stated.check(values, self.place)
         for component in self.components:
             component.bind(values)
-        bound = self.unchecked(values)
-        for holds, words in bound.relations():
+        found = self.unchecked(values)
+        for holds, words in found.relations():
             if not holds.all():
-                found = ", ".join(f"{first_where(~holds, a):.7g}" for a in bound.arguments)
+                has = ", ".join(f"{first_where(~holds, a):.7g}" for a in found.arguments)
                 case = failing_case(~holds, self.names, values)
-                message = f"{bound.name} needs {words}, and has {found}{case}"
+                message = f"{found.name} needs {words}, and has {has}{case}"
                 raise ProblemError(message, self.place, cases=~holds)
-        return bound
+        return found
 
     def base_case(self, values: Values, part: int | None = None) -> Value:
         """The mean, or that of one part."""

@@ -93,10 +93,10 @@ def lacks(index: float, growth: float) -> bool:
     return index < min(growth + _CLOSE, _LIGHT)
 
 
-def diverges(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns, tied: bool) -> bool:
+def diverges(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns, dependent: bool) -> bool:
     """Whether `f` outgrows the tail of some unknown, with the others at their `middle`.
 
-    Where they are `tied`, one may go far out only with a scale, as in mean / sd.
+    Where they are `dependent`, one may go far out only with a scale, as in mean / sd.
     """
     with np.errstate(all="ignore"):
         scales = {n: t.out(1, _LADDER) for n, t in tails.items() if t.open(1) and not t.open(-1)}
@@ -104,7 +104,7 @@ def diverges(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns, tied: bo
             for side in (-1, 1):
                 x = own.out(side, _LADDER)
                 growth = growth_rate(f({**middle, name: x}) + 0 * x)
-                if tied and own.line.unbounded:
+                if dependent and own.line.unbounded:
                     growth = min(growth, growth_rate(f({**middle, **scales, name: x}) + 0 * x))
                 if growth > SLOW and own.outgrown(side, growth):
                     return True

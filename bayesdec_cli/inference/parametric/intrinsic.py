@@ -234,8 +234,8 @@ def two_sample_prior(
         if centre != mean or not usable or any(mean in p.parents for p in priors.values()):
             return None
         sds.append(sd)
-    loose = [{n for n in names_in(sd) if n in priors and priors[n].arbitrary} for sd in sds]
-    if loose[0] & loose[1] and sds[0] != sds[1]:
+    improper = [{n for n in names_in(sd) if n in priors and priors[n].arbitrary} for sd in sds]
+    if improper[0] & improper[1] and sds[0] != sds[1]:
         return None
 
     def log_density(known: Values) -> Array:
@@ -246,26 +246,26 @@ def two_sample_prior(
         )
         logs: Value
         with np.errstate(all="ignore"):
-            if loose[0] & loose[1]:
+            if improper[0] & improper[1]:
                 # Three observations train it, and their contrast has 3 times the variance of one.
                 logs = _with_unknown_sd(gap / (math.sqrt(3) * first)) - np.log(math.sqrt(3) * first)
             else:
-                logs = _behrens_fisher(gap, first, second, [*map(bool, loose)])
+                logs = _behrens_fisher(gap, first, second, [*map(bool, improper)])
             return np.where(np.isnan(logs), -np.inf, logs)
 
     return log_density
 
 
-def _behrens_fisher(gap: Value, first: Value, second: Value, loose: list[bool]) -> Value:
-    """Of the `gap` between two means, each of whose sds is known, or `loose` and its own.
+def _behrens_fisher(gap: Value, first: Value, second: Value, improper: list[bool]) -> Value:
+    """Of the `gap` between two means, each of whose sds is known, or has an `improper` prior.
 
-    A known sd is trained by one observation, which leaves a normal about it. A loose one takes two,
+    A known sd is trained by one observation, which leaves a normal about it. Any other takes two,
     which leave a Cauchy of half their distance. So the prior is a Voigt profile, averaged over the
     sum of those half-distances: two half-normals with the scales a and b.
     """
-    pairs = list(zip((first, second), loose, strict=True))
+    pairs = list(zip((first, second), improper, strict=True))
     normal = np.sqrt(sum(np.square(sd) * (0.5 if unknown else 2) for sd, unknown in pairs))
-    if not any(loose):
+    if not any(improper):
         return Normal(0, normal).logpdf(gap)
     a, b = (sd / math.sqrt(2) * unknown for sd, unknown in pairs)
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
@@ -297,16 +297,16 @@ def _log_density(
     if tested is form.log_scale:
         return _of_log_scale(form, gap) + tested.log_jacobian(x)
     spread = list(likelihood.arguments.values())[-1]
-    loose = any(priors[n].arbitrary for n in names_of(spread) if n in priors)
+    improper = any(priors[n].arbitrary for n in names_of(spread) if n in priors)
     log_scale = form.log_scale.constant
-    logs = _of_location(form, gap / np.exp(log_scale), loose)
+    logs = _of_location(form, gap / np.exp(log_scale), improper)
     return logs - log_scale + tested.log_jacobian(x)
 
 
-def _of_location(form: LocationScale, z: Value, loose_scale: bool) -> Value:
+def _of_location(form: LocationScale, z: Value, improper_scale: bool) -> Value:
     """Of the distance `z` from the null, in scales."""
     match form.standard.name:
-        case "normal" if loose_scale:
+        case "normal" if improper_scale:
             return _with_unknown_sd(z)
         case "normal":
             return Normal(0, math.sqrt(2)).logpdf(z)

@@ -74,7 +74,7 @@ class Training:
     """The models' `marginals` on the training samples of `size` observations that all share.
 
     `logs` holds each model's for each of the proper `samples`, which were `drawn` or else all
-    listed. `whole` holds the log marginal likelihood of all the data, where that has a formula.
+    listed. `of_all_data` holds their log marginal likelihoods, where those have a formula.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class Training:
         samples = np.sort(cells)[rows.T]
         with np.errstate(all="ignore"):
             logs = np.array([one.log_marginal(samples) for one in marginals.values()])
-            self.whole = {
+            self.of_all_data = {
                 name: float(one.log_marginal(cells[:, None])[0])
                 for name, one in marginals.items()
                 if len(cells) <= min(one.most, one.by_formula)
@@ -137,11 +137,11 @@ def training_marginals(
     found, faults = {}, Faults()
     for name, own in densities.items():
         model = problem.models[name]
-        loose = listing(n for n, prior in own.priors.items() if not prior.proper)
-        if loose and isinstance(problem.data, DataRows):
+        improper = listing(n for n, prior in own.priors.items() if not prior.proper)
+        if improper and isinstance(problem.data, DataRows):
             message = f"{name} has an improper prior, so its Bayes factors need rows that are alike"
             raise ProblemError(message, model.place, "use proper priors")
-        if loose and (model.samples[0].whole or not isinstance(problem.data, DataColumn)):
+        if improper and (model.samples[0].whole or not isinstance(problem.data, DataColumn)):
             raise ProblemError(
                 f"{name} has an improper prior, so its Bayes factors need each observation",
                 model.place,
@@ -150,13 +150,13 @@ def training_marginals(
         try:
             found[name] = training_marginal(own)
         except NoStandardForm:
-            if not loose:
+            if not improper:
                 message = f"{name} has too many unknowns to be compared with an improper model"
                 faults.add(message, model.place, "give every model proper priors")
                 continue
             faults.add(
                 f"no intrinsic Bayes factor is known for {name}: "
-                f"{model.samples[0].likelihood.text} with an improper prior on {loose}",
+                f"{model.samples[0].likelihood.text} with an improper prior on {improper}",
                 model.place,
                 "use proper priors, or only improper ones on a location, a scale or a rate",
             )
@@ -191,8 +191,8 @@ def _conjugate(density: JointDensity, pair: ConjugatePair, x: Array) -> Array:
     posterior = pair.family.member(np.where(proper, a, 1), np.where(proper, b, 1))
     known = {**density.values, name: (typical := posterior.quantile(0.5))}
     log_ratio = np.where(proper, prior.log_density(known) - posterior.logpdf(typical), np.inf)
-    law = density.samples[0].likelihood.unchecked({**known, name: typical[at]})
-    return log_ratio[at] + law.logpdf(x).sum(axis=0)
+    observation = density.samples[0].likelihood.unchecked({**known, name: typical[at]})
+    return log_ratio[at] + observation.logpdf(x).sum(axis=0)
 
 
 def _proper(density: JointDensity) -> TrainingMarginal:
@@ -213,8 +213,8 @@ def _log_likelihood(density: JointDensity, x: Array) -> Array:
 
 def _averaged(density: JointDensity, prior: Sequence[Joint], x: Array) -> Array:
     def log_likelihood(unknowns: Values, case: Array) -> Array:
-        law = density.samples[0].likelihood.unchecked({**density.values, **unknowns})
-        return np.where(law.valid, sum(law.logpdf(row[case]) for row in x), -np.inf)
+        observation = density.samples[0].likelihood.unchecked({**density.values, **unknowns})
+        return np.where(observation.valid, sum(observation.logpdf(row[case]) for row in x), -np.inf)
 
     return log_expectation(prior, log_likelihood, x.shape[1])
 
@@ -319,8 +319,14 @@ def _scale_only(form: LocationScale, y: Array) -> Array:
         return np.log(side / np.abs(y[0]))
     # Towards a scale of 0, values at the location push the density up, and the others' tails down.
     zeros = (y == 0).sum(axis=0)
-    law = form.standard
-    tail = law.df if isinstance(law, StudentT) else 1.0 if "cauchy" in law.name else 50.0
+    observation = form.standard
+    tail = (
+        observation.df
+        if isinstance(observation, StudentT)
+        else 1.0
+        if "cauchy" in observation.name
+        else 50.0
+    )
     falls = tail * (len(y) - zeros) - zeros + tilt
     proper = (falls > 0) & (zeros < len(y))
     largest = np.abs(y).max(axis=0)
@@ -359,10 +365,10 @@ def maximum_likelihood_fit(fitted: ParametricPosterior) -> Distribution | None:
 
 
 def expected_logs(
-    law: Distribution, size: int, log_c: Callable[[Array], Array]
+    observation: Distribution, size: int, log_c: Callable[[Array], Array]
 ) -> tuple[float, float]:
-    """log E[c] and E[log c], over the proper samples of `size` from `law`; NaN if out of reach."""
-    piece = _samples(law, size)
+    """log E[c] and E[log c], over the proper samples of `size`; NaN if out of reach."""
+    piece = _samples(observation, size)
     if piece is None:
         return math.nan, math.nan
 
@@ -382,24 +388,26 @@ def expected_logs(
     return arithmetic - proper if arithmetic > _LEAST else math.nan, geometric
 
 
-def _samples(law: Distribution, size: int) -> Joint | None:
-    """The distribution of one observation, or of two, from `law`; None for more."""
+def _samples(observation: Distribution, size: int) -> Joint | None:
+    """The distribution of one such `observation`, or of two; None for more."""
     if size > 2:
         return None
-    if law.discrete:
-        [first], [second] = law.pieces("a"), law.pieces("b")
+    if observation.discrete:
+        [first], [second] = observation.pieces("a"), observation.pieces("b")
         piece = first if size == 1 else first.times(second)
         return piece if piece.cost < _MOST_POINTS else None
 
     def at(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-        larger, logs = law.at_score(coordinates[0])
+        larger, logs = observation.at_score(coordinates[0])
         if size == 1:
             return {"a": larger}, logs
         # The smaller value is drawn below the larger, so that ties fall at the end of an axis.
         standard = Normal(0, 1)
         u, v = map(standard.cdf, coordinates)
         above = standard.sf(coordinates[0]) + u * standard.sf(coordinates[1])
-        smaller = np.where(above < 0.5, law.quantile(above, upper=True), law.quantile(u * v))
+        smaller = np.where(
+            above < 0.5, observation.quantile(above, upper=True), observation.quantile(u * v)
+        )
         return {"a": larger, "b": smaller}, logs + standard.logpdf(coordinates[1]) + np.log(2 * u)
 
     return Joint([_SCORES] * size, at)

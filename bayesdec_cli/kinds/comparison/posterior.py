@@ -111,7 +111,7 @@ class ComparisonPosterior(MixturePosterior):
         elif improper and len(fitted) > 1:
             self.trained = Training(problem, {n: own.density for n, own in fitted.items()}, seed)
         self.log_marginals = {name: own.log_marginal for name, own in fitted.items()}
-        self.log_marginals |= self.trained.whole if self.trained else {}
+        self.log_marginals |= self.trained.of_all_data if self.trained else {}
         support = {name: self._support(name) for name in fitted}
         self.reference = min(self.largest, key=lambda name: (-support[name][0], folded(name)))
         with np.errstate(divide="ignore"):

@@ -18,7 +18,7 @@ from bayesdec_cli.model.result import OPTIONAL, Part
 from bayesdec_cli.policy.model import Request
 
 
-def of_comparison(problem: Comparison, values: Values) -> Assumptions:
+def _assumptions(problem: Comparison, values: Values) -> Assumptions:
     found = [
         Assumption(name, f"Under {name}: {' '.join(text for _, text in _sentences(model, values))}")
         for name, model in problem.models.items()
@@ -91,7 +91,7 @@ def parts(problem: Comparison, posterior: ComparisonPosterior, request: Request)
         left_out_count=len(problem.left_out),
         left_out=problem.left_out[: request.rows].tolist(),
     )
-    yield of_comparison(problem, problem.bind({}))
+    yield _assumptions(problem, problem.bind({}))
 
 
 def _model_summary(name: str, found: ComparisonPosterior) -> ModelSummary:
@@ -118,7 +118,7 @@ def _pairs(found: ComparisonPosterior, names: list[str]) -> list[tuple[str, str]
 
 def _factors(found: ComparisonPosterior, pairs: list[tuple[str, str]]) -> Iterator[BayesFactor]:
     @cache
-    def law(name: str) -> Distribution | None:
+    def fit_of(name: str) -> Distribution | None:
         return maximum_likelihood_fit(found.fitted[name])
 
     def expected(of: str, against: str) -> tuple[float, float]:
@@ -126,7 +126,7 @@ def _factors(found: ComparisonPosterior, pairs: list[tuple[str, str]]) -> Iterat
         if trained is None or found.sizes[of] <= found.sizes[against]:
             return math.nan, math.nan
         top, bottom = trained.marginals[of], trained.marginals[against]
-        if top.cost(trained.size) + bottom.cost(trained.size) > 2 or (fit := law(of)) is None:
+        if top.cost(trained.size) + bottom.cost(trained.size) > 2 or (fit := fit_of(of)) is None:
             return math.nan, math.nan
         logs = expected_logs(
             fit, trained.size, lambda x: bottom.log_marginal(x) - top.log_marginal(x)

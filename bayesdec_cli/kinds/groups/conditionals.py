@@ -56,13 +56,13 @@ class Conditional(ABC):
     """`observed`, `se` and `sizes` are each group's own figures.
 
     `cost` is the work of the likelihood at one node, and `guesses` are rough values of the
-    shared unknowns. Groups with equal `kinds` have the same data.
+    shared unknowns. Groups with equal `data_codes` have the same data.
     """
 
     observed: Array
     se: Array
     sizes: Array | None
-    kinds: Array
+    data_codes: Array
     cost: int
     guesses: dict[str, float]
 
@@ -79,7 +79,7 @@ class Conditional(ABC):
         """[node, group]: the posterior of each of those groups."""
 
     @abstractmethod
-    def matching(self, mean: Array, sd: Array) -> Distribution:
+    def moment_matched(self, mean: Array, sd: Array) -> Distribution:
         """The member of those posteriors' family that has these moments."""
 
     def mixture(self, weights: Array, members: Distribution) -> FamilyMixture:
@@ -133,7 +133,7 @@ class NormalNormal(Conditional):
             self._df = int(self.sizes.sum()) - len(self.sizes)
             sigma = (self.within / self._df) ** 0.5 if self._df else np.nan
         self.se = sigma * np.sqrt(self._units)
-        self.kinds = np.arange(len(self.observed))
+        self.data_codes = np.arange(len(self.observed))
         self.guesses = {
             MU: float(self.observed.mean()),
             TAU: spread,
@@ -224,7 +224,7 @@ class NormalNormal(Conditional):
         of_mean = np.square(rows @ at[_ROOT]).sum(axis=2)
         return Normal(own + share * (at[_CENTRE] @ rows.T), np.sqrt(variance + share**2 * of_mean))
 
-    def matching(self, mean: Array, sd: Array) -> Normal:
+    def moment_matched(self, mean: Array, sd: Array) -> Normal:
         return Normal(mean, sd)
 
     def _error(self, at: Hyperparameters) -> Value:
@@ -318,7 +318,7 @@ class BinomialBeta(Conditional):
         with np.errstate(all="ignore"):
             self.observed = self._hits / self._trials
             self.se = np.sqrt(self.observed * (1 - self.observed) / self._trials)
-        self.kinds = np.unique(self._hits + 1j * self._misses, return_inverse=True)[1]
+        self.data_codes = np.unique(self._hits + 1j * self._misses, return_inverse=True)[1]
         self.guesses = {MU: rate, W: 0.1}
         self._tallies = [
             np.unique(x, return_counts=True) for x in (self._hits, self._misses, self._trials)
@@ -343,7 +343,7 @@ class BinomialBeta(Conditional):
         a, b = self._new(at)
         return Beta(a[:, None] + self._hits[index], b[:, None] + self._misses[index])
 
-    def matching(self, mean: Array, sd: Array) -> Beta:
+    def moment_matched(self, mean: Array, sd: Array) -> Beta:
         size = mean * (1 - mean) / sd**2 - 1
         return Beta(mean * size, (1 - mean) * size)
 

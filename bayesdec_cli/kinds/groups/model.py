@@ -35,7 +35,7 @@ _RATE = Domain("between 0 and 1", ABOVE_ZERO, BELOW_ONE)
 _DOMAINS = {"se": POSITIVE, "sd": NOT_NEGATIVE, "n": _SIZE, "successes": COUNT, "trials": COUNT}
 
 
-class Prior(NamedTuple):
+class Hyperprior(NamedTuple):
     """A distribution, or the known value, of an unknown to the `power`: 2 for a variance."""
 
     belief: Formula | Number
@@ -69,7 +69,7 @@ class Groups(Statistical):
     members: Array
     columns: Mapping[str, DataColumn]
     aliases: Mapping[str, int]
-    priors: Mapping[str, Prior]
+    priors: Mapping[str, Hyperprior]
     prediction: Prediction
     lowest_is_best: bool
     predictors: Mapping[str, DataColumn]

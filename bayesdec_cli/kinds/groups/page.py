@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayesdec_cli.core.errors import listing
-from bayesdec_cli.kinds.groups.result import Group, GroupsSummary
+from bayesdec_cli.kinds.groups.result import GroupsSummary, PooledGroup
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.show.chart import BLUE, GREY, ORANGE, Chart, Plot, label
 from bayesdec_cli.show.document import (
@@ -65,7 +65,7 @@ class GroupsPage(Page[GroupsSummary, Result]):
         least = min(group.sd for group in self.part.groups)
         return 2 - math.floor(math.log10(least)) if least > 0 else 6
 
-    def _row(self, group: Group) -> list[Cell]:
+    def _row(self, group: PooledGroup) -> list[Cell]:
         places = self._places
         figures = [group.observed, group.mean, group.sd, *group.equal_tail, group.james_stein]
         *shown, stein = (None if x is None or math.isnan(x) else round(x, places) for x in figures)
@@ -118,7 +118,7 @@ class GroupsPage(Page[GroupsSummary, Result]):
         draw = partial(self._shrinkage, groups[::-1])
         yield Chart("shrinkage", title, draw, max(2.6, 1.2 + 0.26 * count))
 
-    def _shrinkage(self, groups: list[Group], plot: Plot) -> None:
+    def _shrinkage(self, groups: list[PooledGroup], plot: Plot) -> None:
         problem, rows = self.part.problem, np.arange(len(groups))
         observed, means, low, high = np.array(
             [[g.observed, g.mean, *g.equal_tail] for g in groups]

@@ -17,7 +17,7 @@ from bayesdec_cli.formats.statistical import DECISION_KEYS, read_decision
 from bayesdec_cli.formats.tables.columns import DataTable
 from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, by_name, declare, listed
 from bayesdec_cli.inference.problem import ESTIMATE, NEXT
-from bayesdec_cli.kinds.groups.model import MU, NEW, SIGMA, TAU, Groups, Prediction, Prior, W
+from bayesdec_cli.kinds.groups.model import MU, NEW, SIGMA, TAU, Groups, Hyperprior, Prediction, W
 from bayesdec_cli.model.data import DataColumn, repeated
 
 GROUP_COUNT = Limit("groups", 100_000)
@@ -182,19 +182,19 @@ def _aliases(labels: Sequence[str], taken: Sequence[str]) -> dict[str, int]:
 
 def _priors(
     node: YamlNode | None, shared: Sequence[str], scope: Scope, faults: Faults
-) -> dict[str, Prior]:
+) -> dict[str, Hyperprior]:
     scales = {name: (name, 1.0) for name in shared}
     for name in shared:
         scales |= {key: (name, power) for key, power in _OTHER_SCALES.get(name, {}).items()}
     names = Names("quantity", scales)
-    priors: dict[str, Prior] = {}
+    priors: dict[str, Hyperprior] = {}
     found = by_name(node.as_mapping("a prior for each unknown"), names, faults) if node else {}
     for at, value in found.items():
         name, power = scales[names[at]]
         with faults:
             if name in priors:
                 raise ProblemError(f"{name} has a second prior", value)
-            priors[name] = Prior(read_belief(value, scope, improper=True), power, value)
+            priors[name] = Hyperprior(read_belief(value, scope, improper=True), power, value)
     return priors
 
 

@@ -38,7 +38,7 @@ _FEWEST_DRAWS, _MOST_DRAWS, _DRAWN = 500, 200_000, 1_600_000
 
 
 @dataclass(kw_only=True)
-class Group:
+class PooledGroup:
     """`observed` and `se` are from its own data alone. `shrinkage` is the common mean's share."""
 
     name: str
@@ -67,11 +67,11 @@ class GroupsSummary(Part):
     """`best` is the group most likely to be the best."""
 
     group_count: int
-    best: Group
+    best: PooledGroup
     probability_best_error: float
     all_equal: Homogeneity | None = field(metadata=OPTIONAL)
     joint_mode: JointMode | None = field(metadata=OPTIONAL)
-    groups: list[Group]
+    groups: list[PooledGroup]
     groups_complete: bool
     problem: Groups = field(metadata=HIDDEN)
 
@@ -115,9 +115,11 @@ def _chances_of_best(posterior: GroupsPosterior, rng: np.random.Generator) -> tu
     return wins / draws, draws
 
 
-def _groups(posterior: GroupsPosterior, index: Array, chances: Array) -> Iterator[Group]:
+def _groups(posterior: GroupsPosterior, index: Array, chances: Array) -> Iterator[PooledGroup]:
     conditional = posterior.conditional
-    _, first, kind = np.unique(conditional.kinds[index], return_index=True, return_inverse=True)
+    _, first, kind = np.unique(
+        conditional.data_codes[index], return_index=True, return_inverse=True
+    )
     pieces = np.array_split(
         index[first], min(len(first) * len(posterior.nodes.weights) // _CELLS + 1, len(first))
     )
@@ -128,7 +130,7 @@ def _groups(posterior: GroupsPosterior, index: Array, chances: Array) -> Iterato
     for at, (mean, sd, low, high, share) in zip(
         index.tolist(), figures.T[kind].tolist(), strict=True
     ):
-        yield Group(
+        yield PooledGroup(
             name=posterior.problem.labels[at],
             n=None if conditional.sizes is None else int(conditional.sizes[at]),
             observed=float(conditional.observed[at]),
@@ -171,7 +173,7 @@ def _intervals(posterior: GroupsPosterior, index: Array, mean: Array, sd: Array)
     # The more groups there are, the nearer each is to one distribution of its mean and sd.
     # Then a single correction of that one's quantiles is enough, which for 10,000 groups of
     # counts is five times quicker than a search.
-    alike = posterior.conditional.matching(mean, sd)
+    alike = posterior.conditional.moment_matched(mean, sd)
     miss = marginals(index).cdf(alike.quantile(p)) - p
     far = ~(np.abs(miss) < _NEAR * tail).all(axis=0)
     ends = alike.quantile(p - np.where(far, 0, miss))

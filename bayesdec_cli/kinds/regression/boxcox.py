@@ -25,7 +25,7 @@ from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.posterior import Posterior, UnivariatePosterior
 from bayesdec_cli.inference.sinh_quadrature import nodes_for
 from bayesdec_cli.kinds.regression.least_squares import (
-    squares_of,
+    qr_fit,
     triangle_of,
 )
 from bayesdec_cli.kinds.regression.model import LAMBDA, Regression
@@ -82,7 +82,7 @@ class BoxCoxPosterior(RegressionPosterior):
         self.geometric_mean = middle = float(np.exp(np.log(y).mean()))
         logs = np.log(y / middle)
         # An exact fit of y itself is refused along with collinear predictors.
-        fit = squares_of(problem, values)
+        fit = qr_fit(problem, values)
         table[:, :-1] -= fit.shift[:-1]
         design, nodes, lifts = _condensed(table[:, :-1], logs, max(map(abs, powers)))
         basis, triangle = np.linalg.qr(design)

@@ -38,8 +38,8 @@ from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.sinh_quadrature import SinhQuadrature, Unknown, nodes_for
 from bayesdec_cli.inference.student import StudentPosterior
 from bayesdec_cli.kinds.regression.least_squares import (
+    centred_triangle,
     columns_of,
-    condensed,
     least_squares,
     redundant,
     triangle_of,
@@ -186,7 +186,7 @@ class StatedPriorPosterior(RegressionPosterior):
         self, problem: Regression, values: Values, null: Mapping[str, Expression] = {}
     ) -> None:
         self._prior = prior = StatedPrior(problem, values, null)
-        triangle, shift = condensed(problem, values)
+        triangle, shift = centred_triangle(problem, values)
         triangle += np.outer(triangle[:, 0], shift)
         width = len(problem.terms)
         design = triangle[:, :-1] @ prior.basis[:width]
@@ -289,7 +289,7 @@ class RidgePosterior(RegressionPosterior):
         free, width = first + ridge.toward_mean, len(problem.terms)
         if width <= free:
             raise ProblemError("there are too few coefficients to shrink", ridge.place)
-        table, shift = condensed(problem, values)
+        table, shift = centred_triangle(problem, values)
         columns = columns_of(problem)
         sds = np.linalg.norm(table[:, first:-1], axis=0) / math.sqrt(max(rows - first, 1))
         if (level := sds <= _CONSTANT * np.abs(shift[first:-1])).any():

@@ -16,7 +16,7 @@ Uniform draws alone do badly. On a sample Z = [X y] is square, and for a subset 
 which grows as R^(-q / 2) and has no variance: uniform draws miss the samples that the subset
 happens to fit closely. So `GibbsChains` over the rows find those, and bridge sampling (Meng and
 Wong, 1996; Geyer, 1994) gives the importance weights. The estimate is consistent, and its weights
-are bounded, since the uniform draws, which the code calls `even`, stay in the pool.
+are bounded, since the uniform draws stay in the pool.
 """
 
 import math
@@ -37,7 +37,7 @@ from bayesdec_cli.inference.training import (
     jackknife_error,
     typical,
 )
-from bayesdec_cli.kinds.regression.least_squares import QRFit, factor_of, triangle_of
+from bayesdec_cli.kinds.regression.least_squares import QRFit, r_factors, triangle_of
 from bayesdec_cli.kinds.regression.subsets import SubsetEvidences
 
 COMPARED = Limit("coefficients in a regression with intrinsic Bayes factors", 200)
@@ -48,8 +48,8 @@ _MOST_LISTED, _MOST_LISTED_PAIRS = 250_000, 80_000_000
 _FEWEST_DRAWN, _MOST_DRAWN, _DRAWN_PAIRS = 1_000, 50_000, 4_000_000
 # Each block has this many chains, whose first sweeps are not kept.
 _CHAINS, _WARM_UP, _SWEEPS = 32, 8, 16
-# Where more columns than this are dropped, eased chains link the others to the even samples.
-_NEAR, _EASED = 8, (0, 0.1, 0.3, 0.6)
+# Where more columns than this are dropped, tempered chains link the others to the uniform draws.
+_FEW_DROPPED, _TEMPERING = 8, (0, 0.1, 0.3, 0.6)
 # This many drawn samples are the least that give an error, and rank the subsets roughly.
 _PILOT = 100
 # A pivot, det Z or R below this share of its usual size is rounding: the sample is singular.
@@ -107,14 +107,17 @@ def intrinsic_factors(
             "merge rare categories, or drop predictors that are nearly constant",
         )
     kept = training.kept
-    whole, residuals = np.empty((2, count))
+    log_marginals, residuals = np.empty((2, count))
     for found in SubsetEvidences(fit.triangle[None, kept:, kept:], fit.rows - kept, widths):
-        whole[found.numbers], residuals[found.numbers] = found.logs[:, 0], found.residuals[:, 0]
-    plain, weights = whole[-1] - whole, None
-    # With one column to drop, even draws do well enough.
+        log_marginals[found.numbers], residuals[found.numbers] = (
+            found.logs[:, 0],
+            found.residuals[:, 0],
+        )
+    plain, weights = log_marginals[-1] - log_marginals, None
+    # With one column to drop, uniform draws do well enough.
     if drawn and sum(widths) > 1:
         rough = softmax(-plain - training.averages(corners[:_PILOT], _PILOT).arithmetic)
-        corners, weights = training.enrich(samples, corners, rough, random)
+        corners, weights = training.with_chain_samples(samples, corners, rough, random)
     logs = training.averages(corners, len(samples), weights)
     return IntrinsicFactors(
         Averages(*((log.T + plain).T for log in logs)), residuals, len(corners), drawn
@@ -136,7 +139,7 @@ class _TrainingSamples:
             np.abs(np.diag(fit.triangle)) / math.sqrt(fit.rows) * np.maximum(fit.noise, _SINGULAR)
         )
         for chunk in np.array_split(samples, 1 + samples.size * self.size // _AT_ONCE):
-            triangles = factor_of(self.table[chunk])
+            triangles = r_factors(self.table[chunk])
             sound = (np.abs(np.diagonal(triangles, 0, 1, 2)) > least).all(axis=1)
             found.append((chunk[sound], triangles[sound, self.kept :, self.kept :]))
         samples, corners = map(np.concatenate, zip(*found, strict=True))
@@ -152,8 +155,8 @@ class _TrainingSamples:
         samples, corners = map(np.concatenate, zip(*found, strict=True))
         return samples[:wanted], corners[:wanted]
 
-    def averages(self, corners: Array, even: int, weights: Array | None = None) -> Averages:
-        """Of c. The first `even` samples are evenly drawn; `weights` [sample, set] cover all."""
+    def averages(self, corners: Array, uniform: int, weights: Array | None = None) -> Averages:
+        """Of c. The first `uniform` samples are drawn so; `weights` [sample, set] cover all."""
         subsets = SubsetEvidences(corners, self.size - self.kept, self.widths)
         full, order, parts = subsets[self.full].logs, [], []
         for numbers, log_c, _ in subsets:
@@ -164,11 +167,11 @@ class _TrainingSamples:
                 continue
             top = log_c.max(axis=1, keepdims=True)
             means = top + np.log(np.maximum(np.exp(log_c - top) @ weights, 1e-300))
-            parts.append(Averages(means[:, -1], *typical(log_c[:, :even]), means[:, :-1]))
+            parts.append(Averages(means[:, -1], *typical(log_c[:, :uniform]), means[:, :-1]))
         back = np.argsort(np.concatenate(order))
         return Averages(*(np.concatenate(logs)[back] for logs in zip(*parts, strict=True)))
 
-    def enrich(
+    def with_chain_samples(
         self, samples: Array, corners: Array, rough: Array, random: np.random.Generator
     ) -> tuple[Array, Array]:
         """Add samples that weigh heavily for the subsets whose `rough` probability is high.
@@ -176,12 +179,12 @@ class _TrainingSamples:
         Gives all the corners, and their weights without each block and then with every one.
         Samples and chains are dealt to the blocks in turn.
         """
-        numbers, holds, eased = self._aims(rough)
+        numbers, holds, tempering = self._targets(rough)
         starts = np.arange(len(numbers) * BLOCKS) % (len(samples) // BLOCKS * BLOCKS)
         table, factor = rescale_outliers(self.table, self.fit.triangle, samples[:30])
-        chains = GibbsChains(table, factor, samples[starts.reshape(-1, BLOCKS).T], holds, eased)
-        # Under normal errors R settles as chi-square(1 + eased), which lies a little below these.
-        ceilings = random.chisquare(2 + eased, (BLOCKS, len(eased)))[..., None]
+        chains = GibbsChains(table, factor, samples[starts.reshape(-1, BLOCKS).T], holds, tempering)
+        # Under normal errors R settles as chi-square(1 + tempering), a little below these.
+        ceilings = random.chisquare(2 + tempering, (BLOCKS, len(tempering)))[..., None]
         every = int(np.clip(len(rough) // 2048, 1, _SWEEPS // 2))
         found = []
         for left in track(range(_WARM_UP + _SWEEPS)[::-1], "Drawing training samples"):
@@ -194,8 +197,8 @@ class _TrainingSamples:
         subsets = SubsetEvidences(aimed, self.size - self.kept, self.widths)
         of = {number: subsets[number] for number in {self.full, *numbers}}
         logs = [
-            of[number].logs - of[self.full].logs + ease / 2 * np.log(of[number].residuals)
-            for number, ease in zip([self.full, *numbers], [0, *eased], strict=True)
+            of[number].logs - of[self.full].logs + power / 2 * np.log(of[number].residuals)
+            for number, power in zip([self.full, *numbers], [0, *tempering], strict=True)
         ]
         blocks = np.append(np.arange(len(samples)), np.arange(len(corners) - len(samples))) % BLOCKS
         counts = np.append(len(samples), np.full(len(numbers), BLOCKS * len(found)))
@@ -204,20 +207,22 @@ class _TrainingSamples:
         )
 
     def _corners(self, table: Array, samples: Array) -> Array:
-        return factor_of(table[samples])[:, self.kept :, self.kept :].copy()
+        return r_factors(table[samples])[:, self.kept :, self.kept :].copy()
 
-    def _aims(self, rough: Array) -> tuple[list[int], Array, Array]:
-        """The subsets that a block's chains aim at, their columns, and how far each is eased."""
-        fewest = len(_EASED) if sum(self.widths) > _NEAR else 1
+    def _targets(self, rough: Array) -> tuple[list[int], Array, Array]:
+        """The subsets that a block's chains aim at, their columns, and each one's tempering."""
+        fewest = len(_TEMPERING) if sum(self.widths) > _FEW_DROPPED else 1
         count = int(np.clip(_CHAINS * (16 / self.size) ** 2, fewest, _CHAINS))
         # The full model needs no chain. The power spreads them over the runners-up.
         likely = np.argsort(-rough[:-1], kind="stable")
         edges = np.cumsum(np.maximum(rough[likely], 1e-300) ** 0.8)
         numbers = likely[np.searchsorted(edges, edges[-1] * np.arange(count) / count)]
         holds = np.repeat(numbers[:, None] >> np.arange(len(self.widths)) & 1, self.widths, axis=1)
-        eased = np.maximum((1 - holds).sum(axis=1) - _NEAR, 0) * np.resize(_EASED, count)
+        tempering = np.maximum((1 - holds).sum(axis=1) - _FEW_DROPPED, 0) * np.resize(
+            _TEMPERING, count
+        )
         held = np.pad(holds > 0, ((0, 0), (self.kept, 0)), constant_values=1)
-        return numbers.tolist(), held, eased
+        return numbers.tolist(), held, tempering
 
 
 def rescale_outliers(table: Array, triangle: Array, samples: Array) -> tuple[Array, Array]:
@@ -235,7 +240,7 @@ def rescale_outliers(table: Array, triangle: Array, samples: Array) -> tuple[Arr
 
 
 class GibbsChains:
-    """Each draws samples in proportion to c R^(`eased` / 2), for the columns that it `holds`.
+    """Each draws samples in proportion to c R^(`tempering` / 2), for the columns that it `holds`.
 
     `factor` is that of `table`. `rows` [block, chain, size] are proper samples to start from;
     the chains of a block share their candidates, and blocks are independent. Rows are taken on
@@ -243,11 +248,11 @@ class GibbsChains:
     """
 
     def __init__(
-        self, table: Array, factor: Array, rows: Array, holds: Array, eased: Array
+        self, table: Array, factor: Array, rows: Array, holds: Array, tempering: Array
     ) -> None:
         self._table, self.rows, self._whiten = table, rows.copy(), np.linalg.inv(factor)
         size, count = rows.shape[-1], holds.sum(axis=1)
-        self._df = (size - count - eased)[:, None]
+        self._df = (size - count - tempering)[:, None]
         # The subset's columns come first, and then the response.
         order = np.argsort(np.column_stack([2 * ~holds, np.ones(len(holds))]), axis=1)
         basis = np.linalg.qr(factor.T[order].mT)[0]

@@ -54,17 +54,17 @@ def centre(table: Array, intercept: bool) -> Array:
     ones = table[:, 0]
     shift = ones @ table / (ones @ ones) if intercept else np.zeros(table.shape[1])
     shift[0] = 0
-    lessen(table, shift)
+    subtract_means(table, shift)
     return shift
 
 
-def lessen(table: Array, shift: Array) -> Array:
-    """By `shift`, in place. Whitening scales the intercept's column of ones with the others."""
+def subtract_means(table: Array, shift: Array) -> Array:
+    """The `shift`, in place. Whitening scales the intercept's column of ones with the others."""
     table -= shift if (table[:, 0] == 1).all() else np.outer(table[:, 0], shift)
     return table
 
 
-def factor_of(tables: Array) -> Array:
+def r_factors(tables: Array) -> Array:
     """R in QR, for each of a stack of tables."""
     return np.asarray(np.linalg.qr(tables, mode="r"))
 
@@ -76,18 +76,18 @@ def triangle_of(table: Array) -> Array:
         return table
     block = max(_BLOCK, 8 * width)
     while len(table) > 2 * block:
-        table = np.vstack([factor_of(table[at : at + block]) for at in range(0, len(table), block)])
-    triangle = factor_of(table)
+        table = np.vstack([r_factors(table[at : at + block]) for at in range(0, len(table), block)])
+    triangle = r_factors(table)
     return np.pad(triangle, ((0, width - len(triangle)), (0, 0)))
 
 
-def condensed(problem: Regression, values: Values) -> tuple[Array, Array]:
+def centred_triangle(problem: Regression, values: Values) -> tuple[Array, Array]:
     """R for the problem's centred [X y], and the shift, without all its rows at once."""
     blocks = problem.blocks(values)
     shift = centre(first := next(blocks), problem.intercept)
     triangle = triangle_of(first)
     for block in blocks:
-        triangle = triangle_of(np.vstack([triangle, lessen(block, shift)]))
+        triangle = triangle_of(np.vstack([triangle, subtract_means(block, shift)]))
     if problem.intercept:
         # The first row holds what the first block's means missed.
         shift[1:] += triangle[0, 1:] / triangle[0, 0]
@@ -95,8 +95,8 @@ def condensed(problem: Regression, values: Values) -> tuple[Array, Array]:
     return triangle, shift
 
 
-def squares_of(problem: Regression, values: Values) -> QRFit:
-    return least_squares(*condensed(problem, values), problem.rows, columns_of(problem))
+def qr_fit(problem: Regression, values: Values) -> QRFit:
+    return least_squares(*centred_triangle(problem, values), problem.rows, columns_of(problem))
 
 
 def columns_of(problem: Regression) -> list[tuple[str, Place | None]]:

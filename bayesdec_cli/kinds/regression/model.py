@@ -148,7 +148,7 @@ class Regression(Statistical):
         return len(next(iter(self.columns.values())))
 
     @cached_property
-    def explaining(self) -> tuple[str, ...]:
+    def predictor_columns(self) -> tuple[str, ...]:
         return columns_behind(self.terms.values(), self.columns)
 
     @property
@@ -243,10 +243,10 @@ class Regression(Statistical):
 
     def plain_blocks(self, values: Values) -> Iterator[Array]:
         """The design with the response as its last column, some rows at a time: [row, column]."""
-        whole, terms = self.cells(values), [*self.terms.values(), self.response]
+        columns, terms = self.cells(values), [*self.terms.values(), self.response]
         step = min(_ROWS, _CELLS // len(terms))
         for first in range(0, self.rows, step):
-            known = self._named({n: x[first : first + step] for n, x in whole.items()}, values)
+            known = self._named({n: x[first : first + step] for n, x in columns.items()}, values)
             block = np.empty((len(terms), min(step, self.rows - first)))
             for cells, term in zip(block, terms, strict=True):
                 cells[:] = term.unchecked(known)

@@ -130,10 +130,12 @@ class RegressionPage(Page[RegressionSummary, Inference]):
 
     def charts(self) -> Iterator[Chart]:
         problem, columns = self.problem, self.problem.columns
-        names = [n for n in problem.explaining if len(columns[n].levels or ()) <= _DRAWN_LEVELS]
+        names = [
+            n for n in problem.predictor_columns if len(columns[n].levels or ()) <= _DRAWN_LEVELS
+        ]
         inclusion = next((p.inclusion for p in self.result.parts if isinstance(p, Subsets)), {})
         names.sort(key=lambda name: -inclusion.get(name, 0))
-        others = ", other things equal" if len(problem.explaining) > 1 else ""
+        others = ", other things equal" if len(problem.predictor_columns) > 1 else ""
         for at, name in enumerate(names[:_DRAWN_COLUMNS]):
             title = f"How {problem.response.text} depends on {name}{others}"
             yield Chart(f"fit.{name}" if at else "fit", title, partial(self._against, name), 3.4)
@@ -145,7 +147,7 @@ class RegressionPage(Page[RegressionSummary, Inference]):
         problem, linear, axes = self.problem, self.part.linear, plot.axes
         cells, seed = problem.cells(linear.values), self.result.request.seed
         held: dict[str, Value] = {}
-        for other in problem.explaining:
+        for other in problem.predictor_columns:
             if problem.points:
                 held[other] = float(problem.point_cells(linear.values)[other][0])
             elif problem.columns[other].levels:
@@ -176,7 +178,7 @@ class RegressionPage(Page[RegressionSummary, Inference]):
         else:
             plot.line(x, mean[1], "fit", color=BLUE)
         observed, fitted = map(_thinned, linear.fitted())
-        if len(problem.explaining) > 1:
+        if len(problem.predictor_columns) > 1:
             adjusted = observed - fitted + np.interp(seen, x, mean[1])
             _scatter(plot, seen, adjusted, "data, adjusted for the others")
         else:

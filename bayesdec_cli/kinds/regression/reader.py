@@ -1,4 +1,4 @@
-"""The reader of regressions: the response, the predictors, and the cases to predict.
+"""The reader of regressions: the response, the predictors, the priors, and the cases to predict.
 
 A predictor is a column or an expression in columns. A column of names is coded by indicators
 against a base level (treatment coding). Rows with a gap in a column that is used are left out.
@@ -6,14 +6,20 @@ against a base level (treatment coding). Rows with a gap in a column that is use
 
 import json
 import re
+from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
+from bayesdec_cli.core.algebra import term_of
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, each, listing
-from bayesdec_cli.core.expression import Expression, Number, names_in
+from bayesdec_cli.core.expression import Expression, Number, degree, names_in, names_of
 from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.distributions.continuous import Flat, Normal
+from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.formats.data import DATA, read_columns
-from bayesdec_cli.formats.expressions import Scope, constant, parse_term
+from bayesdec_cli.formats.distributions import read_belief
+from bayesdec_cli.formats.expressions import Scope, constant, parse_term, require_name
 from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
 from bayesdec_cli.formats.schema import (
     ANY,
@@ -39,23 +45,25 @@ from bayesdec_cli.formats.yaml_nodes import (
     implied,
     listed,
 )
-from bayesdec_cli.inference.problem import NEXT
+from bayesdec_cli.inference.problem import ESTIMATE, NEXT
 from bayesdec_cli.kinds.regression.model import (
     CELLS,
     COEFFICIENTS,
+    CORRELATED_ROWS,
     INTERCEPT,
     LAMBDA,
     MEAN_RESPONSE,
     SIGMA,
     SUBSETS,
     VARIANCE,
+    ErrorCovariance,
+    NormalPrior,
     Predictor,
     Regression,
     Ridge,
     columns_behind,
     terms_of,
 )
-from bayesdec_cli.kinds.regression.prior_reader import read_errors, read_priors, refuse_clashes
 from bayesdec_cli.model.data import DataColumn
 
 _NAMES = either(TEXT, list_of(TEXT))
@@ -112,6 +120,15 @@ PROBLEM = KeySet(
     | DECISION_KEYS,
 )
 
+# The keys that cannot stand beside each of these.
+_CLASHES = {
+    "prior": ("select", "transform", "shrink"),
+    "sigma": ("select", "transform"),
+    "weights": ("transform", "shrink"),
+    "covariance": ("select", "transform", "shrink", "sigma", "weights"),
+}
+_OTHER_PRIORS = "for other priors, write a 'likelihood' that names the columns"
+
 
 class Design(NamedTuple):
     """`columns` are those in use, without their incomplete rows; `header` names them all."""
@@ -146,7 +163,7 @@ def read(root: YamlMapping, context: ReadContext) -> Regression:
         hint = "use one at a time; a chosen transform can be written out, as in response: log(y)"
         faults.add(f"{both} cannot stand together", fields[keys[1]], hint)
     with faults:
-        refuse_clashes({**fields, **top}, keys)
+        _refuse_clashes({**fields, **top}, keys)
     if box_cox and not intercept:
         faults.add("a Box-Cox transform needs an intercept", fields["intercept"])
     if "keep" in fields and "select" not in fields:
@@ -161,9 +178,9 @@ def read(root: YamlMapping, context: ReadContext) -> Regression:
         SUBSETS.check(2**optional, fields["select"], "list the sure ones under 'keep'")
     points = _points(fields.get("predict"), design, scope)
     coefficients = [*[INTERCEPT] * intercept, *terms_of(predictors)]
-    priors, further = read_priors(top.get("prior"), coefficients, scope)
+    priors, further = _priors(top.get("prior"), coefficients, scope)
     used = next(iter(design.columns.values())).rows
-    covariance = read_errors(fields.get("covariance"), design.rows, used, scope)
+    covariance = _error_covariance(fields.get("covariance"), design.rows, used, scope)
     sigma = scope.number(fields["sigma"]) if "sigma" in fields and not ridge else None
     known = covariance or sigma is not None or (ridge and ridge.sigma is not None)
     unknowns = [*further] if known else [*further, SIGMA]
@@ -238,13 +255,15 @@ def _design(
 
     predictors, faults = [], Faults()
     # Without an intercept, the first category takes its place and keeps every level.
-    whole = not intercept
+    every_level = not intercept
     for key, term in zip(keys, terms, strict=True):
         with faults:
             if term.text in table.names and (name := table.names.spelling(term.text)) in named:
                 label = key.text if key is not term else name
-                predictors.append(_category(label, columns[name], bases.get(name), whole, term))
-                whole = False
+                predictors.append(
+                    _category(label, columns[name], bases.get(name), every_level, term)
+                )
+                every_level = False
             else:
                 expression = _expression(term, inner, columns)
                 label = key.text if key is not term else expression.text
@@ -272,8 +291,8 @@ def _all_others(table: DataTable, explained: list[str], block: YamlNode) -> list
 def _sources(node: Scalar, table: DataTable, scope: Scope) -> list[str]:
     """The columns that a term is made from. One that is a column's whole name is not parsed."""
     try:
-        whole = node.text in table.names
-        names = [node.text] if whole else sorted(names_in(parse_term(node.text, node)))
+        is_column = node.text in table.names
+        names = [node.text] if is_column else sorted(names_in(parse_term(node.text, node)))
     except ProblemError:
         if re.search(r"[-+*/^(<>=]", node.text):
             raise
@@ -313,20 +332,20 @@ def _bases(node: YamlNode | None, table: DataTable) -> dict[str, YamlNode | None
 
 
 def _category(
-    name: str, column: DataColumn, base: YamlNode | None, whole: bool, at: YamlNode
+    name: str, column: DataColumn, base: YamlNode | None, every_level: bool, at: YamlNode
 ) -> Predictor:
     # Sorted, so that the order of the rows does not choose the base.
     levels = Names(f"level of {column.name}", sorted(column.levels or (), key=_natural))
-    if len(levels) == 1 and not whole:
+    if len(levels) == 1 and not every_level:
         hint = "leave it out of the predictors"
         raise ProblemError(f"'{column.name}' is '{levels[0]}' in every row", at, hint)
     left = levels[base.index_in(levels) if base else 0]
     columns = {
         f"{name}.{level}": Expression(f"{column.name}.{level}", f"{name}.{level}", at)
         for level in levels
-        if whole or level != left
+        if every_level or level != left
     }
-    return Predictor(name, columns, at, None if whole else left)
+    return Predictor(name, columns, at, None if every_level else left)
 
 
 def _natural(level: str) -> list[object]:
@@ -459,3 +478,90 @@ def _ridge(block: Fields, scope: Scope) -> Ridge | None:
     estimated = penalty is None and tau is None
     standardize = fields["standardize"].as_flag() if "standardize" in fields else estimated
     return Ridge(penalty, tau, sigma, toward == "mean", standardize, node)
+
+
+def _refuse_clashes(fields: Fields, methods: Sequence[str]) -> None:
+    """`methods` are those of `select`, `transform` and `shrink` that are in use."""
+    used = {*methods, *(fields.keys() & _CLASHES)}
+    for key, others in _CLASHES.items():
+        for other in others if key in used else ():
+            if other in used:
+                raise ProblemError(f"'{key}' and '{other}' cannot stand together", fields[key])
+
+
+def _priors(
+    node: YamlNode | None, coefficients: Sequence[str], scope: Scope
+) -> tuple[dict[str, NormalPrior], tuple[str, ...]]:
+    """Those that are not flat, and the unknowns that are no coefficients."""
+    if node is None:
+        return {}, ()
+    block = node.as_mapping("a normal prior for each coefficient, by its name")
+    declare("unknown", block.keys, block)
+    known, faults = Names("coefficient", coefficients), Faults()
+    names = [known.spelling(key.text) if key.text in known else key.text for key in block.keys]
+    further = tuple(name for name in names if name not in known)
+    unknowns, priors = [*coefficients, *further], {}
+    for name, (key, value) in zip(names, block.pairs(), strict=True):
+        with faults:
+            if name.lower() == SIGMA:
+                hint = "give a known sigma under 'regression'; an unknown one is reciprocal"
+                raise ProblemError("sigma takes no prior here", key, hint)
+            if name in further:
+                require_name(key, "an unknown", (NEXT, MEAN_RESPONSE, ESTIMATE))
+            if prior := _prior(value, unknowns, scope.including(*unknowns)):
+                priors[name] = prior
+    faults.check()
+    parents = {name: names_of(prior.mean).intersection(unknowns) for name, prior in priors.items()}
+    for name, key in zip(names, block.keys, strict=True):
+        if name in further and not any(name in named for named in parents.values()):
+            message = f"'{name}' is no coefficient, and no prior's mean names it"
+            faults.add(message, key, known.suggestion(name))
+    faults.check()
+    try:
+        TopologicalSorter(parents).prepare()
+    except CycleError as error:
+        circle = listing(dict.fromkeys(error.args[1]))
+        raise ProblemError(f"the priors of {circle} rest on each other", block) from None
+    return priors, further
+
+
+def _prior(node: YamlNode, unknowns: Sequence[str], scope: Scope) -> NormalPrior | None:
+    if isinstance(node, YamlMapping):
+        hint = "correlate two by naming one in the mean of the other"
+        raise ProblemError("each coefficient has a normal prior of its own", node, hint)
+    belief = read_belief(node, scope, improper=True)
+    if not isinstance(belief, Formula):
+        prior = NormalPrior(belief, 0.0)
+    elif belief.family is Flat and not belief.arguments:
+        return None
+    elif belief.family is Normal:
+        prior = NormalPrior(*belief.arguments.values())
+    else:
+        raise ProblemError("a prior in a regression is normal or flat", node, _OTHER_PRIORS)
+    if not names_of(prior.sd).isdisjoint(unknowns):
+        hint = f"for an unknown spread, use 'groups' or 'shrink: ridge'; {_OTHER_PRIORS}"
+        raise ProblemError("the sd of this prior must be known", node, hint)
+    if degree(term_of(prior.mean), unknowns) > 1:
+        raise ProblemError("this mean is not linear in the unknowns", node, _OTHER_PRIORS)
+    return prior
+
+
+def _error_covariance(
+    node: YamlNode | None, rows: Array, used: Array, scope: Scope
+) -> ErrorCovariance | None:
+    """It has a row for each of the data's `rows`, in their order; only those `used` are kept."""
+    if node is None:
+        return None
+    from bayesdec_cli.formats.correlation import read_covariance
+
+    CORRELATED_ROWS.check(len(rows), node)
+    labels = [str(at + 1) for at in range(len(rows))]
+    if isinstance(node, YamlMapping):
+        labels = [key.text for key in node.keys]
+        if len(labels) != len(rows):
+            message = f"the covariance has {len(labels)} rows for {len(rows)} observations"
+            raise ProblemError(message, node)
+    entries, _ = read_covariance(node, Names("observation", labels), scope)
+    kept = {at: nth for nth, at in enumerate(rows.searchsorted(used).tolist())}
+    among = {(kept[i], kept[j]): x for (i, j), x in entries.items() if i in kept and j in kept}
+    return ErrorCovariance(among, node)

@@ -39,10 +39,10 @@ from bayesdec_cli.kinds.regression.least_squares import (
     QRFit,
     centre,
     columns_of,
-    factor_of,
     least_squares,
-    lessen,
-    squares_of,
+    qr_fit,
+    r_factors,
+    subtract_means,
 )
 from bayesdec_cli.kinds.regression.model import (
     INTERCEPT,
@@ -110,7 +110,7 @@ def _subset_coefficients(fit: QRFit, weights: Array, holds: Array) -> Coefficien
         parts = np.flatnonzero(sizes == size)[:, None]
         held = np.nonzero(holds[parts[:, 0]])[1].reshape(len(parts), size)
         columns = np.column_stack([held, np.full(len(parts), width)])
-        triangles = factor_of(fit.triangle.T[columns].transpose(0, 2, 1))
+        triangles = r_factors(fit.triangle.T[columns].transpose(0, 2, 1))
         inverse = np.linalg.inv(triangles[:, :size, :size])
         root[parts, held, :size] = inverse
         centre[parts, held] = (inverse @ triangles[:, :size, size:])[..., 0]
@@ -136,7 +136,7 @@ class FullModelPosterior(ReferencePosterior):
 
     def __init__(self, problem: Regression, values: Values, seed: int) -> None:
         every = np.ones((1, len(problem.terms)), bool)
-        super().__init__(problem, values, seed, squares_of(problem, values), np.ones(1), every)
+        super().__init__(problem, values, seed, qr_fit(problem, values), np.ones(1), every)
 
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
         table, strata = _sorted_rows(self.problem, values)
@@ -226,8 +226,8 @@ class AveragedPosterior(ReferencePosterior):
     """
 
     def __init__(self, problem: Regression, optional: int, values: Values, seed: int) -> None:
-        fit, (table, strata) = squares_of(problem, values), _sorted_rows(problem, values)
-        lessen(table, fit.shift)
+        fit, (table, strata) = qr_fit(problem, values), _sorted_rows(problem, values)
+        subtract_means(table, fit.shift)
         widths = [len(predictor.columns) for predictor in problem.predictors]
         kept = len(widths) - optional
         factors = intrinsic_factors(fit, table, strata, widths[kept:], seed, problem.block)

@@ -28,8 +28,8 @@ from bayesdec_cli.distributions.base import Distribution, special
 from bayesdec_cli.distributions.continuous import InverseGamma
 from bayesdec_cli.inference.sinh_quadrature import interpolated_density
 from bayesdec_cli.kinds.series.kalman import Filtered, InitialState, System, run_filter, smooth
-from bayesdec_cli.kinds.series.model import VARIANCE, Learned, StateSpace, number
-from bayesdec_cli.kinds.series.variance import FilteredSeries, Past, Students, too_few
+from bayesdec_cli.kinds.series.model import VARIANCE, LearnedVariance, StateSpace, number
+from bayesdec_cli.kinds.series.variance import FilteredSeries, PastSteps, StudentBeliefs, too_few
 from bayesdec_cli.numerics.sinh_trapezoid import (
     Bulk,
     TrapezoidRule,
@@ -129,9 +129,9 @@ class IntegratedSeries(FilteredSeries):
     def __init__(self, model: StateSpace) -> None:
         self.model, noise = model, model.problem.observation_variance
         self._priors = dict(_evolution_priors(model))
-        self._names = [*[VARIANCE] * isinstance(noise, Learned), *self._priors]
+        self._names = [*[VARIANCE] * isinstance(noise, LearnedVariance), *self._priors]
         self._guess, self._prior_df = (
-            noise.at(model.values) if isinstance(noise, Learned) else (0.0, math.inf)
+            noise.at(model.values) if isinstance(noise, LearnedVariance) else (0.0, math.inf)
         )
         self._rough = model.rough_variance or self._guess or 1.0
         seen = np.cumsum(np.append(0, ~np.isnan(model.y)))
@@ -160,7 +160,7 @@ class IntegratedSeries(FilteredSeries):
         model, noise = self.model, self.model.problem.observation_variance
         units = [*model.units.values()]
         drift = nodes[:, -len(units) :] @ units if units else None
-        if not isinstance(noise, Learned):
+        if not isinstance(noise, LearnedVariance):
             return np.full(len(nodes), number(noise, model.values)), drift
         return np.maximum(nodes[:, 0], _LEAST * min(self._rough, self._guess or math.inf)), drift
 
@@ -237,14 +237,14 @@ class IntegratedSeries(FilteredSeries):
 
         return _merge(map(part, track(list(self.model.batches(len(at))), "Following each step")))
 
-    def smoothed(self, first: int) -> Students:
+    def smoothed(self, first: int) -> StudentBeliefs:
         figures = partial(smooth, rows=self.model.rows)
         mixed = self._averaged(figures, first, slice(None))
         variance = mixed.within + mixed.between
         if self.df <= 2:
             largest = self._averaged(figures, first, slice(-1, None))
             variance[grows_with(largest.within, self.variances[-1])] = np.nan
-        return Students(mixed.mean, variance, _NORMAL)
+        return StudentBeliefs(mixed.mean, variance, _NORMAL)
 
     def variance_marginal(self, name: str) -> Distribution:
         with np.errstate(all="ignore"):
@@ -329,7 +329,7 @@ class LearnedNoise(IntegratedSeries):
                 return np.tensordot(chebyshev.chebvander(at, _POINTS - 1), series, 1)
         return super()._runs(new, rule)
 
-    def past(self, first: int) -> Past:
+    def past(self, first: int) -> PastSteps:
         with np.errstate(all="ignore"):
             mixed, improper, growing = self._prefixes(first)
             dfs = self._dfs[first:]
@@ -340,9 +340,9 @@ class LearnedNoise(IntegratedSeries):
             # S_t is that of the inverse gamma on n_t degrees of freedom with this mean of log V.
             estimates = np.exp(mean[:, -1] + special().digamma(dfs / 2) - np.log(dfs / 2))
         normal = np.array(np.inf)
-        forecasts = Students(mean[:-1, -2], variance[:-1, -2], normal)
-        states = Students(mean[1:, :-2], variance[1:, :-2], normal)
-        return Past(forecasts, states, estimates[1:], dfs[1:])
+        forecasts = StudentBeliefs(mean[:-1, -2], variance[:-1, -2], normal)
+        states = StudentBeliefs(mean[1:, :-2], variance[1:, :-2], normal)
+        return PastSteps(forecasts, states, estimates[1:], dfs[1:])
 
     def _prefixes(self, first: int) -> tuple[_MixtureMoments, Array, Array]:
         """The mixtures given the first t observations, for each t from `first` on; which of them
@@ -448,12 +448,12 @@ class LearnedEvolution(IntegratedSeries):
             bulks[name] = bulks[name]._replace(centre=centre, width=width)
         return bulks
 
-    def past(self, first: int) -> Past:
+    def past(self, first: int) -> PastSteps:
         def figures(_: System, found: Filtered, at: int) -> Iterable[Array]:
             forecasts = found.forecast[at:], found.variance[at:]
             return map(np.dstack, zip(forecasts, self._components(found, at), strict=True))
 
         _, mean, within, between = self._averaged(figures, first, slice(None))
         variance = within + between
-        forecasts = Students(mean[:, 0], variance[:, 0], _NORMAL[0])
-        return Past(forecasts, Students(mean[:, 1:], variance[:, 1:], _NORMAL))
+        forecasts = StudentBeliefs(mean[:, 0], variance[:, 0], _NORMAL[0])
+        return PastSteps(forecasts, StudentBeliefs(mean[:, 1:], variance[:, 1:], _NORMAL))

@@ -238,15 +238,15 @@ def _chain_starts(system: System, head: int, length: int, means: Array, covarian
     origin = means[0].copy()
     ends = np.empty((lanes, nodes, size + 1, size))
     ends[:, :, 0], ends[:, :, 1:] = origin, np.eye(size)
-    spread, told = np.zeros((lanes, nodes, size, size)), np.zeros_like(ends)
+    spread, evidence = np.zeros((lanes, nodes, size, size)), np.zeros_like(ends)
     for t in track(range(head, head + length), "filtering"):
         at = slice(t, t + lanes * length, length)
         ends, spread, forecast, variance = _step(system, at, ends, spread)
         forecast[..., 0] = system.y[at, None] - forecast[..., 0]
         forecast[np.isnan(system.y[at])] = 0
-        told += forecast[..., None] * (forecast[..., 1:] / variance[..., None])[:, :, None]
-    moved, score = (ends[:, :, 0] - origin)[..., None], told[:, :, 0, :, None]
-    each = ScanElements(ends[:, :, 1:].mT, moved, spread, score, told[:, :, 1:])
+        evidence += forecast[..., None] * (forecast[..., 1:] / variance[..., None])[:, :, None]
+    moved, score = (ends[:, :, 0] - origin)[..., None], evidence[:, :, 0, :, None]
+    each = ScanElements(ends[:, :, 1:].mT, moved, spread, score, evidence[:, :, 1:])
     reached = associative_scan(each, covariances[0])
     means[1:], covariances[1:] = origin + reached.mean[..., 0], reached.covariance
 
@@ -270,10 +270,10 @@ class ScanElements(NamedTuple):
 
 def associative_scan(elements: ScanElements, covariance: Array) -> ScanElements:
     """The state after each stretch, given all data so far and a start of N(0, covariance)."""
-    whole = ScanElements(*[np.concatenate([np.zeros_like(part[:1]), part]) for part in elements])
-    whole.covariance[0] = covariance
-    _accumulate(whole)
-    return whole.at(slice(1, None))
+    joined = ScanElements(*[np.concatenate([np.zeros_like(part[:1]), part]) for part in elements])
+    joined.covariance[0] = covariance
+    _accumulate(joined)
+    return joined.at(slice(1, None))
 
 
 def _accumulate(elements: ScanElements) -> None:

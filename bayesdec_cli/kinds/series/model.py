@@ -37,7 +37,7 @@ _HELD = 12_000_000
 _DETERMINED = 1e-9
 
 
-class Given(NamedTuple):
+class PlacedNumber(NamedTuple):
     number: Number
     place: Place
 
@@ -54,10 +54,10 @@ class Component(NamedTuple):
     place: Place
     size: int = 1
     start: Formula | None = None
-    variance: Given | None = None
-    discount: Given | None = None
+    variance: PlacedNumber | None = None
+    discount: PlacedNumber | None = None
     column: DataColumn | None = None
-    future: tuple[Given, ...] = ()
+    future: tuple[PlacedNumber, ...] = ()
     prior: Formula | None = None
 
     @property
@@ -74,14 +74,14 @@ class Intervention(NamedTuple):
 
     t: int
     component: str
-    change: Formula | Given | None
+    change: Formula | PlacedNumber | None
 
 
-class Learned(NamedTuple):
+class LearnedVariance(NamedTuple):
     """An unknown observation variance, first put at `estimate` with the weight of `df` values."""
 
-    estimate: Given | None = None
-    df: Given | None = None
+    estimate: PlacedNumber | None = None
+    df: PlacedNumber | None = None
 
     def at(self, values: Values) -> tuple[float, float]:
         """The estimate and its degrees of freedom, which are both 0 without a guess."""
@@ -114,7 +114,7 @@ class Series(Statistical):
     observed: DataColumn
     times: Times | None
     components: Mapping[str, Component]
-    observation_variance: Given | Learned
+    observation_variance: PlacedNumber | LearnedVariance
     one_discount: bool
     period: float | None
     harmonics: int | None
@@ -123,7 +123,7 @@ class Series(Statistical):
 
     def _numbers(self) -> Iterator[tuple[Stated, Place]]:
         noise = self.observation_variance
-        if isinstance(noise, Learned):
+        if isinstance(noise, LearnedVariance):
             rules = [("the estimate", noise.estimate, POSITIVE), ("df", noise.df, NOT_NEGATIVE)]
         else:
             rules = [(VARIANCE, noise, POSITIVE)]
@@ -132,7 +132,9 @@ class Series(Statistical):
             rules += [("discount", part.discount, CHANCE)]
             rules += [(part.name, value, REAL) for value in part.future]
         rules += [
-            ("a change", i.change, REAL) for i in self.interventions if type(i.change) is Given
+            ("a change", i.change, REAL)
+            for i in self.interventions
+            if type(i.change) is PlacedNumber
         ]
         for what, given, domain in rules:
             if given is not None:
@@ -239,7 +241,7 @@ class StateSpace:
         return np.maximum(np.cumsum(np.append(0, forecast)) - used, 0)
 
 
-def number(given: Given | None, values: Values, default: float = 0.0) -> float:
+def number(given: PlacedNumber | None, values: Values, default: float = 0.0) -> float:
     return default if given is None else float(evaluate(given.number, values))
 
 
@@ -333,7 +335,7 @@ def _intervene(problem: Series, values: Values, system: System, rows: Array) -> 
         at = t - 1, int(np.argmax(row != 0))
         if change is None:
             system.y[t - 1] = np.nan
-        elif isinstance(change, Given):
+        elif isinstance(change, PlacedNumber):
             system.shift[at] = number(change, values) / row[at[1]]
         else:
             normal = change.bind(values)

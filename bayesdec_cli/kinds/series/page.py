@@ -10,7 +10,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import listing
 from bayesdec_cli.kinds.series.model import LEVEL, Series
 from bayesdec_cli.kinds.series.result import SeriesSummary, Steps
-from bayesdec_cli.kinds.series.variance import Students
+from bayesdec_cli.kinds.series.variance import StudentBeliefs
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.show.chart import BLUE, GREY, INK, ORANGE, RED, Chart, Plot, label
 from bayesdec_cli.show.document import (
@@ -117,10 +117,10 @@ class SeriesPage(Page[SeriesSummary, Result]):
 
     def charts(self) -> Iterator[Chart]:
         yield Chart("forecast", f"Forecast of {self._subject}", self._fan)
-        whole, components = Steps(self.part.steps.series, 0), self.problem.components
+        every_step, components = Steps(self.part.steps.series, 0), self.problem.components
         for at, name in enumerate(list(components)[:_DRAWN_COMPONENTS]):
             what = f"The {name}" if components[name].column is None else f"The effect of {name}"
-            draw = partial(self._component, whole, at, name)
+            draw = partial(self._component, every_step, at, name)
             yield Chart(f"smoothed-{name}", f"{what}, in the light of all the data", draw, 2.8)
 
     def _fan(self, plot: Plot) -> None:
@@ -145,9 +145,11 @@ class SeriesPage(Page[SeriesSummary, Result]):
         self._time_axis(plot, steps, self._subject)
 
     def _component(self, steps: Steps, at: int, name: str, plot: Plot) -> None:
-        problem, whole = self.problem, steps.smoothed
+        problem, smoothed = self.problem, steps.smoothed
         rows = np.arange(len(steps) - 1, -1, -(len(steps) // _DRAWN_STEPS + 1))[::-1]
-        beliefs = Students(whole.centre[rows, at], whole.square[rows, at], whole.df[0])
+        beliefs = StudentBeliefs(
+            smoothed.centre[rows, at], smoothed.square[rows, at], smoothed.df[0]
+        )
         low, high = beliefs.interval(problem.level)
         plot.line(rows + 1, beliefs.centre, name, color=BLUE)
         plot.band(rows + 1, low, high, f"{percent(problem.level)} interval", color=BLUE, alpha=0.2)
@@ -177,9 +179,9 @@ def _cell(value: float) -> float | None:
     return None if math.isnan(value) else value
 
 
-def _paired(beliefs: Students, at: slice) -> Array:
+def _paired(beliefs: StudentBeliefs, at: slice) -> Array:
     """Each component's centre and variance, side by side, as [step, column]."""
-    part = Students(*(array[at] for array in np.broadcast_arrays(*beliefs)))
+    part = StudentBeliefs(*(array[at] for array in np.broadcast_arrays(*beliefs)))
     return np.stack([part.centre, part.variance], axis=-1).reshape(len(part.centre), -1)
 
 

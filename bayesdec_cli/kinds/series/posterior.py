@@ -31,7 +31,7 @@ from bayesdec_cli.kinds.series.model import (
     LEVEL,
     TOTAL,
     TREND,
-    Learned,
+    LearnedVariance,
     StateSpace,
     ahead,
     number,
@@ -48,7 +48,7 @@ def filtered(model: StateSpace) -> FilteredSeries:
     problem, noise = model.problem, model.problem.observation_variance
     if model.units:
         return LearnedEvolution(model)
-    if not isinstance(noise, Learned):
+    if not isinstance(noise, LearnedVariance):
         return ConjugateSeries(model, number(noise, model.values), math.inf)
     guess, df = noise.at(model.values)
     if not (estimate := guess or model.rough_variance):

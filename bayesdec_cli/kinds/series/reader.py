@@ -54,9 +54,9 @@ from bayesdec_cli.kinds.series.model import (
     TREND,
     VARIANCE,
     Component,
-    Given,
     Intervention,
-    Learned,
+    LearnedVariance,
+    PlacedNumber,
     Series,
     Times,
     ahead,
@@ -141,7 +141,7 @@ def read(root: YamlMapping, context: ReadContext) -> Series:
     keys = SERIES.read(node)
     wanted = [keys[key].as_scalar().text for key in ("of", "time") if key in keys]
     wanted += re.findall(r"\w+", keys["of"].as_scalar().text) if "of" in keys else []
-    noise: Given | Learned = Learned()
+    noise: PlacedNumber | LearnedVariance = LearnedVariance()
     with faults:
         noise = _observation_variance(keys.get(VARIANCE), scope)
     table = read_columns(fields.get("data"), scope, context, node, wanted)
@@ -169,7 +169,7 @@ def read(root: YamlMapping, context: ReadContext) -> Series:
                 if any(t == earlier.t for earlier in interventions):
                     raise ProblemError(f"a second intervention at step {t}", key)
                 interventions += _changes(t, value, scope, Names("component", components))
-    learned = [VARIANCE] * isinstance(noise, Learned)
+    learned = [VARIANCE] * isinstance(noise, LearnedVariance)
     learned += [part.evolution for part in components.values() if part.prior]
     VARIANCES.check(len(learned), node, "give the least of them a number, or a discount")
     unknowns = [*components, *learned]
@@ -185,8 +185,8 @@ def read(root: YamlMapping, context: ReadContext) -> Series:
     )
 
 
-def _given(node: YamlNode, scope: Scope) -> Given:
-    return Given(scope.number(node), node)
+def _given(node: YamlNode, scope: Scope) -> PlacedNumber:
+    return PlacedNumber(scope.number(node), node)
 
 
 def _require_normal(formula: Formula, node: YamlNode) -> Formula:
@@ -293,7 +293,7 @@ def _component(name: str, place: YamlNode, own: Fields, scope: Scope) -> Compone
     unstated = is_word(node, *_UNKNOWN) and node.as_scalar().text not in scope.names
     belief = None if unstated else read_belief(node, scope, improper=True)
     if belief is not None and not isinstance(belief, Formula):
-        return part._replace(variance=Given(belief, node))
+        return part._replace(variance=PlacedNumber(belief, node))
     if belief is None or not belief.proper:
         hint = "write a number, or a prior such as exponential(mean=5) or inv_gamma(2, 5)"
         raise ProblemError("an evolution variance is learned only from a proper prior", node, hint)
@@ -311,24 +311,28 @@ def _cycle(own: Fields) -> tuple[float, int | None, int]:
     return period, harmonics, 2 * harmonics - (2 * harmonics == period)
 
 
-def _observation_variance(node: YamlNode | None, scope: Scope) -> Given | Learned:
+def _observation_variance(node: YamlNode | None, scope: Scope) -> PlacedNumber | LearnedVariance:
     if isinstance(node, YamlMapping):
-        return Learned(**{key: _given(value, scope) for key, value in LEARNED.read(node).items()})
+        return LearnedVariance(
+            **{key: _given(value, scope) for key, value in LEARNED.read(node).items()}
+        )
     if node is None or (
         (text := node.as_scalar().text.lower()) in _UNKNOWN and text not in scope.names
     ):
-        return Learned()
+        return LearnedVariance()
     belief = read_belief(node, scope, improper=True)
     if not isinstance(belief, Formula):
-        return Given(belief, node)
+        return PlacedNumber(belief, node)
     if belief.family.name in ("reciprocal", "jeffreys"):
-        return Learned()
+        return LearnedVariance()
     if belief.family.name != "inv_gamma" or belief.arguments.keys() != {"shape", "scale"}:
         hint = "write a number, inv_gamma(shape, scale), or {estimate: 100, df: 1}"
         raise ProblemError(f"the variance cannot be learned from '{belief.text}'", node, hint)
     shape, scale = (term_of(belief.arguments[key]) for key in ("shape", "scale"))
     terms = call("/", scale, shape), call("*", 2.0, shape)
-    return Learned(*(Given(Expression(term, belief.text, node), node) for term in terms))
+    return LearnedVariance(
+        *(PlacedNumber(Expression(term, belief.text, node), node) for term in terms)
+    )
 
 
 def _observed(
@@ -397,7 +401,7 @@ def _forecast(
 ) -> tuple[DataColumn, int]:
     """The rows to filter and the steps to forecast; each regressor gets its coming values."""
     columns = {name: part.column for name, part in components.items() if part.column is not None}
-    coming: dict[str, tuple[Given, ...]] = {}
+    coming: dict[str, tuple[PlacedNumber, ...]] = {}
     count = len(observed)
     if isinstance(node, YamlMapping):
         names = Names("key", ["steps", *columns])
@@ -413,17 +417,19 @@ def _forecast(
         for name, column in columns.items():
             rest = column.take(slice(count, None))
             HORIZON.check(len(rest), node or components[name].place)
-            _require_whole(rest, rest.missing)
+            _require_filled(rest, rest.missing)
             numbers = zip(rest.rows.tolist(), rest.cells.tolist(), strict=True)
             place = components[name].place
-            coming[name] = tuple(Given(rest.expressions.get(row, x), place) for row, x in numbers)
+            coming[name] = tuple(
+                PlacedNumber(rest.expressions.get(row, x), place) for row, x in numbers
+            )
     known = max(map(len, coming.values()), default=1)
     horizon = known if steps is None else whole(steps, "forecast")
     HORIZON.check(horizon, node)
     observed = observed.take(slice(count))
     for name, column in columns.items():
         column = column.take(slice(count))
-        _require_whole(column, column.missing & ~observed.missing)
+        _require_filled(column, column.missing & ~observed.missing)
         future = coming.get(name, ())
         future *= horizon if len(future) == 1 and isinstance(node, YamlMapping) else 1
         if len(future) < horizon:
@@ -433,7 +439,7 @@ def _forecast(
     return observed, horizon
 
 
-def _require_whole(column: DataColumn, empty: Array) -> None:
+def _require_filled(column: DataColumn, empty: Array) -> None:
     if empty.any():
         hint = "fill it in, or empty the observation too, which makes the step a gap"
         place = column.place(int(empty.argmax()))
@@ -462,6 +468,8 @@ def _changes(t: int, node: YamlNode, scope: Scope, names: Names) -> list[Interve
     return [Intervention(t, names[at], _change(value, scope)) for at, value in changes.items()]
 
 
-def _change(node: YamlNode, scope: Scope) -> Formula | Given:
+def _change(node: YamlNode, scope: Scope) -> Formula | PlacedNumber:
     belief = read_belief(node, scope)
-    return _require_normal(belief, node) if isinstance(belief, Formula) else Given(belief, node)
+    return (
+        _require_normal(belief, node) if isinstance(belief, Formula) else PlacedNumber(belief, node)
+    )

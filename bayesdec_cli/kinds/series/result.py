@@ -20,13 +20,18 @@ from bayesdec_cli.kinds.series.model import (
     TREND,
     VARIANCE,
     Component,
-    Given,
-    Learned,
+    LearnedVariance,
+    PlacedNumber,
     Series,
     number,
 )
 from bayesdec_cli.kinds.series.posterior import DLMPosterior, Forecasts
-from bayesdec_cli.kinds.series.variance import ConjugateSeries, FilteredSeries, Past, Students
+from bayesdec_cli.kinds.series.variance import (
+    ConjugateSeries,
+    FilteredSeries,
+    PastSteps,
+    StudentBeliefs,
+)
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.policy.model import Request
 
@@ -61,11 +66,11 @@ class Steps:
         return self.count - self.first
 
     @cached_property
-    def past(self) -> Past:
+    def past(self) -> PastSteps:
         return self.series.past(self.first)
 
     @cached_property
-    def smoothed(self) -> Students:
+    def smoothed(self) -> StudentBeliefs:
         return self.series.smoothed(self.first)
 
     @property
@@ -90,7 +95,7 @@ class Steps:
             columns |= {VARIANCE: estimates.tolist(), "df": df.tolist()}
         return iter(_by_row(columns))
 
-    def _components(self, beliefs: Students) -> dict[str, Sequence[object]]:
+    def _components(self, beliefs: StudentBeliefs) -> dict[str, Sequence[object]]:
         found: dict[str, Sequence[object]] = {}
         regressors: dict[str, Sequence[object]] = {}
         parts = self.problem.components.values()
@@ -177,7 +182,7 @@ def _assumptions(series: FilteredSeries) -> Iterator[Assumption]:
     for t, name, change in problem.interventions:
         if change is None:
             yield Assumption(name, f"The observation at step {t} is ignored.")
-        elif isinstance(change, Given):
+        elif isinstance(change, PlacedNumber):
             by = value_words(change.number, values)
             yield Assumption(name, f"At step {t}, {name} also moves by {by}.")
         else:
@@ -188,7 +193,7 @@ def _assumptions(series: FilteredSeries) -> Iterator[Assumption]:
 def _noise(series: FilteredSeries) -> Assumption:
     model = series.model
     noise, values = model.problem.observation_variance, model.values
-    if not isinstance(noise, Learned):
+    if not isinstance(noise, LearnedVariance):
         return Assumption(VARIANCE, f"The noise has {_variance_words(noise, values)}.")
     conjugate = isinstance(series, ConjugateSeries)
     guess, df = noise.at(values)
@@ -211,7 +216,7 @@ def _noise(series: FilteredSeries) -> Assumption:
     return Assumption(VARIANCE, text, default=not (guess and df))
 
 
-def _variance_words(given: Given, values: Values) -> str:
+def _variance_words(given: PlacedNumber, values: Values) -> str:
     sd = figure(number(given, values) ** 0.5, 4)
     return f"variance {value_words(given.number, values)} (sd {sd})"
 

@@ -28,7 +28,7 @@ from bayesdec_cli.kinds.series.kalman import (
 from bayesdec_cli.kinds.series.model import VARIANCE, StateSpace
 
 
-class Students(NamedTuple):
+class StudentBeliefs(NamedTuple):
     """Student t distributions, normal where `df` is infinite; `square` is the squared scale."""
 
     centre: Array
@@ -48,14 +48,14 @@ class Students(NamedTuple):
         return self.centre - reach, self.centre + reach
 
 
-class Past(NamedTuple):
+class PastSteps(NamedTuple):
     """For each step: its forecast, and after it the components [time, component].
 
     Where V alone is learned, `estimates` and `df` are S_t and n_t.
     """
 
-    forecasts: Students
-    states: Students
+    forecasts: StudentBeliefs
+    states: StudentBeliefs
     estimates: Array | None = None
     df: Array | None = None
 
@@ -88,11 +88,11 @@ class FilteredSeries(ABC):
         """Of one that is `learned`."""
 
     @abstractmethod
-    def past(self, first: int) -> Past:
+    def past(self, first: int) -> PastSteps:
         """From the step `first`, counted from 0."""
 
     @abstractmethod
-    def smoothed(self, first: int) -> Students:
+    def smoothed(self, first: int) -> StudentBeliefs:
         """Of each component [time, component], from all the data."""
 
     @abstractmethod
@@ -158,23 +158,23 @@ class ConjugateSeries(FilteredSeries):
     def variance_marginal(self, name: str) -> Distribution:
         return InverseGamma(self.df / 2, self.df * self._estimates[-1] / 2)
 
-    def _forecasts(self, first: int) -> Students:
+    def _forecasts(self, first: int) -> StudentBeliefs:
         df, scale = self._dfs[first:-1], self._estimates[first:-1] / self._first
         square = np.where(df > 0, self._found.variance[first:, 0] * scale, np.nan)
-        return Students(self._found.forecast[first:, 0], square, df)
+        return StudentBeliefs(self._found.forecast[first:, 0], square, df)
 
-    def past(self, first: int) -> Past:
+    def past(self, first: int) -> PastSteps:
         centre, square = self._components(self._found, first)
         estimates, df = self._estimates[first + 1 :], self._dfs[first + 1 :]
         scale = estimates[:, None] / self._first
-        states = Students(centre[:, 0], square[:, 0] * scale, df[:, None])
-        return Past(self._forecasts(first), states, *([estimates, df] if self.learned else []))
+        states = StudentBeliefs(centre[:, 0], square[:, 0] * scale, df[:, None])
+        return PastSteps(self._forecasts(first), states, *([estimates, df] if self.learned else []))
 
-    def smoothed(self, first: int) -> Students:
+    def smoothed(self, first: int) -> StudentBeliefs:
         system = self.model.past(np.array([self._first]))
         centre, square = smooth(system, self._found, first, self.model.rows)
         scale = self._estimates[-1] / self._first
-        return Students(centre[:, 0], square[:, 0] * scale, self._dfs[-1:, None])
+        return StudentBeliefs(centre[:, 0], square[:, 0] * scale, self._dfs[-1:, None])
 
     def log_predictive(self) -> float:
         forecasts = self._forecasts(0)
