@@ -12,12 +12,13 @@ about, so one object serves a whole sweep. scipy.stats would do the families' wo
 0.6 s to import; means and draws here import no part of scipy.
 """
 
+import inspect
 import math
 import sys
 from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import cached_property, partial, reduce
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, get_args
 
 import numpy as np
 
@@ -83,7 +84,8 @@ class Distribution:
     Attributes
     ----------
     name, domains, arguments
-        A family's name in files, and its arguments in their order, each also an attribute.
+        A family's name in files, and its arguments in their order, each also an attribute. They
+        are declared as `rate: Annotated[Array, POSITIVE]`, or listed where a name is a property.
     each
         The domain of any further arguments, of which some families take one for each part.
     closed_form
@@ -110,6 +112,11 @@ class Distribution:
     # Each is found when it is first asked for, unless it is `known`.
     _mean_and_sd: tuple[Any, Any] | None = None
     _tails: Tails | None = None
+
+    def __init_subclass__(cls) -> None:
+        hints = inspect.get_annotations(cls).items()
+        if own := {key: d for key, hint in hints for d in get_args(hint) if isinstance(d, Domain)}:
+            cls.domains = own
 
     def __init__(self, *arguments: Value) -> None:
         self.arguments = tuple(np.asarray(value, dtype=float) for value in arguments)
@@ -256,6 +263,16 @@ class Distribution:
             VALUES.check(last - first, hint=NARROWER)
             return np.arange(first, last + 1)
         return between(self.quantile(LANDMARKS), 12)
+
+    def counts_between(self, first: Value, last: Value) -> Array:
+        """[count, batch]: the whole numbers from `first` on, as many as any member needs."""
+        count = int(np.max(last - first)) + 1
+        VALUES.check(count * np.prod(self.batch_shape, dtype=float), hint=NARROWER)
+        return first + np.arange(count).reshape(-1, *[1] * len(self.batch_shape))
+
+    def entries(self, table: Array, at: Array) -> Array:
+        """From a `table` [row, batch], each member's own entry in the rows `at`."""
+        return table[(at, *np.indices(self.batch_shape, sparse=True))]
 
     def at_score(self, z: Array) -> tuple[Array, Array]:
         """The value that is as far out as the normal score `z`, and that score's log density."""

@@ -11,7 +11,7 @@ flexsurv gives them (Jackson, 2016), so that a fitted model can be copied as it 
 
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
@@ -88,10 +88,11 @@ def _normal_quantile(p: Array) -> Array:
 
 
 class Symmetric(Distribution):
-    """location + scale z, where z is symmetric about 0 and has the standard deviation `_spread`."""
+    """location + scale z, where z is symmetric about 0 and has the sd `standard_sd`."""
 
     domains: ClassVar = {"location": REAL, "scale": POSITIVE}
     symmetric = True
+    standard_sd: ClassVar[float] = 1.0
 
     @property
     def location(self) -> Array:
@@ -112,7 +113,7 @@ class Symmetric(Distribution):
         return self.location + (-1 if upper else 1) * self.scale * self._standard_quantile(p)
 
     def _moments(self) -> tuple[Any, Any]:
-        return self.location, self.scale * self._spread()
+        return self.location, self.scale * self.standard_sd
 
     def _mode(self) -> Any:
         return self.location
@@ -125,9 +126,6 @@ class Symmetric(Distribution):
 
     def _standard_quantile(self, p: Array) -> Any:
         raise NotImplementedError
-
-    def _spread(self) -> Any:
-        return 1.0
 
 
 class Normal(Symmetric):
@@ -193,6 +191,7 @@ class Cauchy(Symmetric):
 
 class Laplace(Symmetric):
     name = "laplace"
+    standard_sd = math.sqrt(2)
 
     def _standard_logpdf(self, z: Array) -> Any:
         return -np.abs(z) - math.log(2)
@@ -204,12 +203,10 @@ class Laplace(Symmetric):
     def _standard_quantile(self, p: Array) -> Any:
         return np.sign(0.5 - p) * np.log(2 * np.minimum(p, 1 - p))
 
-    def _spread(self) -> Any:
-        return math.sqrt(2)
-
 
 class Logistic(Symmetric):
     name = "logistic"
+    standard_sd = math.pi / math.sqrt(3)
 
     def _standard_logpdf(self, z: Array) -> Any:
         return -np.abs(z) - 2 * np.log1p(np.exp(-np.abs(z)))
@@ -220,15 +217,11 @@ class Logistic(Symmetric):
     def _standard_quantile(self, p: Array) -> Any:
         return np.log(p) - np.log1p(-p)
 
-    def _spread(self) -> Any:
-        return math.pi / math.sqrt(3)
-
 
 class Gumbel(Distribution):
     name = "gumbel"
-    domains: ClassVar = {"location": REAL, "scale": POSITIVE}
-    location: Array
-    scale: Array
+    location: Annotated[Array, REAL]
+    scale: Annotated[Array, POSITIVE]
 
     def _logpdf(self, x: Array) -> Any:
         z = (x - self.location) / self.scale
@@ -256,9 +249,8 @@ class Positive(Distribution):
 
 class Lognormal(Positive):
     name = "lognormal"
-    domains: ClassVar = {"mu": REAL, "sigma": POSITIVE}
-    mu: Array
-    sigma: Array
+    mu: Annotated[Array, REAL]
+    sigma: Annotated[Array, POSITIVE]
 
     def _logpdf(self, x: Array) -> Any:
         return np.where(x > 0, Normal(*self.arguments).logpdf(np.log(x)) - np.log(x), -np.inf)
@@ -282,9 +274,8 @@ class Lognormal(Positive):
 
 class Gamma(Positive):
     name = "gamma"
-    domains: ClassVar = {"shape": POSITIVE, "rate": POSITIVE}
-    shape: Array
-    rate: Array
+    shape: Annotated[Array, POSITIVE]
+    rate: Annotated[Array, POSITIVE]
 
     def _logpdf(self, x: Array) -> Any:
         z = self.rate * x
@@ -294,9 +285,8 @@ class Gamma(Positive):
         return (special().gammaincc if upper else special().gammainc)(self.shape, self.rate * x)
 
     def _quantile(self, p: Array, upper: bool) -> Any:
-        return (special().gammainccinv if upper else special().gammaincinv)(
-            self.shape, p
-        ) / self.rate
+        inverse = special().gammainccinv if upper else special().gammaincinv
+        return inverse(self.shape, p) / self.rate
 
     def _moments(self) -> tuple[Any, Any]:
         return self.shape / self.rate, np.sqrt(self.shape) / self.rate
@@ -310,9 +300,8 @@ class Gamma(Positive):
 
 class InverseGamma(Positive):
     name = "inv_gamma"
-    domains: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
-    shape: Array
-    scale: Array
+    shape: Annotated[Array, POSITIVE]
+    scale: Annotated[Array, POSITIVE]
 
     def _logpdf(self, x: Array) -> Any:
         return np.where(x > 0, Gamma(*self.arguments).logpdf(1 / x) - 2 * np.log(x), -np.inf)
@@ -338,9 +327,8 @@ class Lifetime(Positive):
     """Known by its cumulative hazard, -log P(X > x)."""
 
     def _tail(self, x: Array, upper: bool) -> Any:
-        return (
-            np.exp(-self._cumulative_hazard(x)) if upper else -np.expm1(-self._cumulative_hazard(x))
-        )
+        hazard = self._cumulative_hazard(x)
+        return np.exp(-hazard) if upper else -np.expm1(-hazard)
 
     def _quantile(self, p: Array, upper: bool) -> Any:
         return self._time_to(-(np.log(p) if upper else np.log1p(-p)))
@@ -360,8 +348,7 @@ class Lifetime(Positive):
 
 class Exponential(Lifetime):
     name = "exponential"
-    domains: ClassVar = {"rate": POSITIVE}
-    rate: Array
+    rate: Annotated[Array, POSITIVE]
 
     def _logpdf(self, x: Array) -> Any:
         return np.log(self.rate) - self.rate * x
@@ -378,9 +365,8 @@ class Exponential(Lifetime):
 
 class Weibull(Lifetime):
     name = "weibull"
-    domains: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
-    shape: Array
-    scale: Array
+    shape: Annotated[Array, POSITIVE]
+    scale: Annotated[Array, POSITIVE]
 
     def _logpdf(self, x: Array) -> Any:
         # No log is taken for each pair of an observation and an argument.
@@ -405,9 +391,8 @@ class Weibull(Lifetime):
 
 class Pareto(Lifetime):
     name = "pareto"
-    domains: ClassVar = {"minimum": POSITIVE, "shape": POSITIVE}
-    minimum: Array
-    shape: Array
+    minimum: Annotated[Array, POSITIVE]
+    shape: Annotated[Array, POSITIVE]
 
     def __init__(self, *arguments: Value) -> None:
         super().__init__(*arguments)
@@ -431,9 +416,8 @@ class Gompertz(Lifetime):
     """Its hazard is rate exp(shape x). Under a negative shape, a share never fails."""
 
     name = "gompertz"
-    domains: ClassVar = {"shape": REAL, "rate": POSITIVE}
-    shape: Array
-    rate: Array
+    shape: Annotated[Array, REAL]
+    rate: Annotated[Array, POSITIVE]
 
     def _logpdf(self, x: Array) -> Any:
         return np.log(self.rate) + self.shape * x - self._cumulative_hazard(x)
@@ -460,9 +444,8 @@ class LogLogistic(Lifetime):
     """Its survival is 1 / (1 + (x / scale)^shape)."""
 
     name = "log_logistic"
-    domains: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
-    shape: Array
-    scale: Array
+    shape: Annotated[Array, POSITIVE]
+    scale: Annotated[Array, POSITIVE]
 
     def _logpdf(self, x: Array) -> Any:
         rise = np.log(self.shape / self.scale) + xlogy(self.shape - 1, x / self.scale)
@@ -492,10 +475,9 @@ class GeneralisedGamma(Positive):
     """
 
     name = "gen_gamma"
-    domains: ClassVar = {"mu": REAL, "sigma": POSITIVE, "q": REAL}
-    mu: Array
-    sigma: Array
-    q: Array
+    mu: Annotated[Array, REAL]
+    sigma: Annotated[Array, POSITIVE]
+    q: Annotated[Array, REAL]
 
     @property
     def _near(self) -> Any:
@@ -566,8 +548,7 @@ def _stirling_error(a: Array) -> Any:
 
 class HalfNormal(Positive):
     name = "half_normal"
-    domains: ClassVar = {"scale": POSITIVE}
-    scale: Array
+    scale: Annotated[Array, POSITIVE]
 
     def _logpdf(self, x: Array) -> Any:
         return Normal(0, self.scale).logpdf(x) + math.log(2)
@@ -590,8 +571,7 @@ class HalfNormal(Positive):
 
 class HalfCauchy(Positive):
     name = "half_cauchy"
-    domains: ClassVar = {"scale": POSITIVE}
-    scale: Array
+    scale: Annotated[Array, POSITIVE]
 
     def _logpdf(self, x: Array) -> Any:
         return Cauchy(0, self.scale).logpdf(x) + math.log(2)
@@ -611,9 +591,8 @@ class HalfCauchy(Positive):
 
 class Beta(Distribution):
     name = "beta"
-    domains: ClassVar = {"a": POSITIVE, "b": POSITIVE}
-    a: Array
-    b: Array
+    a: Annotated[Array, POSITIVE]
+    b: Annotated[Array, POSITIVE]
     low: Value = 0.0
     high: Value = 1.0
 
@@ -656,7 +635,8 @@ class Interval(Distribution):
 
 class Uniform(Interval):
     name = "uniform"
-    domains: ClassVar = {"low": REAL, "high": REAL}
+    low: Annotated[Array, REAL]
+    high: Annotated[Array, REAL]
 
     def _logpdf(self, x: Array) -> Any:
         return -np.log(self.width)
@@ -788,9 +768,8 @@ class Lomax(Lifetime):
     """An exponential lifetime whose rate is gamma(shape, scale)."""
 
     name = "lomax"
-    domains: ClassVar = {"shape": POSITIVE, "scale": POSITIVE}
-    shape: Array
-    scale: Array
+    shape: Annotated[Array, POSITIVE]
+    scale: Annotated[Array, POSITIVE]
 
     def _logpdf(self, x: Array) -> Any:
         return np.log(self.shape / (self.scale + x)) - self._cumulative_hazard(x)
@@ -810,10 +789,9 @@ class BetaPrime(Positive):
     """`scale` times the odds of a beta(a, b): a gamma whose own scale is inverse gamma."""
 
     name = "beta_prime"
-    domains: ClassVar = {"a": POSITIVE, "b": POSITIVE, "scale": POSITIVE}
-    a: Array
-    b: Array
-    scale: Array
+    a: Annotated[Array, POSITIVE]
+    b: Annotated[Array, POSITIVE]
+    scale: Annotated[Array, POSITIVE]
 
     def _logpdf(self, x: Array) -> Any:
         logs = xlogy(self.a - 1, x / self.scale) - (self.a + self.b) * np.log1p(x / self.scale)
@@ -836,9 +814,8 @@ class F(Positive):
     """The ratio of two independent chi-squares, each divided by its degrees of freedom."""
 
     name = "f"
-    domains: ClassVar = {"df1": POSITIVE, "df2": POSITIVE}
-    df1: Array
-    df2: Array
+    df1: Annotated[Array, POSITIVE]
+    df2: Annotated[Array, POSITIVE]
 
     @property
     def _odds(self) -> BetaPrime:
@@ -898,7 +875,8 @@ class Haldane(ImproperPrior):
     """A beta with a count of 0, whose density inference puts in."""
 
     name = "haldane"
-    domains: ClassVar = {"a": NOT_NEGATIVE, "b": NOT_NEGATIVE}
+    a: Annotated[Array, NOT_NEGATIVE]
+    b: Annotated[Array, NOT_NEGATIVE]
 
 
 class ByFormula(ImproperPrior):

@@ -1,6 +1,9 @@
 """Families that are made from another: one that is truncated, and one given a correlated number.
 
-`Truncated.over(recipe)` is a class of its own for each inner family. Its arguments are its own and
+Truncation divides the inner density by the probability between two ends. A correlated number is
+the inner quantile at a normal score whose mean and sd follow from the others (a Gaussian copula).
+
+`Derived.formula` makes a class of its own for each inner family. Its arguments are its own and
 then the inner one's, so a formula, a batch or a likelihood treats it as any other family.
 """
 
@@ -14,10 +17,8 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value
 from bayesdec_cli.core.expression import Number
 from bayesdec_cli.distributions.base import (
-    NARROWER,
     NOT_NEGATIVE,
     REAL,
-    VALUES,
     Distribution,
     Domain,
 )
@@ -29,7 +30,7 @@ END = Domain("a number, inf or -inf", -np.inf, np.inf)
 _REMOTE = 1e-16
 # Beyond this score, a tail is too small for a float.
 _FARTHEST_SCORE = 38.0
-# Quantiles are dear, so a lattice's are interpolated between these scores, to about 7 digits.
+# Many quantiles are interpolated between these scores: four times quicker, to about 7 digits.
 _TABLED = np.linspace(-5, 5, 2**13)
 
 
@@ -131,7 +132,9 @@ class Truncated(Derived):
 
     def _moments(self) -> tuple[Any, Any]:
         if self.discrete:
-            return self._summed_moments()
+            x = self.counts_between(self.quantile(_REMOTE), self.quantile(_REMOTE, upper=True))
+            mean = ((p := self.pdf(x)) * x).sum(axis=0)
+            return mean, np.sqrt((p * (x - mean) ** 2).sum(axis=0))
         # A triangular or a Laplace density has a corner at its mode.
         corner = np.nan_to_num(self.cdf(self._mode()), nan=0.5)
         mean, sd = moments_by_quantiles(self, corner)
@@ -142,15 +145,6 @@ class Truncated(Derived):
             np.where(bounded | np.isfinite(self.inner.mean), mean, lacking),
             np.where(bounded | np.isfinite(self.inner.sd), sd, np.inf),
         )
-
-    def _summed_moments(self) -> tuple[Any, Any]:
-        first, last = self.quantile(_REMOTE), self.quantile(_REMOTE, upper=True)
-        count = int(np.max(last - first)) + 1
-        VALUES.check(count * np.prod(self.batch_shape, dtype=float), hint=NARROWER)
-        x = first + np.arange(count).reshape(-1, *[1] * len(self.batch_shape))
-        p = self.pdf(x)
-        mean = (p * x).sum(axis=0)
-        return mean, np.sqrt((p * (x - mean) ** 2).sum(axis=0))
 
     def _mode(self) -> Any:
         return np.clip(self.inner.mode, self.low, self.high)

@@ -43,17 +43,14 @@ class Atoms(Distribution):
         """[value + 1, ...]: the probability below each value, and then 1."""
         return np.concatenate([0 * self.weights[:1], np.cumsum(self.weights, axis=0)])
 
-    def _entries(self, table: Array, at: Array) -> Array:
-        return table[(at, *np.indices(self.batch_shape, sparse=True))]
-
     def logpdf(self, x: Value) -> Array:
         at = np.minimum(np.searchsorted(self.values, x), len(self.values) - 1)
         with np.errstate(divide="ignore"):
-            return np.where(self.values[at] == x, np.log(self._entries(self.weights, at)), -np.inf)
+            return np.where(self.values[at] == x, np.log(self.entries(self.weights, at)), -np.inf)
 
     def tail(self, x: Value, upper: bool) -> Array:
         at = np.searchsorted(self.values, np.asarray(x), side="right")
-        below = np.minimum(self._entries(self._cumulative, at), 1)
+        below = np.minimum(self.entries(self._cumulative, at), 1)
         return np.asarray(1 - below if upper else below)
 
     def _quantile(self, p: Array, upper: bool) -> Any:

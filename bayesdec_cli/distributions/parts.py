@@ -5,7 +5,7 @@ Values of the last two, their moments and their draws have the parts along a fir
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -56,7 +56,6 @@ class Categorical(Parted, Counts):
     """The number of the part that occurs, counted from 1."""
 
     name = "categorical"
-
     low: Value = 1.0
 
     def __init__(self, *arguments: Value) -> None:
@@ -65,7 +64,7 @@ class Categorical(Parted, Counts):
 
     def _logpdf(self, x: Array) -> Any:
         at = np.clip(np.nan_to_num(x), *self.support).astype(int) - 1
-        return np.log(self.shares[(at, *np.indices(self.batch_shape, sparse=True))])
+        return np.log(self.entries(self.shares, at))
 
     def _moments(self) -> tuple[Any, Any]:
         mean = sum(k * p for k, p in enumerate(self.shares, 1))
@@ -86,13 +85,11 @@ class Vector(Parted):
 class Dirichlet(Vector):
     name = "dirichlet"
     each = POSITIVE
+    low: Value = 0.0
+    high: Value = 1.0
 
     def marginal(self, part: int) -> Distribution:
         return Beta(self.weights[part], np.delete(self.weights, part, axis=0).sum(axis=0))
-
-    low: Value = 0.0
-
-    high: Value = 1.0
 
     def logpdf(self, x: Value) -> Array:
         x, gammaln = np.asarray(x), special().gammaln
@@ -124,18 +121,16 @@ class DirichletOfCounts(Dirichlet):
 
 class Multinomial(Vector):
     name = "multinomial"
-    domains: ClassVar = {"n": COUNT}
+    n: Annotated[Array, COUNT]
     discrete = True
-    n: Array
-
-    def marginal(self, part: int) -> Distribution:
-        return Binomial(self.n, self.shares[part])
-
     low: Value = 0.0
 
     def __init__(self, *arguments: Value) -> None:
         super().__init__(*arguments)
         self.high = self.n
+
+    def marginal(self, part: int) -> Distribution:
+        return Binomial(self.n, self.shares[part])
 
     def logpdf(self, x: Value) -> Array:
         x, gammaln = np.asarray(x), special().gammaln

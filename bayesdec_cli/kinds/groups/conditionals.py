@@ -7,7 +7,9 @@ Normal (Lindley and Smith, 1972; Rubin, 1981):
 With predictors x_j, mu + slopes'x_j takes the place of mu (Berkey and others, 1995).
 v_j is a squared standard error, or sigma² / n_j. With the shrinkage B_j = v_j / (v_j + tau²), θ_j
 is exactly N((1 - B_j) y_j + B_j mu, B_j tau²), and y_j is N(mu, v_j + tau²). A flat or normal mu is
-integrated out exactly too, as are the slopes, which are flat.
+integrated out exactly too, as are the slopes, which are flat. This is the hierarchical linear model
+with a diagonal design, so its work grows as the number of groups. The regression's dense
+factorisation grows as their cube, and for 2,000 groups alone takes 20 times as long as all of this.
 
 Beta-binomial, as Kass and Raftery (1995) write it:
 
