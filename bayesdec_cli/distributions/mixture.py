@@ -167,6 +167,8 @@ class FamilyMixture(Distribution):
         shares = np.asarray(weights, dtype=float) / np.sum(weights)
         kept = np.flatnonzero(shares > NEGLIGIBLE)
         self.weights, self.components = shares[kept], _components_at(components, kept)
+        # A negligible component may be so wide that it counts in a moment.
+        self._with_negligible = shares, components
         self.batch_shape = self.components.batch_shape[:-1]
         self.discrete = components.discrete
         self.low = float(np.min(self.components.low))
@@ -194,7 +196,9 @@ class FamilyMixture(Distribution):
         return quantiles.min(axis=-1), quantiles.max(axis=-1)
 
     def _moments(self) -> tuple[Any, Any]:
-        mean, variance = mixture_moments(self.weights, self.components.mean, self.components.sd**2)
+        shares, every = self._with_negligible
+        held = _components_at(every, shares > 0)
+        mean, variance = mixture_moments(shares[shares > 0], held.mean, held.sd**2)
         return mean, np.sqrt(variance)
 
     def _draw(self, rng: Generator, size: Size) -> Any:

@@ -172,3 +172,10 @@ def test_interpolating_the_filter_over_the_variance_changes_no_figure(monkeypatc
     assert found.log_predictive == approx(due.log_predictive, abs=1e-7)
     for name, summary in due.posterior.items():
         assert found.posterior[name].equal_tail == approx(summary.equal_tail, rel=1e-8)
+
+
+def test_a_heavy_tail_counts_alike_in_the_forecast_and_in_the_predictive():
+    found = solved([3, 7, 4], start="normal(0, 10)", evolution_variance=1)
+    due = Joint([3, 7, 4], 1, 0, [10, 0], [1, 0], -np.log(GRID * (GRID + 1)) / 2)
+    assert found["forecasts"][0]["variance"] == approx(found["predictive"]["sd"] ** 2, rel=1e-12)
+    assert found["forecasts"][0]["variance"] == approx(due.moments(3, 3, 1)["variance"], rel=1e-3)
