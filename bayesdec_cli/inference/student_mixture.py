@@ -78,20 +78,17 @@ class StudentMixture(NamedTuple):
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Draws of the part, of the stretch, and of the quantities [quantity, draw]."""
-        part, stretch = (
-            np.sort(rng.choice(len(self.weights), count, p=self.weights)),
-            np.ones(count),
-        )
+        counts = rng.multinomial(count, self.weights / self.weights.sum())
+        part, stretch = np.repeat(np.arange(len(counts)), counts), np.ones(count)
         if np.isfinite(self.df[0]):
             stretch = np.sqrt(self.df[part] / rng.chisquare(self.df[part]))
         # With a triangular root, no more normal draws are needed than there are quantities.
-        triangles = np.asarray(np.linalg.qr(self.root.mT, mode="r"))
-        z = rng.standard_normal((count, triangles.shape[1]))
-        starts = np.flatnonzero(np.diff(part, prepend=-1))
-        blocks = zip(np.split(z, starts[1:]), part[starts], strict=True)
-        errors = np.vstack([block @ triangles[at] for block, at in blocks])
+        roots = np.asarray(np.linalg.qr(self.root[counts > 0].mT, mode="r")).mT
+        pairs = zip(roots, counts[counts > 0], strict=True)
+        errors = np.hstack([root @ rng.standard_normal((root.shape[1], n)) for root, n in pairs])
         order = rng.permutation(count)
-        return part[order], stretch[order], (self.centre[part].T + stretch * errors.T)[:, order]
+        drawn = self.centre.T.repeat(counts, axis=1) + stretch * errors
+        return part[order], stretch[order], drawn.take(order, axis=1)
 
 
 def student_marginal(weights: Array, df: Array, centre: Array, scale: Array) -> Distribution:

@@ -204,7 +204,8 @@ class RegressionPosterior(Posterior):
         sums = [name for name in names if name in self._index or name in (MEAN_RESPONSE, NEXT)]
         part, stretch, drawn = self._sums(sums).draw(count, rng)
         found = {SIGMA: self.coefficients.scale[part] * stretch}
-        if own := self.hyperparameter:
+        own = self.hyperparameter
+        if own and (own.name in names or (own.name == SIGMA and VARIANCE in names)):
             found[own.name] = between_nodes(own.values[part], own.marginal, rng)
         found[VARIANCE] = found[SIGMA] ** 2
         for name, z in zip(sums, drawn, strict=True):

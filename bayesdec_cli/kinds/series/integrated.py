@@ -125,6 +125,8 @@ class IntegratedSeries(FilteredSeries):
     """
 
     node_df = math.inf
+    # The values and the weights from which each variance's marginal is interpolated.
+    _grid: tuple[Mapping[str, Array], Array]
 
     def __init__(self, model: StateSpace) -> None:
         self.model, noise = model, model.problem.observation_variance
@@ -147,7 +149,7 @@ class IntegratedSeries(FilteredSeries):
         self._bulks, self._rule, self.log_marginal = bulks, rule, rule.log_total
         self.learned = {name: x[kept] for name, x in values.items()}
         self.weights = weights[kept] / weights[kept].sum()
-        self._nodes = self._as_nodes(self.learned)
+        self._nodes, self._grid = self._as_nodes(self.learned), (self.learned, self.weights)
         self.variances, self.drift = self._variances(self._nodes)
         _, self.mean, self.covariance = self._states(self._nodes, _LAST)
         self._refuse_overflow()
@@ -194,16 +196,17 @@ class IntegratedSeries(FilteredSeries):
 
     def _runs(self, new: Array, rule: Array) -> Array:
         """What is saved of the filter at the `new` ones among the nodes of a `rule`."""
-        runs = []
-        for batch in track(list(self.model.batches(len(new))), "Learning the variances"):
-            _, found, logs = self._filter(new[batch])
-            if len(found.flat) >= self._checkpoint:
-                self._checkpoint = 0
-            steps = np.array([self._checkpoint, len(logs)] if self._checkpoint else [len(logs)])
-            totals = np.array([logs[:count].sum(axis=0) for count in steps])[..., None]
-            covariances = found.covariance[steps - 1].reshape(len(steps), logs.shape[1], -1)
-            runs.append(np.dstack([totals, found.mean[steps - 1], covariances]).swapaxes(0, 1))
-        return np.concatenate(runs)
+        batches = track(list(self.model.batches(len(new))), "Learning the variances")
+        return np.concatenate([self._run(new[batch]) for batch in batches])
+
+    def _run(self, nodes: Array) -> Array:
+        _, found, logs = self._filter(nodes)
+        if len(found.flat) >= self._checkpoint:
+            self._checkpoint = 0
+        steps = np.array([self._checkpoint, len(logs)] if self._checkpoint else [len(logs)])
+        totals = np.array([logs[:count].sum(axis=0) for count in steps])[..., None]
+        covariances = found.covariance[steps - 1].reshape(len(steps), len(nodes), -1)
+        return np.dstack([totals, found.mean[steps - 1], covariances]).swapaxes(0, 1)
 
     def _filter(self, nodes: Array, first: int = 0) -> tuple[System, Filtered, Array]:
         """The filter from the step `first` or before, and each step's log density [time, node].
@@ -247,10 +250,9 @@ class IntegratedSeries(FilteredSeries):
         return StudentBeliefs(mixed.mean, variance, _NORMAL)
 
     def variance_marginal(self, name: str) -> Distribution:
-        with np.errstate(all="ignore"):
-            values, logs = log_terms(self._log_density, self._rule.axes)
+        values, weights = self._grid
         axis, which = np.unique(values[name], return_inverse=True)
-        weights = np.bincount(which, softmax(logs))
+        weights = np.bincount(which, weights)
         return interpolated_density(self._bulks[name], axis[weights > 0], weights[weights > 0])
 
     def log_predictive(self) -> float:
@@ -408,6 +410,7 @@ class LearnedEvolution(IntegratedSeries):
             bulks = self._locate()
             agreement = _AGREEMENT_OF_TWO if len(bulks) < 3 else _AGREEMENT_OF_THREE
             rule = trapezoid_rule(self._log_density, bulks, agreement=agreement)
+            grid, logs = log_terms(self._log_density, rule.axes)
         names, place = listing(bulks), model.problem.place
         if not rule.outer < _IMPROPER:
             hint = "give narrower priors, or more observations"
@@ -419,6 +422,8 @@ class LearnedEvolution(IntegratedSeries):
         shares = weights * (1 + sum(x / (weights @ x) for x in values.values()))
         rising = np.argsort(shares)
         self._adopt(bulks, rule, np.sort(rising[np.cumsum(shares[rising]) > _LEFT_OUT]))
+        # Far out in one variance, the nodes that were left out hold much of its marginal density.
+        self._grid = grid, softmax(logs)
 
     def _locate(self) -> dict[str, Bulk]:
         """From each variance's density given the others, in turn.

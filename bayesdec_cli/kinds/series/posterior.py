@@ -199,7 +199,9 @@ class DLMPosterior(Posterior):
         node, stretch, drawn = self._sums(np.array([*map(self._row, states)])).draw(count, rng)
         found = dict(zip(states, drawn, strict=True))
         for name in filter(learned.__contains__, names):
-            found[name] = between_nodes(learned[name][node] * stretch**2, self.marginal(name), rng)
+            found[name] = learned[name][node] * stretch**2
+            if len(self.series.weights) > 1:
+                found[name] = between_nodes(found[name], self.marginal(name), rng)
         return WeightedDraws(found)
 
     def prior(self, names: Sequence[str]) -> Posterior | None:
