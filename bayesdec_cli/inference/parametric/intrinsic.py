@@ -7,7 +7,8 @@ centred on the null at the scale of one such sample.
 The formulas are for a model in `LocationScale` form, however the file wrote it: (y - location) /
 exp(log scale) has a fixed distribution, where y is the observation or its log. In those two
 coordinates `flat`, `reciprocal` and `jeffreys` are all exponentials, whether they were put on a
-rate, a mean or a variance.
+rate, a mean or a variance. A comparison of models reads its own in the same form, to average over
+the training samples that were seen.
 """
 
 import math

@@ -28,7 +28,7 @@ from bayesdec_cli.inference.parametric.intrinsic import (
     location_scale,
 )
 from bayesdec_cli.inference.parametric.observations import Observations
-from bayesdec_cli.inference.parametric.pairs import ConjugatePair, conjugate_pair
+from bayesdec_cli.inference.parametric.pairs import ConjugatePair, conjugate_pair, log_evidence
 from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
 from bayesdec_cli.inference.posterior import joint_of
 from bayesdec_cli.inference.training import Averages, averages, drawn_samples, every_sample
@@ -50,6 +50,11 @@ _BUDGET = 10_000_000
 # `_LEAST`, in logs, may lie beyond them.
 _SCORES = Axis(np.array([-20.0, -7, -3, 0, 3, 7, 20]))
 _LEAST = -150.0
+# Edges of the panels beyond the observations, in the arcsinh of a location.
+_OUTER_EDGES = np.array([[2.0], [6], [40]])
+# An integral over a log scale ends where it has fallen by this, in logs. A tail that is lighter
+# than any power counts as the second one.
+_DROP, _LIGHT_TAIL = 30.0, 50.0
 # The most pairs of imagined counts that are summed.
 _MOST_POINTS = 1e6
 
@@ -180,19 +185,22 @@ def training_marginal(density: JointDensity) -> TrainingMarginal:
 
 
 def _conjugate(density: JointDensity, pair: ConjugatePair, x: Array) -> Array:
-    """Of counts. Each total is updated once, and then gives the marginal of its samples."""
+    """Of counts; infinite where they leave the posterior improper."""
     [(name, prior)] = density.priors.items()
-    totals, at = np.unique(x.sum(axis=0), return_inverse=True)
+    totals = x.sum(axis=0)
     kernel, before = pair.kernel(Observations(float(len(x)), totals)), pair.family.kernel(prior)
     assert kernel is not None
     assert before is not None
     a, b = (own + added + 0 * totals for own, added in zip(before, kernel, strict=True))
     proper = (a > 0) & (b > 0)
+
+    def log_joint(unknown: Value) -> Value:
+        known = {**density.values, name: unknown}
+        likelihood = density.samples[0].likelihood.unchecked(known)
+        return prior.log_density(known) + likelihood.logpdf(x).sum(axis=0)
+
     posterior = pair.family.member(np.where(proper, a, 1), np.where(proper, b, 1))
-    known = {**density.values, name: (typical := posterior.quantile(0.5))}
-    log_ratio = np.where(proper, prior.log_density(known) - posterior.logpdf(typical), np.inf)
-    observation = density.samples[0].likelihood.unchecked({**known, name: typical[at]})
-    return log_ratio[at] + observation.logpdf(x).sum(axis=0)
+    return np.where(proper, log_evidence(posterior, log_joint), np.inf)
 
 
 def _proper(density: JointDensity) -> TrainingMarginal:
@@ -224,6 +232,7 @@ def _log_gamma(x: Value) -> Array:
 
 
 def _of_form(form: LocationScale) -> TrainingMarginal:
+    """It takes an observation to train a location, and another, or more if tilted, for a scale."""
     location, scale, family = form.location, form.log_scale, form.standard.name
     if family == "gumbel" and not scale.name:
         least = math.floor(-location.tilt * np.exp(scale.constant) / form.shape) + 1
@@ -231,15 +240,15 @@ def _of_form(form: LocationScale) -> TrainingMarginal:
     if location.tilt:
         raise NoStandardForm
     least = bool(location.name) + (max(math.floor(scale.tilt) + 1, 1) if scale.name else 0)
-    in_y = partial(partial, _in_y, form)
     if family in ("normal", "uniform"):
-        return TrainingMarginal(in_y(_normal if family == "normal" else _uniform), least)
+        formula = _normal if family == "normal" else _uniform
+        return TrainingMarginal(partial(_in_y, form, formula), least)
     if not (location.name and scale.name):
-        one = _location_only if location.name else _scale_only
-        return TrainingMarginal(in_y(one), least, by_formula=0 if scale.tilt else 1)
+        integral = partial(_in_y, form, _location_only if location.name else _scale_only)
+        return TrainingMarginal(integral, least, by_formula=0 if scale.tilt else 1)
     if scale.tilt:
         raise NoStandardForm
-    return TrainingMarginal(in_y(_of_two), 2, 2)
+    return TrainingMarginal(partial(_in_y, form, _of_two), least=2, most=2)
 
 
 def _in_y(form: LocationScale, of_y: Callable[[LocationScale, Array], Array], x: Array) -> Array:
@@ -271,6 +280,7 @@ def _extreme(form: LocationScale, x: Array) -> Array:
 
 
 def _normal(form: LocationScale, y: Array) -> Array:
+    """A flat mean uses up one observation, and an unknown sd leaves a gamma integral."""
     free, scale = len(y) - bool(form.location.name), form.log_scale
     y = y - (y[0] if form.location.name else form.location.constant)
     squares = np.square(y - y.mean(axis=0) if form.location.name else y).sum(axis=0)
@@ -282,6 +292,7 @@ def _normal(form: LocationScale, y: Array) -> Array:
 
 
 def _uniform(form: LocationScale, y: Array) -> Array:
+    """The integral of a power of the width, over the intervals that hold every observation."""
     power, scale = len(y) - form.log_scale.tilt, form.log_scale
     if not scale.name:
         return np.log(np.exp(scale.constant) - np.ptp(y, axis=0)) - len(y) * scale.constant
@@ -299,6 +310,7 @@ def _integral(log_density: Callable[[Array, Array], Value], edges: Array) -> Arr
 
 
 def _location_only(form: LocationScale, y: Array) -> Array:
+    """By quadrature in the arcsinh of the location, with a panel's edge at each observation."""
     if len(y) == 1:
         return np.zeros(y.shape[1])
     z = (y - y.mean(axis=0)) / np.exp(form.log_scale.constant)
@@ -307,26 +319,20 @@ def _location_only(form: LocationScale, y: Array) -> Array:
         return sum(form.standard.logpdf(row[case] - np.sinh(t)) for row in z) + np.log(np.cosh(t))
 
     marks = np.sort(np.arcsinh(z), axis=0)
-    steps = np.array([2.0, 6, 40])[:, None]
-    edges = np.vstack([marks[0] - steps[::-1], marks, marks[-1] + steps])
+    edges = np.vstack([marks[0] - _OUTER_EDGES[::-1], marks, marks[-1] + _OUTER_EDGES])
     return _integral(log_density, edges) + (1 - len(y)) * form.log_scale.constant
 
 
 def _scale_only(form: LocationScale, y: Array) -> Array:
+    """By quadrature in the log of the scale, with a panel's edge at each observation."""
     y, tilt = y - form.location.constant, form.log_scale.tilt
     if len(y) == 1 and not tilt:
         side = np.where(y[0] > 0, form.standard.sf(0), form.standard.cdf(0))
         return np.log(side / np.abs(y[0]))
     # Towards a scale of 0, values at the location push the density up, and the others' tails down.
     zeros = (y == 0).sum(axis=0)
-    observation = form.standard
-    tail = (
-        observation.df
-        if isinstance(observation, StudentT)
-        else 1.0
-        if "cauchy" in observation.name
-        else 50.0
-    )
+    tail = 1.0 if "cauchy" in form.standard.name else _LIGHT_TAIL
+    tail = form.standard.df.item() if isinstance(form.standard, StudentT) else tail
     falls = tail * (len(y) - zeros) - zeros + tilt
     proper = (falls > 0) & (zeros < len(y))
     largest = np.abs(y).max(axis=0)
@@ -336,7 +342,7 @@ def _scale_only(form: LocationScale, y: Array) -> Array:
         return sum(form.standard.logpdf(row[case] / np.exp(t)) - t for row in y) + tilt * t
 
     first, last = marks[0] - 3, marks[-1] + 3
-    ends = first - 30 / np.where(proper, falls, 1), last + 30 / (len(y) - tilt)
+    ends = first - _DROP / np.where(proper, falls, 1), last + _DROP / (len(y) - tilt)
     found = _integral(log_density, np.vstack([ends[0], first, marks, last, ends[1]]))
     return np.where(proper, found, np.inf)
 
