@@ -109,7 +109,14 @@ class Posterior(ABC):
         """Weighted points that integrate smooth functions. Another `version` shows how well."""
         pieces = [] if version else self.joint(names) or []
         plain = [[axis.discrete for axis in piece.axes] for piece in pieces] == [[False, False]]
-        return WeightedDraws(*nodes_of(pieces[0])[:2]) if plain else None
+        if not plain:
+            return None
+        coordinates, weights, _ = nodes_of(pieces[0])
+        with np.errstate(all="ignore"):
+            values, _ = pieces[0].at(coordinates, np.zeros(1, dtype=int))
+        return WeightedDraws(
+            {n: np.broadcast_to(x, len(weights)) for n, x in values.items()}, weights
+        )
 
     def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
         """False where `f`, of the unknowns `names`, is seen to outgrow a tail.

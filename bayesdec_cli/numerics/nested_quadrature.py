@@ -170,10 +170,10 @@ def constant(values: Values, case: Array) -> list[Value]:
     return [1.0]
 
 
-def nodes_of(piece: Joint, outer: Sequence[Array] = ()) -> tuple[dict[str, Array], Array, Array]:
-    """The points at which the continuous axes after those at `outer` [row] are integrated.
+def nodes_of(piece: Joint, outer: Sequence[Array] = ()) -> tuple[list[Array], Array, Array]:
+    """The coordinates at which the continuous axes after those at `outer` [row] are integrated.
 
-    With each come its probability given its row, and that row.
+    With each point come its probability given its row, and that row.
     """
     nodes, to_coefficients = lobatto()
     outer, rows = list(outer), np.arange(len(outer[0]) if outer else 1)
@@ -186,15 +186,12 @@ def nodes_of(piece: Joint, outer: Sequence[Array] = ()) -> tuple[dict[str, Array
         widths = (panels.high - panels.low)[:, None]
         x = panels.low[:, None] + widths * (nodes + 1) / 2
         logs = panels.logs - panels.top.max()
-        panel, node = np.nonzero(logs > -HOPELESS)
-        earlier = panels.case[panel]
-        weights = weights[earlier] * widths[panel, 0] * to_coefficients[node, 0]
-        rows, outer = rows[earlier], [*(c[earlier] for c in outer), x[panel, node]]
-    with np.errstate(all="ignore"):
-        values, _ = piece.at(outer, np.zeros(1, dtype=int))
-    weights = weights * np.exp(logs[panel, node])
-    columns = {name: np.broadcast_to(column, rows.shape) for name, column in values.items()}
-    return columns, weights / np.bincount(rows, weights)[rows], rows
+        kept = logs > -HOPELESS
+        earlier = np.repeat(panels.case, kept.sum(axis=1))
+        weights = weights[earlier] * (widths * to_coefficients[:, 0])[kept]
+        rows, outer = rows[earlier], [*(c[earlier] for c in outer), x[kept]]
+    weights = weights * np.exp(logs[kept])
+    return outer, weights / np.bincount(rows, weights)[rows], rows
 
 
 def _middle(axis: Axis) -> Array:

@@ -99,6 +99,10 @@ class Panels(NamedTuple):
         np.maximum.at(top, self.case, self.top)
         return top, np.exp(self.top - np.where(top > -np.inf, top, 0)[self.case])
 
+    def take(self, chosen: Array) -> "Panels":
+        at = np.flatnonzero(chosen)
+        return Panels._make([*(own.take(at, -1) for own in self[:-1]), self.logs.take(at, 0)])
+
     def by_case(self, terms: Array, cases: int) -> Array:
         return np.array([np.bincount(self.case, row, cases) for row in terms])
 
@@ -114,10 +118,11 @@ def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.
     low, high = edges[:-1].ravel(), edges[1:].ravel()
     wide = high > low
     panels = _panels(f, low[wide], high[wide], np.tile(np.arange(cases), len(edges) - 1)[wide])
+    finished = []
     for _ in range(_DEEPEST):
         top, scale = panels.scales(cases)
         # Rounding in a large log is noise that no halving removes.
-        slack = rtol + _ROUNDING * np.abs(np.nan_to_num(top, neginf=0))
+        slack = rtol + _ROUNDING * np.abs(np.where(top > -np.inf, top, 0))
         with np.errstate(invalid="ignore", over="ignore"):
             slack = np.minimum(np.fmax(slack, rtol * np.exp(_RELAXATION * (peak - top))), roughest)
             allowed = slack * panels.by_case(panels.sizes * scale, cases)
@@ -128,13 +133,20 @@ def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.
         rough &= (np.bincount(panels.case, minlength=cases) < _MOST_PANELS)[panels.case]
         if not rough.any():
             break
+        # A case without a rough panel is set aside, so that later rounds need not carry it.
+        going = np.bincount(panels.case[rough], minlength=cases)[panels.case] > 0
+        if not going.all():
+            finished.append(panels.take(~going))
         low, high, case = panels.low[rough], panels.high[rough], panels.case[rough]
         middle = (low + high) / 2
-        halves = _panels(f, np.append(low, middle), np.append(middle, high), np.tile(case, 2))
-        pairs = zip(panels[:-1], halves[:-1], strict=True)
-        joined = [np.concatenate([old[..., ~rough], new], axis=-1) for old, new in pairs]
-        panels = Panels._make([*joined, np.concatenate([panels.logs[~rough], halves.logs])])
-    return panels
+        halves = _panels(f, np.append(low, middle), np.append(middle, high), np.append(case, case))
+        panels = _joined([panels.take(going & ~rough), halves])
+    return _joined([*finished, panels]) if finished else panels
+
+
+def _joined(parts: list[Panels]) -> Panels:
+    *figures, logs = zip(*parts, strict=True)
+    return Panels._make([*(np.concatenate(own, axis=-1) for own in figures), np.concatenate(logs)])
 
 
 def _ceilings(logs: Array) -> Array:

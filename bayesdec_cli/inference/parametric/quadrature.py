@@ -9,6 +9,7 @@ importance sample gives it once more: unless they agree, the quadrature has not 
 by multiplying the weight of each node by the new density over the old.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -37,6 +38,7 @@ from bayesdec_cli.numerics.nested_quadrature import (
 )
 from bayesdec_cli.numerics.newton import Peak, lower_root
 from bayesdec_cli.numerics.quadrature import NODES, lobatto
+from bayesdec_cli.numerics.transforms import Unconstrain
 
 MOST_UNKNOWNS = 3
 # The inner unknowns are integrated over positions this far from the ridge.
@@ -111,23 +113,22 @@ class _WorkLeft:
             raise _unconverged(self._density)
 
 
-def _log_marginal(space: Space, piece: Joint, at: int, x: Array) -> Array:
+def _log_marginal(piece: Joint, line: Unconstrain, x: Array) -> Array:
     """The log density of the unknown that is outermost in the `piece`."""
-    line = space.lines[at]
     top, sums = nested(piece, constant, (), [line.position(x)], np.zeros(len(x), dtype=int))
     return top + np.log(sums[0]) - line.log_jacobian(x)
 
 
 def _tabulated(space: Space, peaks: Sequence[Peak], name: str, budget: _WorkLeft) -> Tabulated:
     """The marginal of one unknown, with the others integrated out."""
-    density, at = space.density, space.names.index(name)
-    line, piece = space.lines[at], along_ridge(space, peaks, at)
+    density, at, ridge = space.density, space.names.index(name), _Ridge(space, peaks, name)
+    line, piece = ridge.line, ridge.piece
 
     def counted(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
         budget.spend(coordinates[-1].size)
         return piece.at(coordinates, case)
 
-    log_density = partial(_log_marginal, space, piece._replace(at=counted), at)
+    log_density = partial(_log_marginal, piece._replace(at=counted), line)
     places = line.value(np.array([peak.centre[at] for peak in peaks]))
     widths = np.minimum([np.linalg.norm(peak.root[at]) for peak in peaks], 4)
     own = list(zip(places, widths * np.exp(line.log_jacobian(places)), strict=True))
@@ -139,44 +140,43 @@ def _tabulated(space: Space, peaks: Sequence[Peak], name: str, budget: _WorkLeft
         raise improper([name], density, float(fault.end)) from None
 
 
-class _RidgeCoordinates(NamedTuple):
-    """Coordinates for the unknowns in this `order`. The first is a position, and each later one is
-    the asinh of a gap from the ridge, in `units`. `shear` [later, earlier] gives its slopes."""
+class _Ridge:
+    """Coordinates that follow the ridge through the main mode, with the unknown `first` outermost.
 
-    space: Space
-    order: list[int]
-    centre: Array
-    shear: Array
-    units: Array
-
-    def at(self, coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
-        gaps, t = [coordinates[0] - self.centre[0]], [coordinates[0]] * len(self.order)
-        jacobian: Value = 1.0
-        for at, z in enumerate(coordinates[1:], 1):
-            ridge = sum(self.shear[at, k] * gaps[k] for k in range(at))
-            gaps.append(self.units[at] * np.sinh(z))
-            # Far from the mode its ridge says nothing, and must not lead out of reach.
-            t[self.order[at]] = self.centre[at] + np.clip(ridge, -_REACH / 3, _REACH / 3) + gaps[at]
-            jacobian = jacobian * self.units[at] * np.cosh(z)
-        values, logs = self.space.at(t)
-        return values, logs + np.log(jacobian)
-
-
-def along_ridge(space: Space, peaks: Sequence[Peak], first: int) -> Joint:
-    """The density for nested quadrature, with the unknown `first` outermost.
-
-    The inner axes have panels at each mode. Those of the first are for the caller to put in.
+    The first is its position, and each later one is the asinh of a gap from the ridge. The `piece`
+    is the density in them. Its inner axes have panels at each mode; those of the first are for the
+    caller to put in.
     """
-    order = [first, *(at for at in range(len(space.names)) if at != first)]
-    roots = [lower_root(peak.root[order]) for peak in peaks]
-    widths = [np.minimum(np.diag(root), 2.0) for root in roots]
-    centre, shear, units = peaks[0].centre[order], roots[0] / np.diag(roots[0]), 3 * widths[0]
-    marks = [np.full(len(order), side * _REACH) for side in (-1, 1)]
-    for peak, width in zip(peaks, widths, strict=True):
-        gap = np.linalg.solve(shear, peak.centre[order] - centre)
-        marks += [gap + step * width for step in (-6, 0, 6)]
-    axes = [Axis(distinct(own)) for own in np.arcsinh(marks / units).T]
-    return Joint(axes, _RidgeCoordinates(space, order, centre, shear, units).at, peaks[0].log_mass)
+
+    def __init__(self, space: Space, peaks: Sequence[Peak], first: str) -> None:
+        order = sorted(range(len(space.names)), key=lambda at: space.names[at] != first)
+        self._space, self.line = space, space.lines[order[0]]
+        roots = [lower_root(peak.root[order]) for peak in peaks]
+        widths = [np.minimum(np.diag(root), 2.0) for root in roots]
+        self._order, self._centre, self._units = order, peaks[0].centre[order], 3 * widths[0]
+        # The slopes of the ridge, as [later, earlier].
+        self._shear = roots[0] / np.diag(roots[0])
+        marks = [np.full(len(order), side * _REACH) for side in (-1, 1)]
+        for peak, width in zip(peaks, widths, strict=True):
+            gap = np.linalg.solve(self._shear, peak.centre[order] - self._centre)
+            marks += [gap + step * width for step in (-6, 0, 6)]
+        axes = [Axis(distinct(own)) for own in np.arcsinh(marks / self._units).T]
+        self.piece = Joint(axes, self._at, peaks[0].log_mass)
+
+    def positions(self, coordinates: Sequence[Array]) -> list[Array]:
+        gaps, t = [coordinates[0] - self._centre[0]], [coordinates[0]] * len(self._order)
+        for at, z in enumerate(coordinates[1:], 1):
+            ridge = sum(self._shear[at, k] * gaps[k] for k in range(at))
+            gaps.append(self._units[at] * np.sinh(z))
+            # Far from the mode its ridge says nothing, and must not lead out of reach.
+            middle = self._centre[at] + np.clip(ridge, -_REACH / 3, _REACH / 3)
+            t[self._order[at]] = middle + gaps[at]
+        return t
+
+    def _at(self, coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
+        values, logs = self._space.at(self.positions(coordinates))
+        jacobian = math.prod(map(np.cosh, coordinates[1:]), start=self._units[1:].prod())
+        return values, logs + np.log(jacobian)
 
 
 class _MarginalNodes(NamedTuple):
@@ -234,9 +234,9 @@ class QuadraturePosterior(Posterior):
         return self._marginals[name]
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint]:
-        table, at = self.table(self._order[0]), self.names.index(self._order[0])
-        edges = self.space.lines[at].position(table.line.value(table.edges))
-        piece = along_ridge(self.space, self.peaks, at).weighted(-table.log_total)
+        table, ridge = self.table(self._order[0]), _Ridge(self.space, self.peaks, self._order[0])
+        edges = ridge.line.position(table.line.value(table.edges))
+        piece = ridge.piece.weighted(-table.log_total)
         outer = Axis(distinct(edges.clip(-5 * _REACH, 5 * _REACH)))
         return [piece._replace(axes=[outer, *piece.axes[1:]])]
 
@@ -260,9 +260,9 @@ class QuadraturePosterior(Posterior):
             rows = np.flatnonzero(weights > _NOTHING)
             values, weights = {name: x[rows]}, weights[rows]
             if self.peaks:
-                at = self.names.index(name)
-                outer = self.space.lines[at].position(values[name])
-                values, given, own = nodes_of(along_ridge(self.space, self.peaks, at), [outer])
+                ridge = _Ridge(self.space, self.peaks, name)
+                coordinates, given, own = nodes_of(ridge.piece, [ridge.line.position(values[name])])
+                values = self.space.values(ridge.positions(coordinates))
                 weights, rows = weights[own] * given, rows[own]
             self._grids[name] = _MarginalNodes(values, weights / weights.sum(), rows)
         return self._grids[name]
@@ -360,11 +360,12 @@ class Reweighting:
 
     def _moments(self, space: Space, name: str) -> float:
         """How many of the first two exist, by the powers at which the marginal's tails fall."""
-        own, at = self.base.tables[name], space.names.index(name)
+        own = self.base.tables[name]
         x = own.far[np.isinf(np.array(own.support))]
         if self.base.peaks:
-            piece = along_ridge(space, self.base.peaks, at)._replace(peak=-np.inf)
-            logs = _log_marginal(space, piece, at, x.ravel()).reshape(x.shape)
+            ridge = _Ridge(space, self.base.peaks, name)
+            piece = ridge.piece._replace(peak=-np.inf)
+            logs = _log_marginal(piece, ridge.line, x.ravel()).reshape(x.shape)
         else:
             logs = space.density.along(name, x)
         falls = np.diff(logs + own.line.log_jacobian(x)) / -np.abs(np.diff(own.line.position(x)))
