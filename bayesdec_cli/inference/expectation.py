@@ -191,7 +191,12 @@ class Beliefs:
     def mean(self, term: Term, label: str | None = None) -> Array:
         """E[term] as [case]; NaN or infinite where it does not exist."""
         with np.errstate(all="ignore"):
-            return np.broadcast_to(self._mean(term, label), self.cases)
+            found = np.broadcast_to(self._mean(term, label), self.cases)
+            if self.posterior.by_draws and label in self.errors:
+                # The parts of a term share their draws, so its error is not made of theirs.
+                del self.errors[label]
+                self.expect(term, label)
+        return found
 
     def _mean(self, term: Term, label: str | None) -> Value:
         if (form := self.affine(term)) is not None:
@@ -348,7 +353,7 @@ class Beliefs:
         """`kinks` are those that the caller will add."""
         posterior, terms = self.posterior, [_AwayFromZero(self, term).term for term in terms]
         names = self.named(*terms) or [self.unknowns[0]]
-        if posterior.method not in ("mcmc", "importance"):
+        if not posterior.by_draws:
             if len(names) == 1:
                 return Route(terms, names, posterior.marginal(names[0]).pieces(names[0]))
             if (reduced := self._along_one_sum(terms)) is not None:

@@ -87,6 +87,11 @@ class Posterior(ABC):
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         """About `count` joint draws of at least `names`."""
 
+    @property
+    def by_draws(self) -> bool:
+        """Whether it was simulated, so that its figures have a Monte Carlo error."""
+        return self.method in ("mcmc", "importance")
+
     # Exact routes to expectations
 
     def mean(self, name: str) -> Value:

@@ -200,7 +200,7 @@ class StatisticalModel(Model[StatisticalT], Generic[StatisticalT, PosteriorT]):
     def simulates(self, names: Collection[str]) -> bool:
         problem = self.problem
         moved = not problem.parameters.closure(problem.inputs).isdisjoint(names)
-        return moved and self.posterior_at(problem.bind({})).method in ("importance", "mcmc")
+        return moved and self.posterior_at(problem.bind({})).by_draws
 
     def posterior_at(self, values: Values) -> Posterior:
         """For one case. That of the base case is found once, and may speed those near it."""

@@ -152,7 +152,7 @@ class ParametricPosterior(ProductPosterior):
             found.append(
                 f"The prior of {self._intrinsic} is improper, so the test uses its intrinsic prior."
             )
-        if self.future and self.future.simulated and self.method not in ("mcmc", "importance"):
+        if self.future and self.future.simulated and not self.by_draws:
             found.append(
                 "The figures for next come from draws, and are good to two or three digits."
             )

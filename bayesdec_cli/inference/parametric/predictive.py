@@ -178,7 +178,7 @@ class Predictive:
     def _pieces(self) -> Sequence[Joint] | None:
         """The unknowns' distribution, if it is cheap enough to integrate for each value of next."""
         posterior = self.posterior
-        if posterior.method in ("mcmc", "importance"):
+        if posterior.by_draws:
             return None
         pieces = joint_of(posterior, self.names)
         if pieces is None or any(sum(not axis.discrete for axis in p.axes) > 1 for p in pieces):
@@ -233,7 +233,7 @@ class Predictive:
         if not self._has_moment(power):
             return math.nan
         pieces = self._pieces
-        if pieces is None and self.posterior.method not in ("mcmc", "importance"):
+        if pieces is None and not self.posterior.by_draws:
             pieces = joint_of(self.posterior, self.names)
             pieces = (
                 pieces if sum(piece.cost for piece in pieces or ()) <= _MOST_MOMENT_POINTS else None
