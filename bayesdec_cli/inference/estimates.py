@@ -16,14 +16,13 @@ from bayesdec_cli.distributions.base import QUARTILES, Distribution
 from bayesdec_cli.distributions.empirical import Atoms, Empirical
 from bayesdec_cli.distributions.summary import mode_of
 from bayesdec_cli.inference.actions import undefined_mean
-from bayesdec_cli.inference.expectation import Beliefs
+from bayesdec_cli.inference.expectation import Beliefs, ScaledMarginal
 from bayesdec_cli.inference.problem import ESTIMATE, Estimation, Statistical
 from bayesdec_cli.inference.utility import PosteriorUtility
 from bayesdec_cli.numerics.roots import find_peak, find_root
 
 # The quantiles at which an expected loss is scanned.
-_PROBES = np.array([1e-6, 1e-3, 0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.98, 0.999])
-_PROBES = np.append(_PROBES, 1 - 1e-6)[:, None]
+_PROBES = np.array([1e-6, 1e-3, 0.02, *np.arange(1, 10) / 10, 0.98, 0.999, 1 - 1e-6])[:, None]
 # A quantile is first sought between these shares of its tail, on each side of what draws give.
 _BRACKET = np.array([[-0.1], [0.1]])
 # An interval for a function of more unknowns than this is read from draws.
@@ -51,7 +50,9 @@ def best_estimate(estimate: Estimation, beliefs: Beliefs) -> tuple[Array, Array]
     chosen = beliefs.given({ESTIMATE: best if beliefs.cases > 1 else best.item()})
     value = chosen.mean(loss.term, "value")
     # A mean that is not that of a marginal has noted its own error.
-    if beliefs.line(of.term) or (estimate.form != "squared" and "value" in beliefs.errors):
+    if beliefs.scaled_marginal(of.term) or (
+        estimate.form != "squared" and "value" in beliefs.errors
+    ):
         _note_error(estimate.of, estimate.form, best, beliefs)
     return best, np.where(np.isfinite(value), value, np.inf)
 
@@ -72,9 +73,9 @@ def best_under_utility(problem: Statistical, beliefs: Beliefs) -> tuple[Array, A
 def equal_tail(of: Expression, beliefs: Beliefs, level: float) -> list[float]:
     """The interval of one case that leaves the same probability on each side."""
     shares = [(1 - level) / 2, (1 + level) / 2]
-    constant, slope, marginal = _spread(of, beliefs)
+    constant, slope, marginal = _distribution(of, beliefs)
     ends = sorted((constant + slope * marginal.quantile(np.array(shares))).ravel().tolist())
-    if beliefs.line(of.term):
+    if beliefs.scaled_marginal(of.term):
         return ends
     route = beliefs.route([call("<=", of.term, ESTIMATE)])
     if not route.effective and len(route.names) <= _MOST_INTEGRATED:
@@ -99,7 +100,7 @@ def _note_error(of: Expression, form: str | None, best: Array, beliefs: Beliefs)
     """
     if beliefs.cases > 1:
         return
-    constant, slope, drawn = _spread(of, beliefs)
+    constant, slope, drawn = _distribution(of, beliefs)
     if not isinstance(drawn, Empirical) or not slope:
         return
     count = beliefs.draws(beliefs.named(of.term)).effective or drawn.count
@@ -117,20 +118,20 @@ def _first_case(beliefs: Beliefs) -> dict[str, float]:
     return {name: float(np.ravel(value)[0]) for name, value in beliefs.values.items()}
 
 
-def _spread(of: Expression, beliefs: Beliefs) -> tuple[Value, Value, Distribution]:
+def _distribution(of: Expression, beliefs: Beliefs) -> ScaledMarginal:
     """`of` as a + b x, with the marginal of x: exact where that is known, and else from draws."""
-    if line := beliefs.line(of.term):
-        return line
+    if exact := beliefs.scaled_marginal(of.term):
+        return exact
     names = beliefs.named(of.term)
     draws, weights, _ = beliefs.draws(names)
     found = np.asarray(of({**_first_case(beliefs), **draws}))
     discrete = all(beliefs.posterior.marginal(name).discrete for name in names)
-    return 0.0, 1.0, (Atoms if discrete else Empirical)(found, weights)
+    return ScaledMarginal(0.0, 1.0, (Atoms if discrete else Empirical)(found, weights))
 
 
 def _quantile(of: Expression, beliefs: Beliefs, p: float) -> Array:
-    constant, slope, marginal = _spread(of, beliefs)
-    if beliefs.line(of.term):
+    constant, slope, marginal = _distribution(of, beliefs)
+    if beliefs.scaled_marginal(of.term):
         return np.broadcast_to(constant + slope * marginal.quantile(p), beliefs.cases)
     route = beliefs.route([call("<=", of.term, ESTIMATE)])
 
@@ -150,7 +151,7 @@ def _quantile(of: Expression, beliefs: Beliefs, p: float) -> Array:
 def _mode(of: Expression, beliefs: Beliefs) -> tuple[Array, Array]:
     if (peak := _transformed_mode(of, beliefs)) is not None:
         return np.full(beliefs.cases, peak), np.full(beliefs.cases, np.nan)
-    constant, slope, marginal = _spread(of, beliefs)
+    constant, slope, marginal = _distribution(of, beliefs)
     mode = mode_of(marginal)
     if mode is None:
         hint = "use squared or absolute loss"
@@ -168,7 +169,7 @@ def _transformed_mode(of: Expression, beliefs: Beliefs) -> float | None:
     own = beliefs.posterior.marginal(name)
     if (
         others
-        or beliefs.line(of.term)
+        or beliefs.scaled_marginal(of.term)
         or own.discrete
         or own.spikes()
         or isinstance(own, Empirical)
@@ -211,7 +212,7 @@ def _fractile(of: Term, loss: Term, beliefs: Beliefs) -> Value | None:
 def _minimum(of: Expression, loss: Expression, beliefs: Beliefs) -> Array:
     """Look along the posterior and beyond it, then find where the slope of the risk is zero."""
     cases = np.arange(beliefs.cases)
-    constant, slope, marginal = _spread(of, beliefs)
+    constant, slope, marginal = _distribution(of, beliefs)
     if (share := _fractile(of.term, loss.term, beliefs)) is not None:
         if not np.isfinite(marginal.mean).any():
             raise undefined_mean(loss, np.ones(1, dtype=bool), beliefs.values)

@@ -131,6 +131,14 @@ def inside_joint_integrals(term: Term, unknowns: Sequence[str]) -> frozenset[str
     return frozenset().union(*(inside_joint_integrals(part, unknowns) for part in term.arguments))
 
 
+class ScaledMarginal(NamedTuple):
+    """The distribution of constant + slope x."""
+
+    constant: Value
+    slope: Value
+    x: Distribution
+
+
 class Route(NamedTuple):
     """`terms` to integrate over `pieces`; `effective` counts the draws, if those are draws."""
 
@@ -173,15 +181,15 @@ class Beliefs:
     def affine(self, term: Term) -> Affine | None:
         return affine(term, self.unknowns, self.values)
 
-    def line(self, term: Term) -> tuple[Value, Value, Distribution] | None:
-        """`term` as a + b x, with the marginal of x."""
+    def scaled_marginal(self, term: Term) -> ScaledMarginal | None:
+        """Where `term` is affine in one unknown, or in a sum whose marginal is known."""
         if (form := self.affine(term)) is None or not form.slopes:
             return None
         if len(form.slopes) == 1:
             [(name, slope)] = form.slopes.items()
-            return form.constant, slope, self.posterior.marginal(name)
+            return ScaledMarginal(form.constant, slope, self.posterior.marginal(name))
         marginal = self._combination(form)
-        return None if marginal is None else (form.constant, 1.0, marginal)
+        return None if marginal is None else ScaledMarginal(form.constant, 1.0, marginal)
 
     def _combination(self, form: Affine) -> Distribution | None:
         if any(map(np.ndim, form.slopes.values())):
@@ -218,8 +226,12 @@ class Beliefs:
         if (term.name in ("+", "-") and max(sizes) < count) or (count > 1 and self._apart(term)):
             assert term.function is not None
             return term.function.apply(*(self._mean(part, label) for part in term.arguments))
-        if term.name == "^" and term.arguments[1] == 2 and (line := self.line(term.arguments[0])):
-            constant, slope, x = line
+        if (
+            term.name == "^"
+            and term.arguments[1] == 2
+            and (scaled := self.scaled_marginal(term.arguments[0]))
+        ):
+            constant, slope, x = scaled
             return (constant + slope * x.mean) ** 2 + (slope * x.sd) ** 2
         if (reciprocal := self._over_a_rate(term)) is not None:
             return reciprocal
@@ -232,9 +244,9 @@ class Beliefs:
         """The mean of a / (b x) for a gamma x, as of a mean life, where it is finite."""
         if term.name != "/" or self.named(term.arguments[0]):
             return None
-        if (line := self.line(term.arguments[1])) is None:
+        if (scaled := self.scaled_marginal(term.arguments[1])) is None:
             return None
-        constant, slope, x = line
+        constant, slope, x = scaled
         if not isinstance(x, Gamma) or np.any(constant):
             return None
         mean = value_of(term.arguments[0], self.values) / slope * InverseGamma(*x.arguments).mean

@@ -60,7 +60,7 @@ def losses_of(test: Test, odds: Odds, beliefs: Beliefs, attitude: Attitude = NEU
     return attitude.certain(attitude.mean(p, attitude.score(losses)))
 
 
-def weigh(test: Test, beliefs: Beliefs) -> Odds:
+def odds_of(test: Test, beliefs: Beliefs) -> Odds:
     with np.errstate(all="ignore"):
         side = half_space(test, beliefs.unknowns, beliefs.values)
         one_sided = side and beliefs.posterior.log_one_sided_factor(test.point, *side)
@@ -185,10 +185,10 @@ def _tail(claim: Term, beliefs: Beliefs) -> Array | None:
     inner = claim.arguments[0] if negated else claim
     if not isinstance(inner, Call) or inner.name not in ("<", "<=", ">", ">="):
         return None
-    line = beliefs.line(call("-", *inner.arguments))
-    if line is None or line[2].discrete or line[2].spikes():
+    scaled = beliefs.scaled_marginal(call("-", *inner.arguments))
+    if scaled is None or scaled.x.discrete or scaled.x.spikes():
         return None
-    constant, slope, marginal = line
+    constant, slope, marginal = scaled
     below = (inner.name[0] == "<") != negated
     cut = -constant / slope
     return np.where(np.greater(slope, 0) == below, marginal.cdf(cut), marginal.sf(cut))

@@ -126,10 +126,10 @@ class Posterior(ABC):
     def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
         """False where `f`, of the unknowns `names`, is seen to outgrow a tail.
 
-        Unknowns that are tied are taken to share a scale, and so to go far out together.
+        Unknowns that are dependent are taken to share a scale, and so to go far out together.
         """
         tails, middle = self._tails(names)
-        tied = len(tails) > 1 and not self.independent(names)
+        dependent = len(tails) > 1 and not self.independent(names)
 
         def rarest(far: Values) -> Array:
             each = [(own, np.asarray(far[n])) for n, own in tails.items() if np.ndim(far[n])]
@@ -137,8 +137,8 @@ class Posterior(ABC):
             logs = stretches + [own.log_density(x) for own, x in each]
             return np.asarray(logs.min(axis=0) - stretches.sum(axis=0))
 
-        alone = diverges(tails, middle, f, tied)
-        return not (alone or (tied and diverges_together(tails, middle, f, rarest)))
+        alone = diverges(tails, middle, f, dependent)
+        return not (alone or (dependent and diverges_together(tails, middle, f, rarest)))
 
     def tails(self, name: str) -> Tails | None:
         """Those of the marginal; None where all its values are listed."""

@@ -319,7 +319,7 @@ def _choice(names: list[str], losses: Array, sign: int) -> dict[str, Any]:
 
 
 def _test(problem: Statistical, test: Test, beliefs: Beliefs) -> dict[str, Any]:
-    odds = hypotheses.weigh(test, beliefs)
+    odds = hypotheses.odds_of(test, beliefs)
     losses = hypotheses.losses_of(test, odds, beliefs, attitude_of(problem, beliefs.values))
     chosen = _choice(list(hypotheses.OPTIONS), losses[:, 0], 1)
     log_factor, known = odds.factor.item(), not np.isnan(odds.factor).item()
@@ -349,7 +349,7 @@ def _judge(problem: Statistical, beliefs: Beliefs) -> tuple[Array, dict[str, Arr
         found["estimate"], loss = best_under_utility(problem, beliefs)
         losses = np.where(np.isfinite(loss), loss, np.nan)[None]
     elif problem.test:
-        odds = hypotheses.weigh(problem.test, beliefs)
+        odds = hypotheses.odds_of(problem.test, beliefs)
         attitude = attitude_of(problem, beliefs.values)
         losses = hypotheses.losses_of(problem.test, odds, beliefs, attitude)
         found["test.p_h0"] = hypotheses.chance(odds.posterior)
@@ -382,14 +382,14 @@ def _log_evidence(problem: Statistical, beliefs: Beliefs) -> Value | None:
     whole, test = beliefs.posterior.relative_log_evidence, problem.test
     if whole is None or test is None or not (test.point or test.h1 or test.p is not None):
         return whole
-    odds = hypotheses.weigh(test, beliefs)
+    odds = hypotheses.odds_of(test, beliefs)
     if np.isnan(odds.prior).any():
         return whole
     if test.other_point:
         whole = beliefs.posterior.log_evidence_at(test.other_point, beliefs.values)
     elif test.h1 or not odds.point:
         region = test._replace(h0=test.h1 or test.h0, h1=None, p=None, point={})
-        side, own = (1 if test.h1 else -1), hypotheses.weigh(region, beliefs)
+        side, own = (1 if test.h1 else -1), hypotheses.odds_of(region, beliefs)
         whole = whole + np.logaddexp(0, -side * own.prior) - np.logaddexp(0, -side * own.posterior)
     return np.asarray(whole + np.logaddexp(0, odds.posterior) - np.logaddexp(0, odds.prior))
 

@@ -20,7 +20,7 @@ from bayesdec_cli.core.expression import Term, evaluate
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import Normal
 from bayesdec_cli.distributions.tabulated import Tabulated
-from bayesdec_cli.inference.expectation import Beliefs
+from bayesdec_cli.inference.expectation import Beliefs, ScaledMarginal
 from bayesdec_cli.inference.problem import Statistical
 from bayesdec_cli.numerics.roots import find_root
 from bayesdec_cli.policy.attitude import ExponentialUtility, attitude_of
@@ -71,14 +71,16 @@ class PosteriorUtility:
         """[case]; NaN where the expected utility does not exist."""
         beliefs, attitude = self._beliefs, self._attitude
         centre = np.nan_to_num(beliefs.mean(loss), posinf=0.0, neginf=0.0)
-        line = beliefs.line(loss)
-        if isinstance(attitude, ExponentialUtility) and line and isinstance(line[2], Normal):
-            return np.asarray(centre + (line[1] * line[2].scale) ** 2 / (2 * attitude.tolerance))
+        affine = beliefs.scaled_marginal(loss)
+        if isinstance(attitude, ExponentialUtility) and affine and isinstance(affine.x, Normal):
+            return np.asarray(
+                centre + (affine.slope * affine.x.scale) ** 2 / (2 * attitude.tolerance)
+            )
         term, extended = self.scored(loss, centre.squeeze())
         score = extended.mean(term, label)
         found = self._inverse(score, centre)
-        if isinstance(attitude, ExponentialUtility) and line and not np.isfinite(found).all():
-            return _with_remote(found, line, attitude.tolerance)
+        if isinstance(attitude, ExponentialUtility) and affine and not np.isfinite(found).all():
+            return _with_remote(found, affine, attitude.tolerance)
         if label in beliefs.errors:
             moved = self._inverse(score + beliefs.errors[label], centre)
             beliefs.errors[label] = np.abs(moved - found).item()
@@ -110,12 +112,12 @@ class PosteriorUtility:
         return _rising_root(excess, near, 0.1, _PRICE_TOLERANCE).item() if near > 0 else 0.0
 
 
-def _with_remote(found: Array, line: tuple[Value, Value, Distribution], tolerance: Value) -> Array:
+def _with_remote(found: Array, affine: ScaledMarginal, tolerance: Value) -> Array:
     """Fills in the cases of a + b x whose expected utility rests on a far tail of x.
 
     The density times the utility is integrated in logs, about its own peak.
     """
-    *numbers, marginal = line
+    *numbers, marginal = affine
     constant, slope, tolerance = np.broadcast_arrays(*numbers, tolerance, found)[:3]
     found = found.copy()
     for case in np.flatnonzero(~np.isfinite(found)).tolist():

@@ -15,8 +15,8 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 
-# The shares of Newton's step that are tried; the whole step is number `_WHOLE`.
-_LENGTHS, _WHOLE = 2.0 ** np.arange(-12, 9), 12
+# The shares of Newton's step that are tried; the full step is number `_FULL`.
+_LENGTHS, _FULL = 2.0 ** np.arange(-12, 9), 12
 _MOST_STEPS = 60
 # One step may rescale the coordinates only within these curvatures, since H may be singular.
 _CURVATURES = 1e-2, 1e4
@@ -29,13 +29,13 @@ _WHITE = 0.3
 class Peak(NamedTuple):
     """A maximum, with a lower triangular root of the inverse curvature there.
 
-    It is `sharp` if the search ended on level ground that curves down on every side.
+    It is `smooth` if the search ended on level ground that curves down on every side.
     """
 
     centre: Array
     root: Array
     height: float
-    sharp: bool
+    smooth: bool
 
     @property
     def log_mass(self) -> float:
@@ -64,7 +64,7 @@ def climbs(f: Callable[[Array], Array], starts: Array, roots: Array, noise: floa
     eye, (first, second) = np.eye(size), np.triu_indices(size, 1)
     moves = np.hstack([eye, eye[:, first] + eye[:, second]]) * step
     moves = np.hstack([np.zeros((size, 1)), moves, -moves])
-    sharp, going = np.zeros(len(x), dtype=bool), np.arange(len(x))
+    smooth, going = np.zeros(len(x), dtype=bool), np.arange(len(x))
 
     def heights_at(points: Array) -> Array:
         return f(np.hstack(list(points))).reshape(len(points), -1)
@@ -92,11 +92,11 @@ def climbs(f: Callable[[Array], Array], starts: Array, roots: Array, noise: floa
             tried = x[going, :, None] + roots[going] @ slope * _LENGTHS
             gains = np.nan_to_num(heights_at(tried) - height, nan=-np.inf)
             # So near the top, rounding may hide the gain of a step that is right.
-            whole = (steep < _NEAR) & (gains[:, _WHOLE] > -100 * noise)
-            moved = ~done & (whole | (gains.max(axis=1) > 0))
-            x[going[moved]] = tried[moved, :, np.where(whole, _WHOLE, gains.argmax(axis=1))[moved]]
-            sharp[going] = done
+            full = (steep < _NEAR) & (gains[:, _FULL] > -100 * noise)
+            moved = ~done & (full | (gains.max(axis=1) > 0))
+            x[going[moved]] = tried[moved, :, np.where(full, _FULL, gains.argmax(axis=1))[moved]]
+            smooth[going] = done
             going = going[moved | (~done & (steep < _NEAR))]
             if not len(going):
                 break
-        return list(map(Peak, x, map(lower_root, roots), f(x.T).tolist(), sharp.tolist()))
+        return list(map(Peak, x, map(lower_root, roots), f(x.T).tolist(), smooth.tolist()))

@@ -566,7 +566,7 @@ def experiment_at(model: ParametricSolver, values: Values) -> SamplingProblem:
     posterior = model.posterior_at(values)
     assert isinstance(posterior, ParametricPosterior)
     if problem.test:
-        odds = hypotheses.weigh(problem.test, acting_now(problem, posterior, values, SEED))
+        odds = hypotheses.odds_of(problem.test, acting_now(problem, posterior, values, SEED))
         p_h0 = hypotheses.chance(odds.posterior).item()
     return SamplingProblem(problem, values, posterior, p_h0, SEED)
 

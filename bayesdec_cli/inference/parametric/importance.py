@@ -206,7 +206,7 @@ def importance(modes: Modes, seed: int) -> BayesUpdate:
 
 def by_expansion(modes: Modes, seed: int) -> BayesUpdate | None:
     """None unless there is one smooth mode, about which a polynomial fits."""
-    if len(modes.peaks) > 1 or not modes.peaks[0].sharp:
+    if len(modes.peaks) > 1 or not modes.peaks[0].smooth:
         return None
     lines = [line._replace(scale=_STRAIGHTER * line.scale) for line in modes.space.lines]
     space = Space(modes.space.density, lines)

@@ -56,7 +56,7 @@ _BEYOND = 3.0
 
 def laplace(modes: Modes, seed: int) -> BayesUpdate:
     space, peaks, density = modes.space, modes.peaks, modes.space.density
-    normals = [_about(space, peak) for peak in [p for p in peaks if p.sharp] or peaks[:1]]
+    normals = [_about(space, peak) for peak in [p for p in peaks if p.smooth] or peaks[:1]]
     logs = np.array([normal.log_mass for normal in normals])
     rng = np.random.default_rng(seed)
     proposal = adapted_proposal(space, peaks, _PILOT_DRAWS, rng)
@@ -138,10 +138,10 @@ def _about(space: Space, peak: Peak) -> _ModeApproximation:
     for f, value, centre, root in ways:
         top = climb(f, centre, root, noise)
         moments = [_moments(f, value, top, at, k, noise) for at, k in enumerate(space.lines)]
-        if top.sharp and np.isfinite(moments).all():
+        if top.smooth and np.isfinite(moments).all():
             break
     else:
-        if not top.sharp:
+        if not top.smooth:
             message = "Laplace's approximation needs a smooth peak, and this posterior has none"
             raise ProblemError(message, density.place, "use --method quadrature or mcmc")
         plain = dict(zip(names, space.lines, strict=True))
@@ -165,7 +165,7 @@ def _moments(
     noise: float,
 ) -> tuple[float, float]:
     """The mean and sd of one unknown, from ratios of Laplace integrals; NaN where one fails."""
-    if not top.sharp:
+    if not top.smooth:
         return math.nan, math.nan
     mode = float(value(top.centre)[at])
     nearby = top.centre[:, None] + 1e-2 * top.root
@@ -173,7 +173,7 @@ def _moments(
 
     def log_mean(log_g: Callable[[Array], Array]) -> float:
         tilted = climb(lambda t: f(t) + log_g(value(t)[at]), top.centre, top.root, noise)
-        return tilted.log_mass - top.log_mass if tilted.sharp else math.nan
+        return tilted.log_mass - top.log_mass if tilted.smooth else math.nan
 
     if line.low == 0 and width > _WIDE * mode:
         first, second = log_mean(np.log), log_mean(lambda x: 2 * np.log(x))
@@ -231,7 +231,7 @@ def normal_approximation(density: JointDensity, seed: int) -> BayesUpdate:
     top = max(tops, key=lambda top: top.height)
     steps = np.hstack([top.root, -top.root])
     near, far = (log_likelihood(top.centre[:, None] + k * steps) for k in (_INSIDE, _BEYOND))
-    if not (top.sharp and np.isfinite(near).all() and far.max() < top.height):
+    if not (top.smooth and np.isfinite(near).all() and far.max() < top.height):
         message = f"the likelihood of {listing(names)} has no smooth maximum inside their range"
         message = message.replace("their", "its") if len(names) == 1 else message
         raise ProblemError(message, density.place, hint)

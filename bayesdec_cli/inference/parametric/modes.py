@@ -69,11 +69,11 @@ def find_modes(density: JointDensity, seed: int) -> Modes:
     peaks, through = [first], first.centre[:, None]
     for again in range(_MOST_ROUNDS):
         visited, spent, drawn = _tempered(space, first, int(each), int(starts), rng)
-        before = [peak for peak in peaks if peak.sharp]
+        before = [peak for peak in peaks if peak.smooth]
         scanned = _scanned(space, through, first) if size <= 3 or len(peaks) > 1 else []
         peaks = _distinct(space, [*peaks, *_climbed(space, [*visited, *scanned], first)])
         growth = min(_WORK / (spent * cost + starts * climb), _GROWTH)
-        after = [peak for peak in peaks if peak.sharp]
+        after = [peak for peak in peaks if peak.smooth]
         news = _log_total(after) > _log_total(before) + _NEWS
         if len(peaks) == 1 or not (news or (not again and growth >= 2)):
             break
@@ -89,11 +89,11 @@ def _from_fewer_rows(density: JointDensity, seed: int) -> Modes | None:
     except ProblemError:
         return None
     space, [peak, *_] = Space(density, rough.space.lines), rough.peaks
-    if not (rough.single and peak.sharp):
+    if not (rough.single and peak.smooth):
         return None
     noise = density.noise(_THINNING * peak.height)
     top = climb(space.log_density, peak.centre, peak.root / np.sqrt(_THINNING), noise)
-    return _centred(space, [top], None) if top.sharp else None
+    return _centred(space, [top], None) if top.smooth else None
 
 
 def _log_total(peaks: Sequence[Peak]) -> float:
@@ -129,7 +129,7 @@ def _tempered(
             best.append(particles.points[:, tops + each * np.arange(_POPULATIONS)])
     if not best:
         return [], particles.evaluations, None
-    for _ in range(0 if peak.sharp else 10):
+    for _ in range(0 if peak.smooth else 10):
         particles.sweep()
     pools = [np.hstack(anywhere), np.hstack(best[:-1] or best)]
     chosen = [rng.permutation(pool, axis=1)[:, : count // 2] for pool in pools]
@@ -169,7 +169,7 @@ def _climbed(space: Space, starts: Sequence[tuple[Array, Array]], first: Peak) -
 def _distinct(space: Space, found: Sequence[Peak]) -> list[Peak]:
     """One of each, the heaviest first. A climb that did not end on a smooth top counts only if it
     is high, and a valley parts it from the others."""
-    left = sorted((peak for peak in found if peak.sharp), key=lambda peak: -peak.log_mass)
+    left = sorted((peak for peak in found if peak.smooth), key=lambda peak: -peak.log_mass)
     centres = np.array([peak.centre for peak in left])
     widths = np.log([np.diag(peak.root) for peak in left])
     peaks, open_ = [], np.ones(len(left), dtype=bool)
@@ -180,7 +180,7 @@ def _distinct(space: Space, found: Sequence[Peak]) -> list[Peak]:
         # A narrow peak may stand on top of a wide one.
         open_ &= (np.linalg.norm(gaps, axis=0) > 2) | (np.abs(widths - widths[at]).max(axis=1) > 1)
     floor = max(peak.height for peak in found) - SLIGHT
-    rough = [peak for peak in found if not peak.sharp and peak.height > floor]
+    rough = [peak for peak in found if not peak.smooth and peak.height > floor]
     for peak in sorted(rough, key=lambda peak: -peak.height)[:_MOST_ROUGH]:
         others = np.array([other.centre for other in peaks]).T
         if not peaks or valley_between(space, peak.centre, others).all():
@@ -211,7 +211,7 @@ def _centred(wide: Space, found: Sequence[Peak], drawn: Values | None) -> Modes:
     """The modes that matter, moved to a space that is fitted to the heaviest."""
     top = found[0]
     peaks = [peak for peak in found if peak.log_mass > top.log_mass - SLIGHT]
-    if drawn and len(peaks) == 1 and not top.sharp:
+    if drawn and len(peaks) == 1 and not top.smooth:
         # Without a smooth top, the particles show the place and the shape.
         first, middle, last = np.quantile([*drawn.values()], [0.16, 0.5, 0.84], axis=1)
         if (np.isfinite(last - first) & (last > first)).all():

@@ -308,11 +308,11 @@ def _summary(
 def widest_support(likelihood: Formula, values: Values) -> tuple[Value, Value]:
     """The widest that the support can be, with the unknowns at any values."""
     unknown = dict.fromkeys(likelihood.names - values.keys(), np.nan)
-    bound = likelihood.unchecked({**values, **unknown})
-    low, high = bound.support
-    if bound.name == "hypergeometric":
-        low, high = 0.0, bound.arguments[2]
-    least = 0.0 if bound.name == "pareto" else -np.inf
+    law = likelihood.unchecked({**values, **unknown})
+    low, high = law.support
+    if law.name == "hypergeometric":
+        low, high = 0.0, law.arguments[2]
+    least = 0.0 if law.name == "pareto" else -np.inf
     return np.where(np.isnan(low), least, low), np.where(np.isnan(high), np.inf, high)
 
 

@@ -110,11 +110,11 @@ class ParametricPosterior(ProductPosterior):
     ) -> None:
         self._engine: InferenceEngine = base._engine if base else InferenceEngine(method, seed)
         try:
-            self._whole = self._engine.update(density)
+            self._update = self._engine.update(density)
         except Impossible as fault:
             raise _located(fault, density, model) from None
-        assert isinstance(self._whole.posterior, ProductPosterior)
-        super().__init__(self._whole.posterior.factors)
+        assert isinstance(self._update.posterior, ProductPosterior)
+        super().__init__(self._update.posterior.factors)
         self._predict, self.swept = predict, base is not None
         self.density, self.model, self._asked, self._seed = density, model, method, seed
         self.names = tuple(density.owners())
@@ -130,7 +130,7 @@ class ParametricPosterior(ProductPosterior):
     @cached_property
     def log_marginal(self) -> float:
         """The log probability of the data, with each improper prior at height 1."""
-        return float(self._whole.log_marginal())
+        return float(self._update.log_marginal())
 
     @property
     def log_evidence(self) -> float | None:  # type: ignore[override]
@@ -138,7 +138,7 @@ class ParametricPosterior(ProductPosterior):
 
     @property
     def relative_log_evidence(self) -> Value | None:
-        return self._whole.log_marginal() if self.learned else None
+        return self._update.log_marginal() if self.learned else None
 
     @property
     def remarks(self) -> Sequence[str]:  # type: ignore[override]
@@ -205,9 +205,10 @@ class ParametricPosterior(ProductPosterior):
         if future and not self.marginal(NEXT).closed_form:
             names, f = [name for name in behind if name != NEXT], partial(future.typical, f)
         tails, middle = self._tails(names)
-        tied = not self.independent(names)
+        dependent = not self.independent(names)
         return not (
-            diverges(tails, middle, f, tied) or (tied and diverges_on_ridge(tails, middle, f))
+            diverges(tails, middle, f, dependent)
+            or (dependent and diverges_on_ridge(tails, middle, f))
         )
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:

@@ -100,21 +100,21 @@ def is_complement(term: Term, name: str) -> bool:
 
 
 def allowed_range(name: str, uses: Sequence[ArgumentUse]) -> tuple[float, float, bool]:
-    """The range that the uses leave an unknown, and whether it must be whole."""
-    low, high, whole = -np.inf, np.inf, False
+    """The range that the uses leave an unknown, and whether it must be an integer."""
+    low, high, integer = -np.inf, np.inf, False
     for formula, argument, term in uses:
         domain = formula.family.domains.get(argument, formula.family.each)
         first, last = _RANGES.get(domain, (-np.inf, np.inf))
         if term == name:
             low, high = max(low, first), min(high, last)
-            whole |= domain in (base.COUNT, base.WHOLE)
+            integer |= domain in (base.COUNT, base.WHOLE)
         elif is_complement(term, name) and last == 1:
             low, high = max(low, 0.0), min(high, 1.0)
         elif first == 0 and power_of(term, name):
             others = dict.fromkeys(names_in(term), 1.0)
             signs = [value_of(term, others | {name: x}) > 0 for x in (-1.0, 1.0)]
             low = max(low, 0.0) if signs == [False, True] else low
-    return low, high, whole
+    return low, high, integer
 
 
 def resolve(model: ProbabilityModel, values: Values) -> dict[str, PriorDensity]:
@@ -184,8 +184,8 @@ def _proper(
         lows, highs = formula.unchecked({**values, **at_corners}).support
     low = float(np.nan_to_num(np.min(lows), nan=-np.inf, neginf=-np.inf))
     high = float(np.nan_to_num(np.max(highs), nan=np.inf, posinf=np.inf))
-    least, most, whole = allowed_range(name, uses)
-    if whole and not formula.discrete:
+    least, most, integer = allowed_range(name, uses)
+    if integer and not formula.discrete:
         hint = "give it a prior on whole numbers, such as poisson or discrete_uniform"
         raise ProblemError(
             f"{name} must be a whole number, and its prior is not", formula.place, hint
@@ -217,10 +217,10 @@ def _log_power(
     return np.where((x >= low) & (x <= high), np.log(height) + xlogy(a, x) + xlog1m(b, x), -np.inf)
 
 
-def _improper(formula: Formula, low: float, high: float, whole: bool) -> PriorDensity:
+def _improper(formula: Formula, low: float, high: float, integer: bool) -> PriorDensity:
     """The frame of a prior whose density is still to be put in."""
     return PriorDensity(
-        low, high, np.zeros_like, formula.place, whole, proper=False, arbitrary=True
+        low, high, np.zeros_like, formula.place, integer, proper=False, arbitrary=True
     )
 
 
@@ -237,21 +237,21 @@ def _flat_or_reciprocal(
     name: str, formula: Formula, uses: Sequence[ArgumentUse], values: Values
 ) -> PriorDensity:
     """`flat`, or `reciprocal`, which is flat in the log."""
-    low, high, whole = allowed_range(name, uses)
+    low, high, integer = allowed_range(name, uses)
     roles = {(use.formula.family.name, use.argument) for use in uses}
     # As these grow, the likelihood tends to a normal or a Poisson one, and never to 0.
     if roles in ({("student_t", "df")}, {("negative_binomial", "r"), ("negative_binomial", "p")}):
         message = f"the posterior of {name} is improper: the data cannot rule out huge values"
         raise ProblemError(message, formula.place, "use a proper prior, such as gamma(2, 0.1)")
     if formula.family.name == "reciprocal":
-        return _power_prior(name, _improper(formula, max(low, float(whole)), high, whole), -1.0)
+        return _power_prior(name, _improper(formula, max(low, float(integer)), high, integer), -1.0)
     if "height" in formula.arguments:
         height = evaluate(formula.arguments["height"], values)
-        frame = _improper(formula, low, high, whole)._replace(arbitrary=False)
+        frame = _improper(formula, low, high, integer)._replace(arbitrary=False)
         return _power_prior(name, frame, 0.0, 0.0, height)
     if (low, high) == (0, 1):
         return _on_unit_interval(name, formula, Uniform, 0.0, 1.0)
-    return _power_prior(name, _improper(formula, low, high, whole), 0.0)
+    return _power_prior(name, _improper(formula, low, high, integer), 0.0)
 
 
 def _by_formula(
@@ -263,7 +263,7 @@ def _by_formula(
 ) -> PriorDensity:
     """A density that is written out, up to a constant. That is found where there is one."""
     height, *ends = map(term_of, formula.arguments.values())
-    low, high, whole = allowed_range(name, uses)
+    low, high, integer = allowed_range(name, uses)
     if ends:
         if not unknowns.isdisjoint(names_in(call("+", *ends))):
             raise ProblemError("the range of a density cannot name an unknown", formula.place)
@@ -273,8 +273,10 @@ def _by_formula(
         raise ProblemError(f"this range leaves no value that {name} can take", formula.place)
     parents = (names_in(height) & unknowns) - {name}
     log_density = partial(_log_written, name, low, high, height, 0.0)
-    prior = _improper(formula, low, high, whole)._replace(log_density=log_density, parents=parents)
-    if parents or whole:
+    prior = _improper(formula, low, high, integer)._replace(
+        log_density=log_density, parents=parents
+    )
+    if parents or integer:
         return prior
     line = Unconstrain(low, high)
     x = line.value(np.clip(_TRIED, *line.limits()))
@@ -320,8 +322,8 @@ def _jeffreys(
     if exponents == {(0, 0), (-1, 0)} and len(_scalings(name, uses)) == 1:
         exponents = {(-1.0, 0.0)}
         uses = [use for use in uses if _BY_ROLE.get(use.argument) == (-1, 0)]
-    low, high, whole = allowed_range(name, uses)
-    frame = _improper(formula, low, high, whole)
+    low, high, integer = allowed_range(name, uses)
+    frame = _improper(formula, low, high, integer)
     if roles == {("gamma", "shape")} and uses[0].term == name:
         return frame._replace(log_density=partial(_log_root_trigamma, name))
     if roles == {("uniform", "high")} and uses[0].formula.arguments["low"] == 0:

@@ -397,7 +397,7 @@ def smc(density: JointDensity, seed: int, modes: Modes | None) -> BayesUpdate:
     if (
         _children(density)
         and modes.points is not None
-        and sum(peak.sharp for peak in modes.peaks) < 2
+        and sum(peak.smooth for peak in modes.peaks) < 2
     ):
         with suppress(ConvergenceError):
             return _sampled(from_prior(density, density.lines(), rng), seed, rng)

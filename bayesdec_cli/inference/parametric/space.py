@@ -96,7 +96,7 @@ def moved_peak(peak: Peak, old: Space, new: Space) -> Peak:
     centre = new.positions(old.values(peak.centre))
     ratios = old.jacobians(peak.centre) / new.jacobians(centre)
     height = peak.height - float(np.log(ratios).sum())
-    return Peak(centre, peak.root * ratios[:, None], height, peak.sharp)
+    return Peak(centre, peak.root * ratios[:, None], height, peak.smooth)
 
 
 def local_mode(density: JointDensity) -> tuple[Space, Peak]:

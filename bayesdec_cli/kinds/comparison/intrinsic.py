@@ -366,7 +366,7 @@ def maximum_likelihood_fit(fitted: ParametricPosterior) -> Distribution | None:
         peak = climb(log_likelihood, start, np.diag(high - low), noise)
         best = {name: float(np.ravel(x)[0]) for name, x in unknowns(peak.centre[:, None]).items()}
     return (
-        density.samples[0].likelihood.unchecked({**density.values, **best}) if peak.sharp else None
+        density.samples[0].likelihood.unchecked({**density.values, **best}) if peak.smooth else None
     )
 
 
