@@ -19,7 +19,7 @@ from bayesdec_cli.inference.actions import undefined_mean
 from bayesdec_cli.inference.expectation import Beliefs, ScaledMarginal
 from bayesdec_cli.inference.problem import ESTIMATE, Estimation, Statistical
 from bayesdec_cli.inference.utility import PosteriorUtility
-from bayesdec_cli.numerics.roots import find_peak, find_root
+from bayesdec_cli.numerics.roots import find_peak, find_root, rising_root
 
 # The quantiles at which an expected loss is scanned.
 _PROBES = np.array([1e-6, 1e-3, 0.02, *np.arange(1, 10) / 10, 0.98, 0.999, 1 - 1e-6])[:, None]
@@ -81,16 +81,20 @@ def equal_tail(of: Expression, beliefs: Beliefs, level: float) -> list[float]:
     if not route.effective and len(route.names) <= _MOST_INTEGRATED:
         return [_quantile(of, beliefs, p).item() for p in shares]
     if not marginal.discrete:
-        count = beliefs.draws(beliefs.named(of.term)).effective or _counted(marginal)
-        gap = np.sqrt(shares[0] * shares[1] / count) * np.array([-1, 1])
-        errors = (np.ptp(marginal.quantile(np.clip(p + gap, 0, 1))) / 2 for p in shares)
-        beliefs.errors["equal_tail"] = float(max(errors))
+        count = _effective_draws(of, beliefs, marginal)
+        beliefs.errors["equal_tail"] = max(_quantile_error(marginal, p, count) for p in shares)
     return ends
 
 
-def _counted(draws: Distribution) -> int:
-    assert isinstance(draws, Atoms)
-    return draws.count
+def _effective_draws(of: Expression, beliefs: Beliefs, drawn: Distribution) -> float:
+    assert isinstance(drawn, Atoms)
+    return beliefs.draws(beliefs.named(of.term)).effective or drawn.count
+
+
+def _quantile_error(drawn: Distribution, p: float, count: float) -> float:
+    """Half the gap between the quantiles that lie one binomial sd to each side of `p`."""
+    gap = np.sqrt(p * (1 - p) / count)
+    return float(np.ptp(drawn.quantile(np.clip([p - gap, p + gap], 0, 1))) / 2)
 
 
 def _note_error(of: Expression, form: str | None, best: Array, beliefs: Beliefs) -> None:
@@ -103,14 +107,13 @@ def _note_error(of: Expression, form: str | None, best: Array, beliefs: Beliefs)
     constant, slope, drawn = _distribution(of, beliefs)
     if not isinstance(drawn, Empirical) or not slope:
         return
-    count = beliefs.draws(beliefs.named(of.term)).effective or drawn.count
+    count = _effective_draws(of, beliefs, drawn)
     if form == "squared":
         error = drawn.sd / np.sqrt(count)
     elif form == "zero-one":
         error = _MODE_ERROR * np.ptp(drawn.quantile(QUARTILES))
     else:
-        p = drawn.cdf((best - constant) / slope).item()
-        error = np.ptp(drawn.quantile(p + np.sqrt(p * (1 - p) / count) * np.array([-1, 1]))) / 2
+        error = _quantile_error(drawn, drawn.cdf((best - constant) / slope).item(), count)
     beliefs.errors["estimate"] = np.abs(slope * error).item()
 
 
@@ -140,12 +143,10 @@ def _quantile(of: Expression, beliefs: Beliefs, p: float) -> Array:
         # Exactly p must count as enough, or a search would stop between two values.
         return below - (p - 1e-12)
 
-    low, high = marginal.quantile(p + _BRACKET * min(p, 1 - p)) + np.zeros(beliefs.cases)
-    step = high - low + 1e-9 * np.abs(high) + 1e-300
     # The draws are those of the first case; the others may lie elsewhere.
-    while ((early := excess(low) > 0) | (late := excess(high) < 0)).any() and step.max() < 1e200:
-        low, high, step = low - early * step, high + late * step, 8 * step
-    return find_root(excess, low, high, 1e-14 if marginal.discrete else 1e-10)
+    low, high = marginal.quantile(p + _BRACKET * min(p, 1 - p)) + np.zeros(beliefs.cases)
+    high = np.maximum(high, low + 1e-9 * np.abs(low) + 1e-300)
+    return rising_root(excess, low, high, 1e-14 if marginal.discrete else 1e-10)
 
 
 def _mode(of: Expression, beliefs: Beliefs) -> tuple[Array, Array]:

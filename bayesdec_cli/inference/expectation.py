@@ -218,19 +218,11 @@ class Beliefs:
                 once = copy(self)
                 once.values, once.cases = fixed, 1
                 return once._mean(term, None)
-            if _linear_in_one_part(term, self.unknowns):
-                assert term.function is not None
-                return term.function.apply(*(self._mean(part, label) for part in term.arguments))
-        # A sum over different unknowns needs only their own marginals.
-        sizes, count = [len(self.named(part)) for part in term.arguments], len(self.named(term))
-        if (term.name in ("+", "-") and max(sizes) < count) or (count > 1 and self._apart(term)):
+        if self._splits(term):
             assert term.function is not None
             return term.function.apply(*(self._mean(part, label) for part in term.arguments))
-        if (
-            term.name == "^"
-            and term.arguments[1] == 2
-            and (scaled := self.scaled_marginal(term.arguments[0]))
-        ):
+        squared = term.name == "^" and term.arguments[1] == 2
+        if squared and (scaled := self.scaled_marginal(term.arguments[0])):
             constant, slope, x = scaled
             return (constant + slope * x.mean) ** 2 + (slope * x.sd) ** 2
         if (reciprocal := self._over_a_rate(term)) is not None:
@@ -239,6 +231,18 @@ class Beliefs:
             return kinked
         exists = self.has_mean(term)
         return np.where(exists, self.expect(term, label), np.nan) if exists.any() else np.nan
+
+    def _splits(self, term: Call) -> bool:
+        """Whether its mean follows from those of its arguments, and they are easier to find.
+
+        They are if each has fewer unknowns, or if a part may be the same for all the cases.
+        """
+        count = len(self.named(term))
+        if term.name in ("+", "-") and all(len(self.named(x)) < count for x in term.arguments):
+            return True
+        if self.shared and self.cases > 1 and _linear_in_one_part(term, self.unknowns):
+            return True
+        return count > 1 and self._apart(term)
 
     def _over_a_rate(self, term: Call) -> Value | None:
         """The mean of a / (b x) for a gamma x, as of a mean life, where it is finite."""

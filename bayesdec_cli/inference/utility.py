@@ -22,11 +22,11 @@ from bayesdec_cli.distributions.continuous import Normal
 from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.expectation import Beliefs, ScaledMarginal
 from bayesdec_cli.inference.problem import Statistical
-from bayesdec_cli.numerics.roots import find_root
+from bayesdec_cli.numerics.roots import rising_root
 from bayesdec_cli.policy.attitude import ExponentialUtility, attitude_of
 
-# A bracket grows by the first factor, from the second share of the amounts, until floats give out.
-_GROWTH, _FIRST_STEP, _MOST_GROWTHS = 8.0, 1e-6, 300
+# A certain equivalent is first sought within this share of the mean.
+_FIRST_STEP = 1e-6
 # A price is found to this share of itself, which is near the error of each integral.
 _PRICE_TOLERANCE = 1e-9
 
@@ -95,7 +95,7 @@ class PosteriorUtility:
             def excess(loss: Array) -> Array:
                 return _or_worst(-np.asarray(attitude.utility(loss))) - score
 
-            return np.where(np.isfinite(score), _rising_root(excess, centre), np.nan)
+            return np.where(np.isfinite(score), _root_near(excess, centre), np.nan)
 
     def buying_price(self, informed: Term, now: Array) -> float:
         """Of information that leaves the loss `informed`, against the certain loss `now`."""
@@ -109,7 +109,7 @@ class PosteriorUtility:
 
         # The gain in the certain equivalent is the price under constant risk aversion.
         near = now - self.certain_loss(informed, "evpi")
-        return _rising_root(excess, near, 0.1, _PRICE_TOLERANCE).item() if near > 0 else 0.0
+        return _root_near(excess, near, 0.1, _PRICE_TOLERANCE).item() if near > 0 else 0.0
 
 
 def _with_remote(found: Array, affine: ScaledMarginal, tolerance: Value) -> Array:
@@ -140,16 +140,9 @@ def _or_worst(score: Array) -> Array:
     return np.where(np.isnan(score), np.inf, score)
 
 
-def _rising_root(
+def _root_near(
     f: Callable[[Array], Array], near: Array, share: float = _FIRST_STEP, rtol: float = 1e-15
 ) -> Array:
-    """The root of a rising function, from a bracket that grows about `near`."""
+    """That of a rising function, which is first sought within a `share` of `near`."""
     step = share * np.where(near != 0, np.abs(near), 1.0)
-    low, high = near - step, near + step
-    for _ in range(_MOST_GROWTHS):
-        early, late = f(low) > 0, f(high) < 0
-        if not (early | late).any():
-            break
-        step = _GROWTH * step
-        low, high = low - early * step, high + late * step
-    return np.where(f(near) == 0, near, find_root(f, low, high, rtol))
+    return np.where(f(near) == 0, near, rising_root(f, near - step, near + step, rtol))

@@ -126,7 +126,7 @@ def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.
         with np.errstate(invalid="ignore", over="ignore"):
             slack = np.minimum(np.fmax(slack, rtol * np.exp(_RELAXATION * (peak - top))), roughest)
             allowed = slack * panels.by_case(panels.sizes * scale, cases)
-            rough: Array = (panels.errors * scale > allowed[:, panels.case]).any(axis=0)
+            rough = np.asarray((panels.errors * scale > allowed[:, panels.case]).any(axis=0))
             if peak > -np.inf:
                 rough[rough] = _ceilings(panels.logs[rough]) > peak - HOPELESS
         rough &= panels.high - panels.low > _NARROWEST * np.abs(panels.high)

@@ -12,6 +12,9 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value
 
+# A bracket grows by the first factor in each round, until it is as wide as the second.
+_GROWTH, _WIDEST = 8.0, 1e250
+
 
 def find_root(
     f: Callable[[Array], Value],
@@ -48,6 +51,15 @@ def find_root(
             least = np.maximum(least, 1e-15)
             t = np.where(active & smooth, np.clip(inverse_quadratic, least, 1 - least), 0.5)
     return np.where(np.abs(fa) <= np.abs(fb), a, b)
+
+
+def rising_root(f: Callable[[Array], Array], low: Array, high: Array, rtol: float = 1e-15) -> Array:
+    """The root of a rising function, from a first bracket that is widened until it holds one."""
+    step, ends = high - low, (f(low), f(high))
+    while ((early := ends[0] > 0) | (late := ends[1] < 0)).any() and np.max(step) < _WIDEST:
+        low, high, step = low - early * step, high + late * step, _GROWTH * step
+        ends = f(low), f(high)
+    return find_root(f, low, high, rtol, ends)
 
 
 def crossings(f: Callable[[Array], Value], grid: Array) -> Array:

@@ -194,14 +194,25 @@ def importance(modes: Modes, seed: int) -> BayesUpdate:
             density.place,
             "try --method mcmc, and check that the posterior is proper",
         )
+    errors = {
+        name: float(np.linalg.norm(weights * (x - weights @ x))) for name, x in values.items()
+    }
+    return BayesUpdate.of(_weighted(density, sample.draws, errors, seed), log_total)
+
+
+def _weighted(
+    density: JointDensity, draws: WeightedDraws, errors: Mapping[str, float], seed: int
+) -> SampledPosterior:
+    """With the `errors` of its means, and that of its evidence by the spread of the weights."""
+    count, effective = len(next(iter(draws.values.values()))), draws.effective or 1.0
     error = {
         "seed": seed,
         "draws": count,
         "effective_sample_size": effective,
-        "mean": {n: float(np.linalg.norm(weights * (x - weights @ x))) for n, x in values.items()},
+        "mean": errors,
         "log_evidence": math.sqrt(max(1 / effective - 1 / count, 0)),
     }
-    return BayesUpdate.of(SampledPosterior(density, sample.draws, "importance", error), log_total)
+    return SampledPosterior(density, draws, "importance", error)
 
 
 def by_expansion(modes: Modes, seed: int) -> BayesUpdate | None:
@@ -236,17 +247,13 @@ def by_expansion(modes: Modes, seed: int) -> BayesUpdate | None:
     if effective < max(LEAST_EFFECTIVE, min(WORK / space.density.cost, _FITTED_DRAWS / 4)):
         return None
     values, weights = space.values(peak.centre[:, None] + peak.root @ z), softmax(logs)
-    spreads = {name: weights @ np.square(x - weights @ x) for name, x in values.items()}
-    error = {
-        "seed": seed,
-        "draws": _FITTED_DRAWS,
-        "effective_sample_size": effective,
-        "mean": {name: math.sqrt(spread / effective) for name, spread in spreads.items()},
-        "log_evidence": math.sqrt(1 / effective - 1 / _FITTED_DRAWS),
+    errors = {
+        name: math.sqrt(weights @ np.square(x - weights @ x) / effective)
+        for name, x in values.items()
     }
     draws = WeightedDraws(values, weights, effective)
     total = peak.log_mass + float(logsumexp(logs)) - math.log(_FITTED_DRAWS)
-    return BayesUpdate.of(SampledPosterior(space.density, draws, "importance", error), total)
+    return BayesUpdate.of(_weighted(space.density, draws, errors, seed), total)
 
 
 def _monomials(z: Array, degree: int) -> Iterator[Array]:

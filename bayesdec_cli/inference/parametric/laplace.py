@@ -75,6 +75,15 @@ def laplace(modes: Modes, seed: int) -> BayesUpdate:
     return BayesUpdate.of(posterior, total)
 
 
+class _NormalOnLines(NamedTuple):
+    """The approximation about one mode: `root` is a square root of the positions' covariance."""
+
+    lines: dict[str, Unconstrain]
+    centre: Array
+    root: Array
+    log_mass: float
+
+
 class LaplacePosterior(Posterior):
     """Unknowns whose positions on their `lines` are jointly normal.
 
@@ -83,7 +92,7 @@ class LaplacePosterior(Posterior):
 
     method = "laplace"
 
-    def __init__(self, normal: "_ModeApproximation", tails: Mapping[str, Tails]) -> None:
+    def __init__(self, normal: _NormalOnLines, tails: Mapping[str, Tails]) -> None:
         self.names, self.lines = list(normal.lines), normal.lines
         self._positions = StudentPosterior(self.names, normal.centre, normal.root @ normal.root.T)
         self._marginals = {name: self._marginal(name).known(tails=tails[name]) for name in tails}
@@ -110,19 +119,9 @@ def _log_density_of_value(position: Distribution, line: Unconstrain, x: Array) -
     return position.logpdf(line.position(x)) - line.log_jacobian(x)
 
 
-class _ModeApproximation(NamedTuple):
-    """The approximation about one mode: `root` is a square root of the positions' covariance."""
-
-    lines: dict[str, Unconstrain]
-    centre: Array
-    root: Array
-    log_mass: float
-
-
-def _about(space: Space, peak: Peak) -> _ModeApproximation:
+def _about(space: Space, peak: Peak) -> _NormalOnLines:
     """In the unknowns as they are written; on their lines, where a mode lies at a bound."""
     density, names = space.density, space.names
-    start = np.array([*space.values(peak.centre).values()])
     noise = density.noise(peak.height)
 
     def written(x: Array) -> Array:
@@ -132,7 +131,7 @@ def _about(space: Space, peak: Peak) -> _ModeApproximation:
         return np.array([*space.values(t).values()])
 
     ways: list[tuple[Callable[[Array], Array], Callable[[Array], Array], Array, Array]] = [
-        (written, np.asarray, start, peak.root * space.jacobians(peak.centre)[:, None]),
+        (written, np.asarray, *space.as_written(peak)),
         (space.log_density, on_lines, peak.centre, peak.root),
     ]
     for f, value, centre, root in ways:
@@ -145,7 +144,7 @@ def _about(space: Space, peak: Peak) -> _ModeApproximation:
             message = "Laplace's approximation needs a smooth peak, and this posterior has none"
             raise ProblemError(message, density.place, "use --method quadrature or mcmc")
         plain = dict(zip(names, space.lines, strict=True))
-        return _ModeApproximation(plain, top.centre, top.root, top.log_mass)
+        return _NormalOnLines(plain, top.centre, top.root, top.log_mass)
     lines = [
         k._replace(centre=m, scale=1e4 * s) for k, (m, s) in zip(space.lines, moments, strict=True)
     ]
@@ -153,7 +152,7 @@ def _about(space: Space, peak: Peak) -> _ModeApproximation:
         [_matched(k, *pair) for k, pair in zip(lines, moments, strict=True)]
     ).T
     root = top.root * (spreads / np.linalg.norm(top.root, axis=1))[:, None]
-    return _ModeApproximation(dict(zip(names, lines, strict=True)), centre, root, top.log_mass)
+    return _NormalOnLines(dict(zip(names, lines, strict=True)), centre, root, top.log_mass)
 
 
 def _moments(
@@ -219,15 +218,7 @@ def normal_approximation(density: JointDensity, seed: int) -> BayesUpdate:
         return np.where(np.isnan(logs), -np.inf, logs)
 
     space, peaks, *_ = find_modes(density, seed)
-    tops = [
-        climb(
-            log_likelihood,
-            np.array([*space.values(peak.centre).values()]),
-            peak.root * space.jacobians(peak.centre)[:, None],
-            density.noise(peak.height),
-        )
-        for peak in peaks
-    ]
+    tops = [climb(log_likelihood, *space.as_written(p), density.noise(p.height)) for p in peaks]
     top = max(tops, key=lambda top: top.height)
     steps = np.hstack([top.root, -top.root])
     near, far = (log_likelihood(top.centre[:, None] + k * steps) for k in (_INSIDE, _BEYOND))

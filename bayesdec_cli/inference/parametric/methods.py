@@ -43,6 +43,7 @@ from bayesdec_cli.inference.parametric.quadrature import (
 from bayesdec_cli.inference.parametric.smc import is_large_hierarchy, smc
 from bayesdec_cli.inference.posterior import (
     MixturePosterior,
+    Posterior,
     ProductPosterior,
     UnivariatePosterior,
     check_method,
@@ -135,14 +136,13 @@ class InferenceEngine:
             return np.array([own.log_marginal() if own else -np.inf for own in found])
 
         values, logs, _ = _likely_values(density, name, weigh, BRANCHES)
-        total = float(logsumexp(logs))
-        kept = logs > total - _DROP
+        kept = logs > logsumexp(logs) - _DROP
         posteriors = [
             ProductPosterior([UnivariatePosterior(name, Point(value)), own.posterior])
             for value in values[kept].tolist()
             if (own := given(value))
         ]
-        return BayesUpdate.of(MixturePosterior(np.exp(logs[kept] - total), posteriors), total)
+        return _mixture(logs[kept], posteriors)
 
     def _mixed(self, density: JointDensity, name: str, assumed: Assumed) -> BayesUpdate:
         """Under each part of a prior in turn: a spike may lie across any coordinates of the
@@ -163,8 +163,7 @@ class InferenceEngine:
                 logs.append(np.log(weights[at] / sum(weights)) + found.log_marginal())
         if not posteriors:
             raise Impossible
-        total = float(logsumexp(np.array(logs)))
-        return BayesUpdate.of(MixturePosterior(softmax(np.array(logs)), posteriors), total)
+        return _mixture(np.array(logs), posteriors)
 
     def _approximated(self, density: JointDensity, assumed: Assumed) -> BayesUpdate:
         size, method, seed = len(density.priors), self.method, self.seed
@@ -208,6 +207,11 @@ class _NotConjugate(Exception):
 class _ExactOnly(InferenceEngine):
     def _approximated(self, density: JointDensity, assumed: Assumed) -> BayesUpdate:
         raise _NotConjugate
+
+
+def _mixture(logs: Array, posteriors: Sequence[Posterior]) -> BayesUpdate:
+    """`logs` are those of each posterior's prior probability times its evidence."""
+    return BayesUpdate.of(MixturePosterior(softmax(logs), posteriors), float(logsumexp(logs)))
 
 
 def _log_product(parts: Sequence[BayesUpdate]) -> Value:

@@ -107,8 +107,8 @@ def _beside(space: Space, peak: Peak) -> Values:
 
 def _reference_lines(space: Space, peak: Peak) -> list[Unconstrain]:
     """Those on which a prior that cannot be drawn from is spread about the peak."""
-    widths = np.linalg.norm(peak.root, axis=1) * space.jacobians(peak.centre)
-    each = zip(space.lines, space.values(peak.centre).values(), widths, strict=True)
+    centre, root = space.as_written(peak)
+    each = zip(space.lines, centre, np.linalg.norm(root, axis=1), strict=True)
     return [line._replace(centre=float(x), scale=float(width)) for line, x, width in each]
 
 
@@ -221,8 +221,7 @@ def _centred(wide: Space, found: Sequence[Peak], drawn: Values | None) -> Modes:
             root = lower_root((t - centre[:, None]) / np.sqrt(t.shape[1]))
             height = float(np.median(space.log_density(t))) + len(t) / 2
             return Modes(space, [Peak(centre, root, height, False)], len(found) == 1, t)
-    centres = np.array([*wide.values(top.centre).values()])
-    space = centred(wide, centres, top.root * wide.jacobians(top.centre)[:, None])
+    space = centred(wide, *wide.as_written(top))
     points = space.positions(drawn) if drawn else None
     return Modes(space, [moved_peak(peak, wide, space) for peak in peaks], len(found) == 1, points)
 

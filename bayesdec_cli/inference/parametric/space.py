@@ -50,6 +50,11 @@ class Space:
         """d value / d position."""
         return np.exp([*map(Unconstrain.log_jacobian, self.lines, self.values(t).values())])
 
+    def as_written(self, peak: Peak) -> tuple[Array, Array]:
+        """The centre and the root of a peak, in the unknowns' own units."""
+        centre = np.array([*self.values(peak.centre).values()])
+        return centre, peak.root * self.jacobians(peak.centre)[:, None]
+
     def positions(self, values: Values) -> Array:
         return np.array(
             [line.position(values[n]) for n, line in zip(self.names, self.lines, strict=True)]

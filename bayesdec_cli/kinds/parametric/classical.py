@@ -35,7 +35,7 @@ from bayesdec_cli.inference.parametric.priors import allowed_range, uses_of
 from bayesdec_cli.inference.problem import Test
 from bayesdec_cli.inference.result import BayesTest, Classical, Power
 from bayesdec_cli.model.result import Part
-from bayesdec_cli.numerics.roots import find_peak, find_root
+from bayesdec_cli.numerics.roots import crossings, find_peak, find_root
 from bayesdec_cli.numerics.transforms import Unconstrain
 from bayesdec_cli.policy.model import Request
 
@@ -349,9 +349,7 @@ def _region(claim: Expression, name: str, values: Values, line: Unconstrain) -> 
     x = line.value(np.clip(_TRIED, *line.limits()))
     cuts: Array = np.zeros(0)
     for switch in switches(claim.term, [name]):
-        gap = along(switch, name, values)
-        at = np.flatnonzero(np.abs(np.diff(np.sign(gap(x)))) > 0)
-        cuts = np.append(cuts, find_root(gap, x[at], x[at + 1]))
+        cuts = np.append(cuts, crossings(along(switch, name, values), x))
         x = distinct(np.append(x, cuts))
     marks = distinct(np.append(cuts, x[[0, -1]]))
     truth = np.asarray(claim.unchecked({**values, name: (marks[1:] + marks[:-1]) / 2})) == 1
