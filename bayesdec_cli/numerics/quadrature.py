@@ -5,8 +5,9 @@ coefficients estimate the error, and a panel is halved until that is within the 
 Gander and Gautschi, 2000, and Gonnet, 2012). Weights are kept as logs, so a likelihood cannot
 underflow. scipy.integrate takes one case at a time, and does not return its panels.
 
-Use it where the integrand has kinks or jumps. Where one smooth density must serve many later sums,
-`sinh_trapezoid` needs fewer points. Both can give their points as `Nodes`.
+This rule finds kinks, jumps and narrow peaks, and its panels give a distribution function, so
+marginals and expected losses use it. `sinh_trapezoid` can do none of that, but takes far fewer
+points for an analytic density. `gauss` is the fixed rule, for panels that the caller has chosen.
 """
 
 from collections.abc import Callable, Mapping

@@ -9,6 +9,10 @@ halving the step about squares the error (Takahasi and Mori, 1974; Trefethen and
 The step is halved until two successive rules agree, and their difference is the stated error. The
 weighted nodes serve every later expectation. Like any quadrature, it can miss a second peak that
 is far narrower than the first rule's step.
+
+It is kept beside the adaptive rule of `quadrature` for models whose every node takes a fit, such as
+a run of Kalman's filter: it needs tens of nodes on an axis where that rule needs 150. At a kink or
+a jump it converges only as a power of the step, so it cannot serve a density that a user writes.
 """
 
 from collections.abc import Callable, Mapping

@@ -41,6 +41,7 @@ from bayesdec_cli.inference.parametric.quadrature import (
     of_several,
 )
 from bayesdec_cli.inference.parametric.smc import is_large_hierarchy, smc
+from bayesdec_cli.inference.parametric.space import Modes
 from bayesdec_cli.inference.posterior import (
     MixturePosterior,
     Posterior,
@@ -81,6 +82,19 @@ class InferenceEngine:
     def __init__(self, method: str | None, seed: int) -> None:
         self.method, self.seed = method, seed
         self._reusable: dict[object, list[Reweighting]] = {}
+        self._searched: dict[object, Modes] = {}
+
+    def by(self, method: str | None) -> "InferenceEngine":
+        """For another method, which need not seek again the modes that this one has found."""
+        other = InferenceEngine(method, self.seed)
+        other._searched = self._searched
+        return other
+
+    def _modes(self, density: JointDensity, key: object) -> Modes:
+        known = self._searched.get(key)
+        if known is None or known.space.density.values is not density.values:
+            known = self._searched[key] = find_modes(density, self.seed)
+        return known
 
     def update(self, density: JointDensity, assumed: Assumed = ()) -> BayesUpdate:
         """Its posterior is a product, with a factor for each independent part that has unknowns."""
@@ -167,7 +181,7 @@ class InferenceEngine:
 
     def _approximated(self, density: JointDensity, assumed: Assumed) -> BayesUpdate:
         size, method, seed = len(density.priors), self.method, self.seed
-        reusable = self._reusable.setdefault((assumed, tuple(density.priors)), [])
+        reusable = self._reusable.setdefault(key := (assumed, tuple(density.priors)), [])
         for earlier in reusable:
             if found := earlier.at(density):
                 return BayesUpdate.of(found, found.log_total)
@@ -178,7 +192,7 @@ class InferenceEngine:
         uncovered = f"{listing(density.priors)}, which no conjugate form covers"
         what = uncovered if method == "exact" else "so many unknowns"
         check_method(method, METHODS[1 if few else 2 :], what, density.place)
-        modes = cache(partial(find_modes, density, seed))
+        modes = partial(self._modes, density, key)
         if method == "normal":
             return normal_approximation(density, seed)
         if method in ("laplace", "importance"):

@@ -96,7 +96,7 @@ def infer_batch(problem: Parametric, values: Values) -> "ParametricPosterior | N
 class ParametricPosterior(ProductPosterior):
     """The posterior of a whole model. Without a `model`, it predicts nothing.
 
-    `base` is that of the same model at other values of the parameters.
+    An `engine` that has served the same model may spare some work.
     """
 
     def __init__(
@@ -106,16 +106,16 @@ class ParametricPosterior(ProductPosterior):
         seed: int,
         model: ProbabilityModel | None = None,
         predict: float = 1.0,
-        base: "ParametricPosterior | None" = None,
+        engine: InferenceEngine | None = None,
     ) -> None:
-        self._engine: InferenceEngine = base._engine if base else InferenceEngine(method, seed)
+        self._engine = engine or InferenceEngine(method, seed)
         try:
             self._update = self._engine.update(density)
         except Impossible as fault:
             raise _located(fault, density, model) from None
         assert isinstance(self._update.posterior, ProductPosterior)
         super().__init__(self._update.posterior.factors)
-        self._predict, self.swept = predict, base is not None
+        self._predict = predict
         self.density, self.model, self._asked, self._seed = density, model, method, seed
         self.names = tuple(density.owners())
         self.learned = bool(density.samples)
@@ -167,15 +167,25 @@ class ParametricPosterior(ProductPosterior):
             raise ProblemError(message, self.density.place, "use --method laplace")
         return self.future
 
+    def is_at(self, values: Values) -> bool:
+        before = self.density.values
+        return all(values[name] == before[name] for name in values.keys() & before.keys())
+
     def nearby(self, values: Values) -> "ParametricPosterior":
         assert self.model is not None
-        before = self.density.values
-        if all(values[name] == before[name] for name in values.keys() & before.keys()):
+        if self.is_at(values):
             return self
-        density = joint_density(self.model, values, self.density)
-        return ParametricPosterior(
-            density, self._asked, self._seed, self.model, self._predict, self
-        )
+        found = self._updated(joint_density(self.model, values, self.density), self._engine)
+        found.swept = True
+        return found
+
+    def by(self, method: str | None) -> "ParametricPosterior":
+        """The same posterior by another method."""
+        return self._updated(self.density, self._engine.by(method))
+
+    def _updated(self, density: JointDensity, engine: InferenceEngine) -> "ParametricPosterior":
+        method, seed = engine.method, engine.seed
+        return ParametricPosterior(density, method, seed, self.model, self._predict, engine)
 
     def mean(self, name: str) -> Value:
         return self._next_mean if name == NEXT else super().mean(name)

@@ -22,7 +22,16 @@ if TYPE_CHECKING:
 
 class ParametricModel(StatisticalModel[Parametric, ParametricPosterior]):
     def infer(self, values: Values, method: str | None, seed: int) -> ParametricPosterior:
-        return infer(self.problem, values, method, seed)
+        # Averaging takes the base case by the default method too, whichever was asked for.
+        if (last := self._inferred.get(seed)) and last.is_at(values):
+            return last.by(method)
+        self._inferred[seed] = infer(self.problem, values, method, seed)
+        return self._inferred[seed]
+
+    @cached_property
+    def _inferred(self) -> dict[int, ParametricPosterior]:
+        """The last that was found with each seed."""
+        return {}
 
     def parts(self, posterior: ParametricPosterior, request: Request) -> Iterable[Part]:
         return parts(self.problem, posterior, request)
