@@ -12,6 +12,7 @@ and the second guards against one that does.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from math import log
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ from bayesdec_cli.model.problem import OUTLAY
 _FIRST_HORIZON, _LONGER = 400, 4
 
 # A share of a total that cannot change any digit that is shown or compared.
-NEGLIGIBLE = 1e-12
+_NEGLIGIBLE = 1e-12
 # An amount that still adds to its total when so few are left to pay it outgrows their decline.
 _OUTGROWN = 1e-100
 # The young die slowly, so the pace of decline is judged only after so many cycles and years.
@@ -119,14 +120,10 @@ class _Simulation:
         self.schedule, self.itemised, self.history = schedule, itemised, history
         cohort = self.cohort = schedule.cohort
         self.occupancy = PartitionedSurvival(schedule) if cohort.shares else MarkovChain(schedule)
-        self.tables = tables_of(schedule, itemised)
-        self.weighting = Weighting(schedule, [table.kind for table in self.tables])
-        # Of each table, discounted and not, [row, ...].
-        self.present: dict[AmountTable, Value] = dict.fromkeys(self.tables, 0.0)
-        self.plain = dict(self.present)
-        watched = self.tables if cohort.cycles is None else []
-        self.left = {table: Remainder(table, self.occupancy) for table in watched}
-        self.left_plain = {table: Remainder(table, self.occupancy) for table in watched if itemised}
+        tables = tables_of(schedule, itemised)
+        self.weighting = Weighting(schedule, [table.kind for table in tables])
+        self.discounted = [_Total(table, self.occupancy) for table in tables]
+        self.undiscounted = [_Total(table, self.occupancy) for table in tables if itemised]
 
     def to_the_end(self, guarded: bool) -> bool:
         """False where an endless cohort outlasts the stays that are ready."""
@@ -144,48 +141,43 @@ class _Simulation:
 
     def _earn(self) -> None:
         by_kind: dict[str, Array] = {}
-        for table in self.tables:
-            found = table.earned(self.occupancy, self.weighting, self.itemised, bool(self.history))
-            present, plain = found[0], found[-1]
-            self.present[table] = self.present[table] + present.sum(axis=1)
+        for at, total in enumerate(self.discounted):
+            kind = total.table.kind
+            found = total.table.earned(
+                self.occupancy, self.weighting, self.itemised, by_cycle=bool(self.history)
+            )
+            total.add(found[0], self.weighting.factor(kind)[1][-1])
             if self.itemised:
-                self.plain[table] = self.plain[table] + plain.sum(axis=1)
+                self.undiscounted[at].add(found[1], 1.0)
             if self.history:
-                by_kind[table.kind] = by_kind.get(table.kind, 0.0) + present.sum(axis=0)
-            if table in self.left:
-                self.left[table].note(present, self.weighting.factor(table.kind)[1][-1])
-            if table in self.left_plain:
-                self.left_plain[table].note(plain, 1.0)
+                by_kind[kind] = by_kind.get(kind, 0.0) + found[0].sum(axis=0)
         if self.history:
             self.history.note(self.occupancy, self.weighting, by_kind)
 
     def _settled(self) -> bool:
         """A total that the decision needs must settle. Any other is left undefined if it cannot."""
-        schedule = self.schedule
+        schedule, totals = self.schedule, self.discounted + self.undiscounted
         spent = schedule.done + schedule.count >= schedule.most
-        needed = [left for table, left in self.left.items() if table.kind != TALLY]
-        for left in needed:
-            if left.outgrown.any() or (spent and not left.settled.all()):
-                raise left.unsettled()
-        if not all(left.settled.all() for left in needed):
+        needed = [total for total in self.discounted if total.table.kind != TALLY]
+        for total in needed:
+            if total.outgrown.any() or (spent and not total.settled.all()):
+                raise total.unsettled()
+        if not all(total.settled.all() for total in needed):
             return False
-        others = [(self.present, self.left), (self.plain, self.left_plain)]
-        waiting = (~(left.settled | left.hopeless) for _, all_ in others for left in all_.values())
-        if not spent and any(map(np.any, waiting)):
+        if not (spent or all((total.settled | total.hopeless).all() for total in totals)):
             return False
-        for totals, watched in others:
-            for table, left in watched.items():
-                totals[table] = np.where(left.adding, np.nan, totals[table])
+        for total in totals:
+            total.rows = np.where(total.adding, np.nan, total.rows)
         return True
 
     def totals(self) -> Followed:
         outlay: Value = 0.0
         effect: Value = 0.0
-        for table, rows in self.present.items():
-            if table.kind in OUTLAY:
-                outlay = outlay + OUTLAY[table.kind] * np.sum(rows, axis=0)
-            elif table.kind == "effect":
-                effect = effect + np.sum(rows, axis=0)
+        for total in self.discounted:
+            if (kind := total.table.kind) in OUTLAY:
+                outlay = outlay + OUTLAY[kind] * total.rows.sum(axis=0)
+            elif kind == "effect":
+                effect = effect + total.rows.sum(axis=0)
         if not (np.isfinite(outlay) & np.isfinite(effect)).all():
             raise ProblemError("the cohort's total is too large a number", self.cohort.place)
         parts = self._parts() if self.itemised else {}
@@ -195,52 +187,53 @@ class _Simulation:
 
     def _parts(self) -> dict[str, Array]:
         found: dict[str, Array] = {}
-        for prefix, totals in ("", self.present), (UNDISCOUNTED, self.plain):
-            for table, rows in totals.items():
-                for owner, total in zip(table.owners, np.asarray(rows), strict=True):
+        for prefix, totals in ("", self.discounted), (UNDISCOUNTED, self.undiscounted):
+            for table, rows in ((total.table, total.rows) for total in totals):
+                for owner, row in zip(table.owners, rows, strict=True):
                     state = f"{BY_STATE}{table.kind}.{self.cohort.state_names[owner]}"
                     for channel in [table.key] if table.kind == TALLY else [table.key, state]:
-                        found[prefix + channel] = found.get(prefix + channel, 0.0) + total
+                        found[prefix + channel] = found.get(prefix + channel, 0.0) + row
         return found
 
 
-class Remainder:
-    """Watches what is left of one table's total, discounted or not.
+class _Total:
+    """What one table has earned so far, as `rows` [row, ...].
 
-    For each case, it says whether the total is still `adding`, has `settled`, has `outgrown` those
-    who pay it, or is `hopeless` of settling within the limits.
+    For each case of an endless cohort, it says whether the total is still `adding`, has `settled`,
+    has `outgrown` those who pay it, or is `hopeless` of settling within the limits.
     """
 
     def __init__(self, table: AmountTable, occupancy: Occupancy) -> None:
-        self._table, self._occupancy = table, occupancy
-        self._states: list[int] | None = None
-        self._size: Value = 0.0
+        self.table, self._occupancy = table, occupancy
+        self.rows = self._size = np.zeros(1)
         self._left = np.full(1, np.inf)
         self.adding = self.settled = self.outgrown = self.hopeless = np.zeros(1, dtype=bool)
 
-    def note(self, earned: Array, factor: Value) -> None:
+    def add(self, earned: Array, factor: Value) -> None:
         """`earned` [row, cycle, ...] is the latest block, and `factor` the discount at its end."""
+        self.rows = self.rows + earned.sum(axis=1)
+        if self._occupancy.cohort.cycles is None:
+            self._judge(np.abs(earned).sum(axis=(0, 1)), factor)
+
+    def _judge(self, latest: Array, factor: Value) -> None:
         occupancy, schedule = self._occupancy, self._occupancy.schedule
-        if self._states is None:
-            self._states = _able_to_pay(self._table, occupancy.cohort)
-        latest = np.abs(earned).sum(axis=(0, 1))
         self._size = self._size + latest
-        heads = occupancy.members[-1, self._states].sum(axis=0)
+        heads = occupancy.members[-1, self._able_to_pay].sum(axis=0)
         heads = heads + sum(joining.sum(axis=0) for joining in occupancy.joining.values())
         left = factor * np.where(occupancy.size > 0, heads / occupancy.size, 1.0)
-        self.adding = latest > NEGLIGIBLE * self._size
-        self.settled = (left <= NEGLIGIBLE) & ~self.adding
+        self.adding = latest > _NEGLIGIBLE * self._size
+        self.settled = (left <= _NEGLIGIBLE) & ~self.adding
         # Blocks that are allowed yet, and those that the present pace of decline would need.
         done = schedule.done + schedule.count
         allowed = (schedule.most - done) / schedule.count
-        slow = log(NEGLIGIBLE) - np.log(left) < allowed * np.log(left / self._left)
+        slow = log(_NEGLIGIBLE) - np.log(left) < allowed * np.log(left / self._left)
         slow = slow & (done >= np.maximum(_PATIENT_CYCLES, _PATIENT_YEARS / schedule.years))
         self.outgrown = self.adding & (left > 0) & (left < _OUTGROWN)
         self.hopeless = ~self.settled & (slow | self.outgrown)
         self._left = left
 
     def unsettled(self) -> ConvergenceError:
-        schedule, name = self._occupancy.schedule, self._table.key.replace(".", " of ", 1)
+        schedule, name = self._occupancy.schedule, self.table.key.replace(".", " of ", 1)
         return ConvergenceError(
             f"the {name.removesuffix(' of other')} of this endless cohort has not settled after "
             f"{schedule.done + schedule.count:,} cycles",
@@ -250,25 +243,28 @@ class Remainder:
             cases=~self.settled,
         )
 
-
-def _able_to_pay(table: AmountTable, cohort: Cohort) -> list[int]:
-    """The states from which someone can come to pay an amount of `table` that is not 0."""
-    paying: Sequence[int] = table.owners
-    if not table.by_stay:
-        rows = enumerate(zip(table.owners, table.values, strict=True))
-        paying = [state for row, (state, values) in rows if row in table.timed or values.any()]
-    before = defaultdict(list)
-    for source, target in cohort.arrows:
-        before[target].append(source)
-    due = [
-        s for state in paying for s in (before[state] if table.payers == "entering" else [state])
-    ]
-    found = set()
-    while due:
-        if (state := due.pop()) not in found:
-            found.add(state)
-            due += before[state]
-    return sorted(found)
+    @cached_property
+    def _able_to_pay(self) -> list[int]:
+        """The states from which someone can come to pay an amount that is not 0."""
+        table, cohort = self.table, self._occupancy.cohort
+        paying: Sequence[int] = table.owners
+        if not table.by_stay:
+            rows = enumerate(zip(table.owners, table.values, strict=True))
+            paying = [state for row, (state, values) in rows if row in table.timed or values.any()]
+        before = defaultdict(list)
+        for source, target in cohort.arrows:
+            before[target].append(source)
+        due = [
+            s
+            for state in paying
+            for s in (before[state] if table.payers == "entering" else [state])
+        ]
+        found = set()
+        while due:
+            if (state := due.pop()) not in found:
+                found.add(state)
+                due += before[state]
+        return sorted(found)
 
 
 def _check_one_off(occupancy: Occupancy) -> None:
