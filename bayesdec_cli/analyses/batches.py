@@ -6,7 +6,7 @@ or not. So many policies make a matrix, [entry, case], and each case may follow 
 
 import gc
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeAlias, cast
 
@@ -59,6 +59,8 @@ class Evaluator:
     later
         Whether anything is decided after the first choice, or after chance has moved, or after
         seeing which options are open.
+    sequential
+        Whether a policy is more than its first choice: it has `later` choices, or `grids`.
     error
         The most by which points for continuous nodes may leave any case so far off.
     """
@@ -83,6 +85,7 @@ class Evaluator:
             )
             self.discrete[rows] = key not in self.grids and not gradual
         self.later = self.decisions > (len(self.base.options) > 1) or model.decides_again
+        self.sequential = self.later or bool(self.grids)
         self.limited_recall = model.limited_recall and self.decisions > 1
         self.error = 0.0 if self.base.error is None else float(self.base.error.item())
         self._one_by_one: dict[frozenset[str], bool] = {}
@@ -90,6 +93,10 @@ class Evaluator:
     @cached_property
     def nonlinear(self) -> NonlinearFormulas:
         return NonlinearFormulas(self.problem)
+
+    def at_base(self, names: Iterable[str]) -> Values:
+        """One case in which `names` count as varying, though they have their base values."""
+        return {name: self.base_values[name] for name in names}
 
     def capacity(self, values: Values) -> int:
         """How many cases fit in one fold-back when the names of `values` vary."""

@@ -257,8 +257,7 @@ class Screen:
         self.impossible = np.zeros(count, dtype=bool)
         self.ruled_out = np.zeros(count, dtype=bool)
         self._fault: Fault | None = None
-        # The weight of any cases beside these, which are known to be possible.
-        self._elsewhere = 0.0
+        self._interpolated = np.zeros(count, dtype=bool)
 
     @property
     def share(self) -> float:
@@ -267,77 +266,58 @@ class Screen:
 
     def fold(self, follow: Policy | None = None) -> Evaluation:
         """Each case takes its own best choices, apart from those to `follow`."""
-        if follow is None and (found := self._interpolated()):
-            folded = self._completed(*found)
+        found = None
+        if follow is None and self._evaluator.model.infers:
+            from bayesdec_cli.analyses.interpolation import interpolated
+
+            found = interpolated(self._evaluator, self._values)
+        if found is None:
+            folded = filled(self._chunks(None, follow), len(self.impossible))
         else:
-            folded = filled(self._chunks(follow), len(self.impossible))
+            self._interpolated, folded = found
+            if len(left := np.flatnonzero(~self._interpolated)):
+                order = np.arange(len(self.impossible))
+                order[left] = len(order) + np.arange(len(left))
+                folded = taken(joined([folded, *self._chunks(left, follow)]), order)
         if self.share > MOST_IMPOSSIBLE:
             raise self._too_many(self.share)
         return folded
-
-    def _interpolated(self) -> tuple[Array, Evaluation] | None:
-        if not self._evaluator.model.infers:
-            return None
-        from bayesdec_cli.analyses.interpolation import interpolated
-
-        return interpolated(self._evaluator, self._values)
-
-    def _completed(self, done: Array, folded: Evaluation) -> Evaluation:
-        """With each case that is not `done` solved by itself."""
-        if done.all():
-            return folded
-        left = np.flatnonzero(~done)
-        values = {name: column[left] for name, column in self._values.items()}
-        rest = Screen(self._evaluator, values, self._weights[left])
-        rest._elsewhere = float(self._weights[done].sum())
-        own = filled(rest._chunks(None), len(left))
-        self.impossible[left], self.ruled_out[left] = rest.impossible, rest.ruled_out
-        self._fault = rest._fault
-        for name, column in self._values.items():
-            column[left] = values[name]
-        order = np.arange(len(done))
-        order[left] = len(done) + np.arange(len(left))
-        return taken(joined([folded, own]), order)
-
-    def _chunks(self, follow: Policy | None) -> Iterator[Evaluation]:
-        evaluator = self._evaluator
-        # The size of a chunk is measured on the base case, which is possible.
-        evaluator.capacity({name: evaluator.base_values[name] for name in self._values})
-        for part in evaluator.chunks(self._values):
-            try:
-                yield evaluator.fold_at_once(cases(self._values, part), Chooser(follow))
-            except LimitError:
-                raise
-            except ProblemError:
-                self._mend(part.start, part.stop, follow)
-                yield evaluator.fold_at_once(cases(self._values, part), Chooser(follow))
 
     def log_likelihood(self, folded: Evaluation) -> Array:
         """Of each case of the whole fold-back; minus infinity for those that failed."""
         logs = 0.0 if folded.log_evidence is None else folded.log_evidence
         return np.where(self.impossible | self.ruled_out, -np.inf, logs)
 
-    def _mend(self, start: int, stop: int, follow: Policy | None) -> None:
-        """A fault says which cases have it, or else they are found by bisection."""
-        evaluator, part = self._evaluator, slice(start, stop)
-        while error := _fault_in(evaluator, cases(self._values, part), follow):
-            done = self.impossible[part] | self.ruled_out[part]
-            failed = _marked(error, stop - start) & ~done
-            if failed.any():
-                self._leave_out(start + np.flatnonzero(failed), error)
-            elif stop - start > 1 and not done.all():
-                before = self._failures()
-                self._mend(start, middle := (start + stop) // 2, follow)
-                self._give_up_early(middle)
-                self._mend(middle, stop, follow)
-                if self._failures() == before:
-                    raise error
-                return
-            else:
-                raise error
+    def _chunks(self, some: Array | None, follow: Policy | None) -> Iterator[Evaluation]:
+        """The fold-backs of `some` cases, or of all."""
+        evaluator, values = self._evaluator, self._values
+        # The size of a chunk is measured on the base case, which is possible.
+        evaluator.capacity(evaluator.at_base(values))
+        for part in evaluator.chunks(values if some is None else cases(values, some)):
+            which = part if some is None else some[part]
+            try:
+                yield evaluator.fold_at_once(cases(values, which), Chooser(follow))
+            except LimitError:
+                raise
+            except ProblemError:
+                self._leave_out_faults(np.r_[which], follow)
+                yield evaluator.fold_at_once(cases(values, which), Chooser(follow))
 
-    def _failures(self) -> int:
-        return int(self.impossible.sum() + self.ruled_out.sum())
+    def _leave_out_faults(self, which: Array, follow: Policy | None) -> None:
+        """A fault says which cases have it, or else they are found by bisection."""
+        while error := _fault_in(self._evaluator, cases(self._values, which), follow):
+            known = self.impossible[which] | self.ruled_out[which]
+            if (failed := _marked(error, len(which)) & ~known).any():
+                self._leave_out(which[failed], error)
+                continue
+            if len(which) > 1 and not known.all():
+                first, second = np.split(which, [len(which) // 2])
+                self._leave_out_faults(first, follow)
+                self._give_up_early(second[0])
+                self._leave_out_faults(second, follow)
+            if (self.impossible[which] | self.ruled_out[which]).sum() == known.sum():
+                raise error
+            return
 
     def _leave_out(self, which: Array, error: ProblemError) -> None:
         if isinstance(error, CannotHappen):
@@ -348,9 +328,11 @@ class Screen:
         for name, column in self._values.items():
             column[which] = self._evaluator.base_values[name]
 
-    def _give_up_early(self, seen: int) -> None:
-        failed, weights = self.impossible[:seen], self._weights[:seen]
-        share = weights[failed].sum() / (weights.sum() + self._elsewhere)
+    def _give_up_early(self, next_case: int) -> None:
+        seen = self._interpolated.copy()
+        seen[:next_case] = True
+        failed, weights = self.impossible[seen], self._weights[seen]
+        share = weights[failed].sum() / weights.sum()
         if np.count_nonzero(failed) >= _ENOUGH_FAILURES and share > 2 * MOST_IMPOSSIBLE:
             raise self._too_many(share)
 
@@ -398,7 +380,7 @@ def draw(evaluator: Evaluator, sampler: JointSampler, count: int, seed: int) -> 
     updated = evaluator.base.log_evidence is not None
     values = sampler.draw(count, [seed, 0] if updated else [seed])
     rounds = _MOST_ROUNDS if updated else 1
-    if updated and evaluator.one_by_one({n: evaluator.base_values[n] for n in values}):
+    if updated and evaluator.one_by_one(evaluator.at_base(values)):
         rounds = min(rounds, max(ONE_BY_ONE.most // count, 1))
     kept: SolvedDraws | None = None
     # A draw is kept while its key exceeds the greatest likelihood seen, which can only rise.

@@ -91,7 +91,7 @@ def _axes(evaluator: Evaluator, values: Values) -> list[str]:
     parts = evaluator.nonlinear.nonlinear_parts(names)
     if any(True for part in parts for _ in switches(part, names_in(part), poles=False)):
         return []
-    return names if evaluator.one_by_one({n: evaluator.base_values[n] for n in values}) else []
+    return names if evaluator.one_by_one(evaluator.at_base(values)) else []
 
 
 def _range(evaluator: Evaluator, name: str, x: Array, trim: float) -> _Range:

@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from bayesdec_cli.analyses.averaged.result import Answer, Averaged
-from bayesdec_cli.analyses.averaged.solve import (
+from bayesdec_cli.analyses.averaged.result import (
+    Answer,
+    Averaged,
     answer_of,
     is_a_mean,
     numerical_error,
-    solve_averaged,
 )
+from bayesdec_cli.analyses.averaged.solve import solve_averaged
 from bayesdec_cli.analyses.samples import Averager, shared_attitude
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError, listing

@@ -123,7 +123,7 @@ def _of_rules(model: Model[Problem]) -> _Plan:
 
 def _affordable(model: Model[Problem]) -> int:
     evaluator, declared = Evaluator(model), model.problem.parameters.declared
-    drawn = {name: evaluator.base_values[name] for name in declared if declared[name].distribution}
+    drawn = evaluator.at_base(name for name in declared if declared[name].distribution)
     if model.simulates(drawn):
         raise ProblemError("each draw needs a posterior by Monte Carlo; --draws N asks for them")
     held = _FOLD_BACKS * evaluator.capacity(drawn) // (_REFOLDS if evaluator.later else 1)

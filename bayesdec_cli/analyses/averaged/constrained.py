@@ -5,10 +5,11 @@ averaged over. A bound then holds on average over them, and a constraint on path
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 from bayesdec_cli.analyses.averaged.integration import CLEAR, integrate
-from bayesdec_cli.analyses.averaged.result import Answer, Averaged, Averaging
+from bayesdec_cli.analyses.averaged.result import Answer, Averaged, Averaging, answer_of
 from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.analyses.draws import JointSampler
 from bayesdec_cli.analyses.samples import Averager, shared_attitude
@@ -18,7 +19,6 @@ from bayesdec_cli.policy.constrained import report
 from bayesdec_cli.policy.constrained.model import Constrained, Solved
 from bayesdec_cli.policy.measures import WeightedCases
 from bayesdec_cli.policy.model import Request
-from bayesdec_cli.policy.sections import Feasibility, Measures
 from bayesdec_cli.policy.solution import Solution
 
 # The points are thinned until the search holds about so many rows, and its sequences so many cells.
@@ -92,19 +92,10 @@ def solve_constrained(model: Constrained, request: Request, sampler: JointSample
 def _base_case(model: Constrained, request: Request, like: Answer) -> Answer:
     """Its own best policy. It may have none, though the average has."""
     try:
-        own = cast(Solution, model.solve(request))
+        own = model.solve(request)
     except LimitError:
         raise
     except ProblemError:
         options = dict.fromkeys(like.options, model.problem.sign * math.inf)
         return Answer(value=None, decision=None, ties=[], options=options)
-    return Answer(
-        value=own.value,
-        decision=own.decision,
-        ties=own.ties,
-        options=own.options,
-        policy=own.policy,
-        policy_complete=own.policy_complete,
-        measured=next((part for part in own.parts if isinstance(part, Measures)), None),
-        feasibility=next((part for part in own.parts if isinstance(part, Feasibility)), None),
-    )
+    return replace(answer_of(own), strategies=None, itemised=None)

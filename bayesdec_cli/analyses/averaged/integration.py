@@ -108,7 +108,7 @@ def integrate(
     the outcomes have the parts for a breakdown too.
     """
     model, dimensions = evaluator.model, len(sampler.axes)
-    base = {name: evaluator.base_values[name] for name in sampler.formulas}
+    base = evaluator.at_base(sampler.formulas)
     if model.simulates(base):
         hint = "to average over one, make it an unknown, under 'prior'"
         raise ConvergenceError("each value would need a posterior by Monte Carlo", hint=hint)
@@ -127,7 +127,7 @@ def integrate(
     proposal = Proposal.around(dimensions, widened, rare)
     counts = [*_in_whole_samples(_counts(evaluator, base, costly, widened), sampler.rows)]
     first = evaluator
-    if itemised and not (evaluator.later or evaluator.grids):
+    if itemised and not evaluator.sequential:
         first = itemised if counts[0] <= itemised.capacity(base) else evaluator
     for count in counts:
         for move in range(_MOST_MOVES + 1):
@@ -140,10 +140,7 @@ def integrate(
             proposal = proposal.fitted(scores, logs)
         if effective < _LEAST_EFFECTIVE:
             continue
-        if (evaluator.later or evaluator.grids) and not fixed.policy:
-            fixed = best_fixed(evaluator, values, weights)
-        attitude = shared_attitude(model.problem, values)
-        found = _judged(Samples(values, fixed.folded, attitude, weights, COPIES), fixed, left_out)
+        found = _integral(evaluator, values, weights, COPIES, fixed, left_out)
         if _settled(found, dimensions <= FEW and not model.plans_sample):
             break
     if effective < _LEAST_EFFECTIVE:
@@ -161,10 +158,7 @@ def _over_rows(evaluator: Evaluator, sampler: JointSampler) -> Integral:
     fixed, logs, left_out = _solved(evaluator, values, np.zeros(sampler.rows))
     if not (weights := normalised(logs)).any():
         raise ConvergenceError("the evidence rules out every row of the sample")
-    if (evaluator.later or evaluator.grids) and not fixed.policy:
-        fixed = best_fixed(evaluator, values, weights)
-    attitude = shared_attitude(evaluator.problem, values)
-    return _judged(Samples(values, fixed.folded, attitude, weights, batches=1), fixed, left_out)
+    return _integral(evaluator, values, weights, 1, fixed, left_out)
 
 
 def _in_whole_samples(counts: Iterator[int], rows: int) -> Iterable[int]:
@@ -198,7 +192,7 @@ def _solved(
     It has the best policy only where the weights were known beforehand.
     """
     weights = normalised(logs)
-    if (evaluator.later or evaluator.grids) and evaluator.base.log_evidence is None:
+    if evaluator.sequential and evaluator.base.log_evidence is None:
         try:
             return best_fixed(evaluator, values, weights), logs, 0.0
         except LimitError:
@@ -219,7 +213,19 @@ def _integrates_each_case(problem: Problem) -> bool:
     return any(degree(a.term, problem.unknowns) > 1 for a in (problem.actions or {}).values())
 
 
-def _judged(samples: Samples, fixed: FixedPolicy, left_out: float) -> Integral:
+def _integral(
+    evaluator: Evaluator,
+    values: dict[str, Array],
+    weights: Array,
+    batches: int,
+    fixed: FixedPolicy,
+    left_out: float,
+) -> Integral:
+    """The means over points that are solved and weighted, and the choice that follows."""
+    if evaluator.sequential and not fixed.policy:
+        fixed = best_fixed(evaluator, values, weights)
+    attitude = shared_attitude(evaluator.problem, values)
+    samples = Samples(values, fixed.folded, attitude, weights, batches)
     options = []
     with np.errstate(invalid="ignore"):
         for losses in samples.outcomes.losses:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from bayesdec_cli.analyses.samples import Estimate
 from bayesdec_cli.core.arrays import Array
@@ -10,7 +10,7 @@ from bayesdec_cli.model.result import HIDDEN, INLINE, OPTIONAL, Part, Result
 from bayesdec_cli.policy.breakdown import Breakdown, Itemised
 from bayesdec_cli.policy.frontier import Frontier, Strategy
 from bayesdec_cli.policy.sections import Feasibility, Measures
-from bayesdec_cli.policy.solution import Step
+from bayesdec_cli.policy.solution import Solution, Step
 
 # The sections of a solution that are averaged.
 AVERAGED = (Frontier, Breakdown, Measures, Feasibility)
@@ -113,3 +113,33 @@ class Averaged(Result):
         yield from (s for s in self.described.sections() if not isinstance(s, AVERAGED))
         yield self
         yield from self.answer.parts
+
+
+def _keys(result: Result) -> dict[str, Any]:
+    """The fields of all its sections, whatever its kind."""
+    return {key: item for section in result.sections() for key, item in vars(section).items()}
+
+
+def answer_of(result: Result) -> Answer:
+    keys = _keys(result)
+    shared = ("value", "decision", "ties", "options", "estimate", "sample_size")
+    answer = Answer(**{key: keys[key] for key in shared if key in keys})
+    answer.strategies = next((part for part in result.parts if isinstance(part, Frontier)), None)
+    answer.itemised = next((part for part in result.parts if isinstance(part, Breakdown)), None)
+    answer.measured = next((part for part in result.parts if isinstance(part, Measures)), None)
+    answer.feasibility = next((one for one in result.parts if isinstance(one, Feasibility)), None)
+    if isinstance(result, Solution):
+        answer.policy, answer.policy_complete = result.policy, result.policy_complete
+    return answer
+
+
+def numerical_error(result: Result) -> float:
+    """What points for continuous nodes, or bins for a running total, leave in the value."""
+    keys = _keys(result)
+    points = keys["discretisation"]["error"] if "discretisation" in keys else None
+    return float((points or 0.0) + (keys["binning"].error if "binning" in keys else 0.0))
+
+
+def is_a_mean(path: str) -> bool:
+    """Whether that figure of a posterior is a mean or a probability, and so can be averaged."""
+    return path.endswith((".mean", ".p_h0")) or path.startswith("model_probability")

@@ -9,7 +9,7 @@ recommended policy as it fares there.
 import math
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from bayesdec_cli.analyses.averaged.description import (
     averaged_breakdown,
@@ -25,6 +25,9 @@ from bayesdec_cli.analyses.averaged.result import (
     Averaging,
     Quantity,
     Recommendation,
+    answer_of,
+    is_a_mean,
+    numerical_error,
 )
 from bayesdec_cli.analyses.batches import Evaluator, apart, by_option
 from bayesdec_cli.analyses.draws import JointSampler
@@ -33,11 +36,8 @@ from bayesdec_cli.core.errors import ConvergenceError, LimitError, ProblemError
 from bayesdec_cli.inference.problem import ESTIMATE, Statistical
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
-from bayesdec_cli.policy.breakdown import Breakdown
 from bayesdec_cli.policy.choice import Policy
-from bayesdec_cli.policy.frontier import Frontier
 from bayesdec_cli.policy.model import Model, Request
-from bayesdec_cli.policy.sections import Feasibility, Measures
 from bayesdec_cli.policy.solution import Solution
 
 if TYPE_CHECKING:
@@ -201,31 +201,6 @@ def _same_choices(one: Solution, other: Solution) -> bool:
     return one.policy_complete and other.policy_complete and rows[0] == rows[1]
 
 
-def _keys(result: Result) -> dict[str, Any]:
-    """The fields of all its sections, whatever its kind."""
-    return {key: item for section in result.sections() for key, item in vars(section).items()}
-
-
-def answer_of(result: Result) -> Answer:
-    keys = _keys(result)
-    shared = ("value", "decision", "ties", "options", "estimate", "sample_size")
-    answer = Answer(**{key: keys[key] for key in shared if key in keys})
-    answer.strategies = next((part for part in result.parts if isinstance(part, Frontier)), None)
-    answer.itemised = next((part for part in result.parts if isinstance(part, Breakdown)), None)
-    answer.measured = next((part for part in result.parts if isinstance(part, Measures)), None)
-    answer.feasibility = next((one for one in result.parts if isinstance(one, Feasibility)), None)
-    if isinstance(result, Solution):
-        answer.policy, answer.policy_complete = result.policy, result.policy_complete
-    return answer
-
-
-def numerical_error(result: Result) -> float:
-    """What points for continuous nodes, or bins for a running total, leave in the value."""
-    keys = _keys(result)
-    points = keys["discretisation"]["error"] if "discretisation" in keys else None
-    return float((points or 0.0) + (keys["binning"].error if "binning" in keys else 0.0))
-
-
 def _batch_error(evaluator: Evaluator, base: Result, samples: Samples) -> float:
     """The same for a batch, which may take fewer points than `base` did."""
     if error := numerical_error(base):
@@ -233,11 +208,6 @@ def _batch_error(evaluator: Evaluator, base: Result, samples: Samples) -> float:
         error += abs(base.problem.sign * evaluator.base.loss.item() - value)
     own = samples.outcomes.error
     return error if own is None else max(error, samples.mean_of(own).value)
-
-
-def is_a_mean(path: str) -> bool:
-    """Whether that figure of a posterior is a mean or a probability, and so can be averaged."""
-    return path.endswith((".mean", ".p_h0")) or path.startswith("model_probability")
 
 
 def _quantities(evaluator: Evaluator, samples: Samples) -> dict[str, Quantity]:

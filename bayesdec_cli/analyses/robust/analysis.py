@@ -20,12 +20,7 @@ import numpy as np
 
 from bayesdec_cli.analyses.batches import Evaluator, by_option
 from bayesdec_cli.analyses.robust.bounds import Bounds, LossShape
-from bayesdec_cli.analyses.robust.gamma_minimax import (
-    MinimaxPolicy,
-    by_branch_and_bound,
-    by_enumeration,
-    minimax_estimate,
-)
+from bayesdec_cli.analyses.robust.gamma_minimax import estimate_over, minimax_policy
 from bayesdec_cli.analyses.robust.region import Region
 from bayesdec_cli.analyses.robust.result import GammaMinimax, Mixed, Proven, Robust, moves
 from bayesdec_cli.analyses.sensitivity.result import nested, watched
@@ -36,7 +31,6 @@ from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.inference.problem import Statistical
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.ranges import PRIOR, Span, declared_spans, nothing_to_vary
-from bayesdec_cli.policy.choice import first_best
 from bayesdec_cli.policy.model import FiniteStates, Model, cases
 from bayesdec_cli.policy.multilinear import Degrees
 from bayesdec_cli.policy.solution import Step
@@ -46,10 +40,6 @@ FREE_INPUTS = Limit("ranges and states whose prior is free, in robust", 1_000)
 _FEWER = "'sensitivity' shows which ranges matter, and 'minimax' takes a table with any prior"
 # As many steps of a policy as anyone would read.
 _POLICY_ROWS = 100
-# Rounds in which a Γ-minimax estimate's worst point joins those it is fitted to.
-_MOST_ADDED = 8
-# The most cases that the search for a Γ-minimax policy may solve.
-_MOST_BRANCHED = 2**21
 # Jumps and kinks tried in each range: few where cases are solved one by one.
 _FEW_BREAKPOINTS, _MOST_BREAKPOINTS = 3, 64
 
@@ -224,8 +214,12 @@ def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
     problem = evaluator.problem
     if not evaluator.decisions:
         estimate = problem.estimate if isinstance(problem, Statistical) else None
-        return _minimax_estimate(bounds) if estimate and estimate.form == "squared" else None
-    found = _minimax_policy(bounds)
+        if not estimate or estimate.form != "squared":
+            return None
+        best, risk, point, bound = estimate_over(bounds)
+        at = _where(bounds, point)
+        return GammaMinimax(value=risk, decision=None, estimate=best, worst_at=at, bound=bound)
+    found = minimax_policy(bounds)
     # In the middle of the region, whatever can happen anywhere has a row.
     middle = _values(bounds, region.inside(np.full((region.size, 1), 0.5))[:, 0])
 
@@ -256,46 +250,6 @@ def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
             weight = float(peak.weights[at])
             answer.mixture.append(Mixed(weight=weight, decision=decision, rule=rule, policy=steps))
     return answer
-
-
-def _minimax_policy(bounds: Bounds) -> MinimaxPolicy:
-    evaluator = bounds.evaluator
-    if not evaluator.later and not evaluator.grids:
-        # Each option is then a whole policy, and its worst case is known.
-        worst = [bounds.of(1 + option)[1] for option in range(bounds.options)]
-        option = int(first_best(np.array(worst)[:, None])[0])
-        point = bounds.search.where[bounds.answers + 1 + option]
-        return MinimaxPolicy(np.array([option]), worst[option], point, worst[option])
-    if evaluator.limited_recall or evaluator.model.finds_thresholds:
-        return by_enumeration(evaluator, bounds.region, bounds.worst, bounds.worst_of)
-    budget = min(4 * bounds.budget, _MOST_BRANCHED)
-    return by_branch_and_bound(
-        evaluator, bounds.region, bounds.minimax_starts(), bounds.worst_of, budget
-    )
-
-
-def _minimax_estimate(bounds: Bounds) -> GammaMinimax:
-    """Under squared loss, an estimate's risk follows from the best one and the variance."""
-
-    def moments(values: Values) -> tuple[Array, Array]:
-        folded = bounds.evaluator.fold(values)
-        return (folded.quantities or {})["estimate"], folded.loss
-
-    def risks(estimate: float, values: Values) -> Array:
-        means, variances = moments(values)
-        return (variances + (means - estimate) ** 2)[None]
-
-    points = bounds.search.where
-    for _ in range(_MOST_ADDED):
-        estimate, bound = minimax_estimate(*moments(bounds.region.values(points.T)))
-        [risk], [point] = bounds.greatest(partial(risks, estimate), corners_suffice=False)
-        points, risk = np.vstack([points, point]), float(risk)
-        if risk <= bound * (1 + 1e-8):
-            bound = risk
-            break
-    return GammaMinimax(
-        value=risk, decision=None, estimate=estimate, worst_at=_where(bounds, point), bound=bound
-    )
 
 
 def _method(method: str, proven: Proven) -> str:

@@ -36,16 +36,14 @@ from bayesdec_cli.core.errors import ConvergenceError
 _MOST_LEVELS = 16
 # More corners are listed where they alone can give a proof.
 _MOST_CORNERS, _MOST_PROVING = 2**12, 2**16
-# The most random starting points inside the region.
-_SCATTERED = 512
+# The fewest and the most random starting points inside the region.
+_SCATTERED = 32, 512
 # The fewest points, or options, that any step takes on.
 _FEWEST = 8
 # However costly the cases, the planes of this many policies are worth an exact answer.
 _POLICIES = 100
 # The jumps and kinks across ranges that get starting points of their own.
 _MOST_JOINT_BREAKPOINTS = 200
-# How many points of each sort start the search for a Γ-minimax policy.
-_NEAR = 32
 # The goals that each get linear programs, and the starts for an option that is behind.
 _MOST_PROGRAMS, _RESTARTS = 50, 20
 # The cases that branch and bound may spend before an option is left to the search.
@@ -154,24 +152,6 @@ class Bounds:
         found = zip(self.search.least[lags], self.search.where[lags], strict=True)
         return {option: point for option, (lag, point) in enumerate(found) if lag <= _TIED}
 
-    def minimax_starts(self) -> Array:
-        """Points at which to compare worst cases: near the worst, and where options are best."""
-        worst = self.worst[:, None]
-        inside = self.points[:, -_NEAR:]
-        near = worst + (inside - worst) * np.geomspace(0.02, 0.4, inside.shape[1])
-        tops = self.search.where[self.answers : 2 * self.answers][:_NEAR].T
-        corners = self.points[:, : min(self.region.corner_count, _NEAR)]
-        return np.unique(np.column_stack([worst, near, tops, corners]), axis=1)
-
-    def worst_of(self, policy: Array) -> tuple[float, Array]:
-        """A fixed policy's greatest loss, and where."""
-
-        def loss(values: Values) -> Array:
-            return self.evaluator.follow(values, policy[:, None]).loss[None]
-
-        [most], [point] = self.greatest(loss, self.corners_suffice)
-        return float(most), point
-
     def greatest(self, of: Callable[[Values], Array], corners_suffice: bool) -> tuple[Array, Array]:
         """The greatest of each function [function, case] over the region, and where."""
         region = self.region
@@ -187,7 +167,7 @@ class Bounds:
     def _starting_points(self, rng: np.random.Generator) -> Array:
         """Corners first; then points beside each jump or kink across ranges, and others inside."""
         region = self.region
-        inside = int(np.clip(self.capacity // 8, _NEAR, _SCATTERED))
+        inside = int(np.clip(self.capacity // 8, *_SCATTERED))
         corners = region.corners(region.corner_count if self.every_corner else 2 * inside, rng)
         joint_breakpoints = region.joint_breakpoints[:_MOST_JOINT_BREAKPOINTS]
         beside = [
@@ -281,8 +261,7 @@ class Bounds:
 
     def _tops(self, each_option: bool) -> dict[int, Goal]:
         """The greatest losses that are still open, by their functions in the search."""
-        ridged = self.evaluator.later or self.evaluator.grids
-        options = range(self.options if each_option or ridged else 0)
+        options = range(self.options if each_option or self.evaluator.sequential else 0)
         tops = {self.answers + 1 + option: Goal(option) for option in options}
         return {f: goal for f, goal in ({self.answers: Goal(OWN)} | tops).items() if self._open(f)}
 

@@ -195,7 +195,6 @@ class Kelley(SequentialLP):
     def __init__(self, evaluator: Evaluator, region: Region, budget: int, probes: Array) -> None:
         super().__init__(evaluator, region, budget)
         self._probes = probes
-        self._later_choices = evaluator.later or bool(evaluator.grids)
         self._known: dict[bytes, tuple[Iterate, Array]] = {}
 
     def iterates(self, points: Array) -> list[Iterate]:
@@ -210,8 +209,8 @@ class Kelley(SequentialLP):
         return radius if kept_promise > 0 else 0.0
 
     def _hopeless(self, lag: float, promised: float) -> bool:
-        """One that cannot catch up may yet have a better sequel at its top."""
-        return not self._later_choices and promised < lag * (1 - _NUDGE)
+        """One that cannot catch up may yet have better later choices at its top."""
+        return not self._evaluator.sequential and promised < lag * (1 - _NUDGE)
 
     def _cuts(self, runs: list[_Ascent]) -> list[Array]:
         found = []
@@ -225,13 +224,13 @@ class Kelley(SequentialLP):
     def _planes(self, iterate: Iterate) -> Array:
         """[option, term]. Policies that differ only in their first choice share them."""
         probes, losses = iterate.point[:, None], iterate.losses[:OWN, None]
-        if self._later_choices or not self._known:
+        if self._evaluator.sequential or not self._known:
             probes = np.column_stack([self._probes, iterate.point])
             losses = self._affordable(probes, iterate.policy)
         for _, planes in [*self._known.values()][-_RECENT:]:
             if _fits(planes, probes, losses):
                 return planes
-        if self._later_choices or not self._known:
+        if self._evaluator.sequential or not self._known:
             planes = self._affordable(self._region.frame(), iterate.policy)
             planes[:, 1:] -= planes[:, :1]
             if _fits(planes, probes, losses):

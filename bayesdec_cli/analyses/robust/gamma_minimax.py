@@ -9,9 +9,12 @@ policies, min over D of L(d, x) at any x is a lower bound, and backward inductio
 excluded gives it. The maximum is taken over a finite list of points, to which the best policy's
 worst point in Γ is added until it is no worse than those listed (Blankenship and Falk, 1976).
 If the search stops early, the result's lower `bound` shows how much might still be gained.
+
+A pure policy is an integer problem. The best mixture is a linear one, which `cutting_plane` solves.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
@@ -19,10 +22,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from bayesdec_cli.analyses.batches import CACHED, Evaluator
-from bayesdec_cli.analyses.robust.region import Region
+from bayesdec_cli.analyses.robust.bounds import Bounds
 from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.numerics.roots import find_root
-from bayesdec_cli.policy.choice import Chooser, Decision
+from bayesdec_cli.policy.choice import Chooser, Decision, first_best
 from bayesdec_cli.policy.model import cases
 
 # The relative gap between a bound and a loss that is put down to rounding.
@@ -31,6 +34,12 @@ _CLOSE = 1e-10
 _MOST_FLIPS = 256
 # The most worst points that join the list. After them, `bound` says what may be left to gain.
 _MOST_ADDED = 20
+# The same for an estimate, and the relative gap that a search's precision leaves it.
+_ESTIMATE_ROUNDS, _ESTIMATE_GAP = 8, 1e-8
+# The most cases that branch and bound may solve.
+_MOST_CASES = 2**21
+# How many points of each sort start the list, and the shares of the way in from the worst point.
+_FIRST_POINTS, _NEAR = 32, (0.02, 0.4)
 # All policies are enumerated if there are at most 2 to this power.
 _MOST_BITS = 16
 
@@ -62,24 +71,43 @@ class _Barred(Chooser):
         return super().decide(decision._replace(scores=np.where(barred, np.inf, scores)))
 
 
-def by_branch_and_bound(
-    evaluator: Evaluator,
-    region: Region,
-    points: Array,
-    worst_of: Callable[[Array], tuple[float, Array]],
-    budget: int,
-) -> MinimaxPolicy:
-    """The pure policy whose greatest loss over `region` is least, with a bound on any other's.
+def minimax_policy(bounds: Bounds) -> MinimaxPolicy:
+    """The pure policy whose greatest loss over Γ is least, with a bound on any other's."""
+    evaluator = bounds.evaluator
+    if not evaluator.sequential:
+        # Each option is then a whole policy, and its worst case is known.
+        worst = [bounds.of(1 + option)[1] for option in range(bounds.options)]
+        option = int(first_best(np.array(worst)[:, None])[0])
+        point = bounds.search.where[bounds.answers + 1 + option]
+        return MinimaxPolicy(np.array([option]), worst[option], point, worst[option])
+    if evaluator.limited_recall or evaluator.model.finds_thresholds:
+        return _by_enumeration(bounds)
+    return _by_branch_and_bound(bounds)
 
-    Parameters
-    ----------
-    points : [coordinate, point]
-        Where worst cases are taken at first.
-    worst_of
-        For a policy, its worst loss over the whole region, and the point [coordinate].
-    budget
-        The cases that may be solved. Once they are used, `bound` may stay below `loss`.
-    """
+
+def _worst_case(bounds: Bounds, policy: Array) -> tuple[float, Array]:
+    """A policy's greatest loss over Γ, and where."""
+
+    def loss(values: Values) -> Array:
+        return bounds.evaluator.follow(values, policy[:, None]).loss[None]
+
+    [most], [point] = bounds.greatest(loss, bounds.corners_suffice)
+    return float(most), point
+
+
+def _first_points(bounds: Bounds) -> Array:
+    """[coordinate, point]: at and near the worst point, each option's worst, and some corners."""
+    worst, inside = bounds.worst[:, None], bounds.points[:, -_FIRST_POINTS:]
+    near = worst + (inside - worst) * np.geomspace(*_NEAR, inside.shape[1])
+    tops = bounds.search.where[bounds.answers : 2 * bounds.answers][:_FIRST_POINTS].T
+    corners = bounds.points[:, : min(bounds.region.corner_count, _FIRST_POINTS)]
+    return np.unique(np.column_stack([worst, near, tops, corners]), axis=1)
+
+
+def _by_branch_and_bound(bounds: Bounds) -> MinimaxPolicy:
+    """Once the budget of cases is used, `bound` may stay below `loss`."""
+    evaluator, region, points = bounds.evaluator, bounds.region, _first_points(bounds)
+    budget = min(4 * bounds.budget, _MOST_CASES)
     best: MinimaxPolicy | None = None
     widest = int(evaluator.option_counts(region.values(points[:, :1])).max())
     for _ in range(_MOST_ADDED):
@@ -87,7 +115,7 @@ def by_branch_and_bound(
         if best is not None:
             search.policy, search.least = best.policy, best.loss
         bound, budget = search.run(budget)
-        loss, point = worst_of(search.policy)
+        loss, point = _worst_case(bounds, search.policy)
         if best is None or loss < best.loss:
             best = MinimaxPolicy(search.policy, loss, point, bound)
         best = best._replace(bound=max(best.bound, bound))
@@ -98,19 +126,13 @@ def by_branch_and_bound(
     return best._replace(bound=best.loss) if _reaches(best.bound, best.loss) else best
 
 
-def by_enumeration(
-    evaluator: Evaluator,
-    region: Region,
-    point: Array,
-    worst_of: Callable[[Array], tuple[float, Array]],
-) -> MinimaxPolicy:
+def _by_enumeration(bounds: Bounds) -> MinimaxPolicy:
     """From a list of whole policies, where barring choices gives no bound.
 
-    That is so under limited recall, and where a policy has thresholds of its own.
-
-    `point` is where the best loss is worst. If policies are too many, the list has those that are
-    best somewhere, and the bound is that loss.
+    That is so under limited recall, and where a policy has thresholds of its own. If policies are
+    too many, the list has those that are best somewhere, and the bound is the worst best loss.
     """
+    evaluator, region, point = bounds.evaluator, bounds.region, bounds.worst
     start = region.values(point[:, None])
     counts, bound = evaluator.option_counts(start), evaluator.fold(start)
     complete = not evaluator.grids and np.log2(counts).sum() <= _MOST_BITS
@@ -130,10 +152,34 @@ def by_enumeration(
         worst = np.maximum(worst, evaluator.follow(there, policies).loss)
         if (at := int(worst.argmin())) in tried:
             return tried[at]
-        loss, point = worst_of(policies[:, at])
+        loss, point = _worst_case(bounds, policies[:, at])
         tried[at] = MinimaxPolicy(
             policies[:, at], loss, point, loss if complete else bound.loss.item()
         )
+
+
+def estimate_over(bounds: Bounds) -> tuple[float, float, Array, float]:
+    """The Γ-minimax estimate under squared loss, its worst risk, where, and a bound on any other's.
+
+    An estimate's risk at a point follows from the Bayes estimate and the variance there.
+    """
+
+    def moments(values: Values) -> tuple[Array, Array]:
+        folded = bounds.evaluator.fold(values)
+        return (folded.quantities or {})["estimate"], folded.loss
+
+    def risks(estimate: float, values: Values) -> Array:
+        means, variances = moments(values)
+        return (variances + (means - estimate) ** 2)[None]
+
+    points = bounds.search.where
+    for _ in range(_ESTIMATE_ROUNDS):
+        estimate, bound = minimax_estimate(*moments(bounds.region.values(points.T)))
+        [risk], [point] = bounds.greatest(partial(risks, estimate), corners_suffice=False)
+        if risk <= bound * (1 + _ESTIMATE_GAP):
+            return estimate, float(risk), point, float(risk)
+        points = np.vstack([points, point])
+    return estimate, float(risk), point, bound
 
 
 def minimax_estimate(means: Array, variances: Array) -> tuple[float, float]:

@@ -73,7 +73,7 @@ def acceptability(
     """
     fixed, problem, (own_price, own_evpi) = samples.outcomes, evaluator.problem, own
     neutral = problem.utility is None and problem.criterion == "mean"
-    anew = evaluator.later or bool(evaluator.grids) or not neutral
+    anew = evaluator.sequential or not neutral
     count = _POINTS
     if anew:
         few = len(samples) <= min(evaluator.capacity(samples.inputs), CACHED)
@@ -127,7 +127,7 @@ def _from_outcomes(fixed: Evaluation, prices: Array) -> list[_AtPrice]:
 def _solved(evaluator: Evaluator, samples: Samples, price: float) -> _AtPrice:
     priced = Evaluator(evaluator.model.of(replace(evaluator.problem, willingness_to_pay=price)))
     fixed = free = priced.fold(samples.inputs)
-    if priced.later or priced.grids:
+    if priced.sequential:
         fixed = best_fixed(priced, samples.inputs).folded
     best = int(first_best(samples.averager.mean(fixed.losses)[:, None])[0])
     evpi = samples.averager.estimate(fixed.losses[best], free.loss)

@@ -159,13 +159,13 @@ def probabilistic(
     draws = sampler.count(asked)
     learnable = to_price(problem, sampler.wholes, groups)
     evaluator = Evaluator(sampler.covered(model))
-    evaluator.check(draws, {n: evaluator.base_values[n] for n in sampler.formulas}, "lower --draws")
+    evaluator.check(draws, evaluator.at_base(sampler.formulas), "lower --draws")
     found = draw(evaluator, sampler, draws, seed)
     drawn, free = found.values, found.free
     count, sign = batch_size(drawn), problem.sign
     shares = shares_best(free.losses) / count
 
-    later = bool(evaluator.grids) or evaluator.later
+    later = evaluator.sequential
     if problem.constraints:
         chosen = _within_constraints(evaluator, sampler, drawn, seed)
     else:

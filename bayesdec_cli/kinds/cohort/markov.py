@@ -205,7 +205,8 @@ class _Total:
 
     def __init__(self, table: AmountTable, occupancy: Occupancy) -> None:
         self.table, self._occupancy = table, occupancy
-        self.rows = self._size = np.zeros(1)
+        self.rows: Array = np.zeros(1)
+        self._size: Value = 0.0
         self._left = np.full(1, np.inf)
         self.adding = self.settled = self.outgrown = self.hopeless = np.zeros(1, dtype=bool)
 
