@@ -130,6 +130,8 @@ def _in_domain(model: Model[Problem], span: Span) -> Span:
             inner, end = (inner, middle) if answers(middle) is None else (middle, end)
         return inner
 
+    if span.whole and answers(low, high) is not None:
+        return span
     if span.central and not span.whole:
         return span._replace(low=last_possible(low), high=last_possible(high))
     counted = low.is_integer() and high.is_integer() and high > low

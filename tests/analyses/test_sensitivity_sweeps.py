@@ -323,3 +323,15 @@ def test_a_two_way_map_can_be_pickled_and_then_refined():
     x, y, folded = result.two_way.finer()
     assert len(x) > len(result.two_way.grid.x)
     assert -folded.loss == pytest.approx(np.maximum(x[:, None] - y, 0).ravel())
+
+
+def test_a_count_stays_whole_where_another_range_is_cut():
+    parameters = {"n": {"distribution": "poisson(6)"}, "p": {"distribution": "normal(0.9, 0.1)"}}
+    outcomes = {"win": {"p": "p", "payoff": "n"}, "lose": {"p": "rest", "payoff": 0}}
+    options = {"play": {"chance": "luck", "outcomes": outcomes}, "pass": {"payoff": 4}}
+    problem = {"parameters": parameters, "tree": {"decision": "first", "options": options}}
+    found = bayesdec.sensitivity(bayesdec.load(problem))
+    assert [switch.at for switch in found.parameters["n"].switches] == [5]
+    assert [remark for remark in found.remarks if "is cut" in remark] == [
+        "The central 95% of p is cut to the values that are possible."
+    ]
