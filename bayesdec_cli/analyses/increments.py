@@ -22,7 +22,7 @@ class SampledIncrements(NamedTuple):
     means: dict[str, Increment]
 
 
-def worth_at(problem: Problem, values: Values) -> Value:
+def willingness_to_pay_at(problem: Problem, values: Values) -> Value:
     """The willingness to pay in each case of `values`, for it may be a parameter."""
     worth = problem.willingness_to_pay or 0.0
     return evaluate(worth, problem.parameters.resolve(values) if names_of(worth) else {})
@@ -36,7 +36,7 @@ def mean_increments(problem: Problem, samples: Samples, given: bool) -> SampledI
     means = {key: mean(folded.outcomes[key])[:, None] for key in ("cost", "effect")}
     if (comparator := comparator_of(problem, folded.options, means, given)) is None:
         return None
-    cases = differences(folded.outcomes, comparator, worth_at(problem, samples.inputs))
+    cases = differences(folded.outcomes, comparator, willingness_to_pay_at(problem, samples.inputs))
     [found] = Differences(*(mean(x)[:, None] for x in cases)).increments(folded.options, comparator)
     for name, one in found.items():
         cost, effect, benefit = (x[folded.options.index(name)] for x in cases)

@@ -11,6 +11,7 @@ from bayesdec_cli.model.measures import TOTAL, Variables
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import Chooser, Policy
+from bayesdec_cli.policy.continuous.accuracy import Accuracy
 from bayesdec_cli.policy.measures import Walker, WeightedCases, measures_of
 from bayesdec_cli.policy.model import Model
 from bayesdec_cli.policy.paths import Process, Walk
@@ -33,11 +34,9 @@ def measured(model: Model[Problem], process: Process[Problem], result: Result) -
         raise ProblemError(message, model.problem.place, hint)
     averaged = cast("Averaged", result)
     described = cast(Solution, averaged.described)
-    same = (averaged.base_case.policy, averaged.base_case.value) == (
-        described.policy,
-        described.value,
-    )
-    base = _at_base_case(process, described if same else None, described)
+    same = averaged.base_case.policy == described.policy
+    same = same and averaged.base_case.value == described.value
+    base = _at_base_case(process, described, same)
     found = (
         base if averaged.averaging.method == "base-case" else _averaged(model, process, averaged)
     )
@@ -48,15 +47,13 @@ def measured(model: Model[Problem], process: Process[Problem], result: Result) -
     )
 
 
-def _at_base_case(
-    process: Process[Problem], solution: Solution | None, like: Solution | None = None
-) -> Measures:
-    """Of the base case's own best policy, which `solution` describes if it is at hand."""
+def _at_base_case(process: Process[Problem], solution: Solution, is_best: bool = True) -> Measures:
+    """Of the base case's own best policy. If `solution` `is_best`, its risk profile serves."""
     known = {}
-    if solution and solution.profile_exact:
+    if is_best and solution.profile_exact:
         x, p = np.array([(mass["value"], mass["probability"]) for mass in solution.profile]).T
         known = {TOTAL: Totals(np.zeros(len(p), dtype=int), x, p)}
-    solved = getattr(solution or like, "mesh", None)
+    solved = next((part.mesh for part in solution.parts if isinstance(part, Accuracy)), None)
     return measures_of(process.problem, _own(process, None), process.meshes(solved, None), known)
 
 
@@ -66,10 +63,8 @@ def _averaged(model: Model[Problem], process: Process[Problem], result: "Average
     from bayesdec_cli.analyses.batches import Evaluator
     from bayesdec_cli.analyses.draws import JointSampler
 
-    sampler, seed = (
-        JointSampler(model.problem.parameters),
-        cast(Solution, result.described).request.seed,
-    )
+    sampler = JointSampler(model.problem.parameters)
+    seed = cast(Solution, result.described).request.seed
     evaluator = Evaluator(sampler.covered(model))
     samples = integrate(evaluator, sampler, seed).samples
     advice = recommendation(evaluator, sampler, seed, result)

@@ -17,7 +17,7 @@ from bayesdec_cli.analyses.averaged.integration import Integral
 from bayesdec_cli.analyses.averaged.policy import best_fixed
 from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.analyses.draws import Screen
-from bayesdec_cli.analyses.increments import mean_increments, worth_at
+from bayesdec_cli.analyses.increments import mean_increments, willingness_to_pay_at
 from bayesdec_cli.analyses.samples import Samples
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
@@ -119,7 +119,7 @@ def averaged_frontier(evaluator: Evaluator, samples: Samples, rows: int | None) 
         for at, option in enumerate(samples.outcomes.options)
     }
     cost, effect = (samples.outcomes.outcomes[key] for key in ("cost", "effect"))
-    benefit = worth_at(evaluator.problem, samples.inputs) * effect - cost
+    benefit = willingness_to_pay_at(evaluator.problem, samples.inputs) * effect - cost
     frontier.frontier_error = {
         key: max(samples.mean_of(x).error for x in rows)
         for key, rows in (("cost", cost), ("effect", effect), ("net_benefit", benefit))
@@ -132,7 +132,7 @@ def averaged_frontier(evaluator: Evaluator, samples: Samples, rows: int | None) 
 
 def _strategies(evaluator: Evaluator, samples: Samples, rows: int | None) -> Frontier:
     problem, outcomes = evaluator.problem, samples.outcomes
-    price = worth_at(problem, samples.inputs)
+    price = willingness_to_pay_at(problem, samples.inputs)
     worth = samples.mean_of(np.broadcast_to(price, len(samples))).value
     if not evaluator.later:
         plans = [

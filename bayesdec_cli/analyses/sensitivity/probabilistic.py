@@ -18,7 +18,7 @@ from bayesdec_cli.analyses.averaged.result import Averaged
 from bayesdec_cli.analyses.averaged.solve import recommendation
 from bayesdec_cli.analyses.batches import Evaluator, apart, by_option
 from bayesdec_cli.analyses.draws import JointSampler, SolvedDraws, draw
-from bayesdec_cli.analyses.increments import mean_increments, worth_at
+from bayesdec_cli.analyses.increments import mean_increments, willingness_to_pay_at
 from bayesdec_cli.analyses.samples import Averager, Estimate, Samples, deviation, shared_attitude
 from bayesdec_cli.analyses.sensitivity.acceptability import (
     Acceptability,
@@ -165,11 +165,12 @@ def probabilistic(
     count, sign = batch_size(drawn), problem.sign
     shares = shares_best(free.losses) / count
 
-    later = evaluator.sequential
     if problem.constraints:
         chosen = _within_constraints(evaluator, sampler, drawn, seed)
     else:
-        chosen = best_fixed(evaluator, drawn) if later else FixedPolicy(free, Policy())
+        chosen = (
+            best_fixed(evaluator, drawn) if evaluator.sequential else FixedPolicy(free, Policy())
+        )
     samples = Samples(drawn, chosen.folded, shared_attitude(problem, drawn))
     error = evaluator.error
     chosen, best, too_close = _as_in_solve(evaluator, sampler, samples, chosen, seed, solved)
@@ -178,16 +179,17 @@ def probabilistic(
     samples = replace(samples, outcomes=fixed)
     strategies = [_figures(losses, averager, sign) for losses in fixed.losses]
     steps, complete = list[Step](), True
-    if later:
-        free, policy = _outcome(free), evaluator.columns(chosen.policy, 1)[:, 0]
+    if evaluator.sequential:
+        free, policy = _without_options(free), evaluator.columns(chosen.policy, 1)[:, 0]
         steps, complete = evaluator.steps(policy, {}, _POLICY_ROWS)
 
     evpi, worth, studies, population = None, {}, {}, _population(problem, drawn)
     if problem.constraints:
-        evpi = _evpi_within_constraints(evaluator, samples, free)
+        # A policy that meets the constraints on average may break them in a draw.
+        comparable = not cast("Constrained", evaluator.model).binds_differently(drawn)
+        evpi = _evpi(samples, free) if comparable else None
     elif evaluator.decisions:
-        evpi = averager.estimate(fixed.loss, free.loss)
-        evpi = evpi._replace(value=max(evpi.value, 0.0))
+        evpi = _evpi(samples, free)
         as_written = (
             samples.attitude is NEUTRAL and free.log_evidence is None and not found.left_out
         )
@@ -200,22 +202,9 @@ def probabilistic(
             studies[name] = study_value(study, information, population, seed)
     worth = dict(sorted(worth.items(), key=lambda item: -item[1].value))
 
-    price, curves, totals = None, None, {}
-    if fixed.cost is not None and fixed.effect is not None:
-        for name, one, *both in zip(
-            fixed.options, strategies, fixed.cost, fixed.effect, strict=True
-        ):
-            cost, effect = totals[name] = [_figures(x, Averager(), 1) for x in both]
-            one.cost, one.cost_interval = cost.mean, cost.interval
-            one.effect, one.effect_interval = effect.mean, effect.interval
-        price = float(evaluate(problem.willingness_to_pay or 0.0, evaluator.base_values))
-        if problem.constraints and len(wtp):
-            raise ProblemError("--wtp does not apply under 'subject_to'", hint="use --set for each")
-        if (len(fixed.options) > 1 or len(wtp)) and not problem.constraints:
-            certain = not np.ndim(worth_at(problem, drawn))
-            own = price, evpi if certain else None
-            curves = acceptability(evaluator, samples, wtp, own, population)
-
+    totals = _costs_and_effects(fixed, strategies)
+    price = float(willingness_to_pay_at(problem, evaluator.base_values)) if totals else None
+    curves = None if price is None else _curves(evaluator, samples, wtp, price, evpi, population)
     comparator, increments = _increments(problem, samples, bool(model.given))
     quantities = {path: _figures(q, Averager(), 1) for path, q in (free.quantities or {}).items()}
     return Probabilistic(
@@ -265,6 +254,35 @@ def probabilistic(
     )
 
 
+def _costs_and_effects(fixed: Evaluation, strategies: list[Figures]) -> dict[str, list[Figures]]:
+    """Of each strategy, if there are effects. Their means and intervals are written into it."""
+    if fixed.cost is None or fixed.effect is None:
+        return {}
+    totals = {}
+    for name, one, *both in zip(fixed.options, strategies, fixed.cost, fixed.effect, strict=True):
+        cost, effect = totals[name] = [_figures(x, Averager(), 1) for x in both]
+        one.cost, one.cost_interval = cost.mean, cost.interval
+        one.effect, one.effect_interval = effect.mean, effect.interval
+    return totals
+
+
+def _curves(
+    evaluator: Evaluator,
+    samples: Samples,
+    wtp: Sequence[float],
+    price: float,
+    evpi: Estimate | None,
+    population: float,
+) -> Acceptability | None:
+    problem = evaluator.problem
+    if problem.constraints and len(wtp):
+        raise ProblemError("--wtp does not apply under 'subject_to'", hint="use --set for each")
+    if problem.constraints or not (len(samples.outcomes.options) > 1 or len(wtp)):
+        return None
+    certain = not np.ndim(willingness_to_pay_at(problem, samples.inputs))
+    return acceptability(evaluator, samples, wtp, (price, evpi if certain else None), population)
+
+
 def _within_constraints(
     evaluator: Evaluator, sampler: JointSampler, drawn: Values, seed: int
 ) -> FixedPolicy:
@@ -285,12 +303,7 @@ def _within_constraints(
     return FixedPolicy(folded, model.policy_of(answer))
 
 
-def _evpi_within_constraints(
-    evaluator: Evaluator, samples: Samples, free: Evaluation
-) -> Estimate | None:
-    """None where a policy that meets the constraints on average may break them in a draw."""
-    if cast("Constrained", evaluator.model).binds_differently(samples.inputs):
-        return None
+def _evpi(samples: Samples, free: Evaluation) -> Estimate:
     evpi = samples.averager.estimate(samples.outcomes.loss, free.loss)
     return evpi._replace(value=max(evpi.value, 0.0))
 
@@ -370,7 +383,7 @@ def _population(problem: Problem, drawn: Values) -> float:
     return mean
 
 
-def _outcome(folded: Evaluation) -> Evaluation:
+def _without_options(folded: Evaluation) -> Evaluation:
     """Without the figures of each option, which would double the memory."""
     choice = folded.choice.astype(np.min_scalar_type(len(folded.options)))
     return folded._replace(choice=choice, losses=folded.losses[:0], outcomes={})
@@ -394,10 +407,8 @@ def _increments(
     options = samples.outcomes.options
     for name, cost, effect, benefit in zip(options, *found.cases, strict=True):
         if one := found.means.get(name):
-            one.cost_interval, one.effect_interval = (
-                central_interval(cost),
-                central_interval(effect),
-            )
+            one.cost_interval = central_interval(cost)
+            one.effect_interval = central_interval(effect)
             one.net_benefit_interval = central_interval(benefit)
             # As among all the options, a tie is shared.
             one.probability_cost_effective = float(np.sign(benefit).mean() + 1) / 2

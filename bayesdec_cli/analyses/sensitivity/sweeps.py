@@ -7,12 +7,12 @@ two-way map of the best choice.
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.analyses.batches import CACHED, FEW, Evaluator, apart, by_option
-from bayesdec_cli.analyses.increments import worth_at
+from bayesdec_cli.analyses.increments import willingness_to_pay_at
 from bayesdec_cli.analyses.sensitivity.result import (
     OneWay,
     Sensitivity,
@@ -29,8 +29,8 @@ from bayesdec_cli.analyses.sensitivity.result import (
 )
 from bayesdec_cli.analyses.sensitivity.switches import (
     SweepLines,
-    crossings,
     even_values,
+    locate_switches,
     scan,
     switches_of,
 )
@@ -61,8 +61,14 @@ _AROUND_BASE_CASE = (
     "'solve' averages over their distributions."
 )
 
-# A parameter's curve, its base value, its switches, and whether those are all.
-_Trace: TypeAlias = tuple[SweepCurve, float | None, list[Switch], bool]
+
+class _Line(NamedTuple):
+    """One parameter's curve, its `base` value, its switches, and whether those are all."""
+
+    curve: SweepCurve
+    base: float | None
+    switches: list[Switch]
+    complete: bool
 
 
 class _Comparator(NamedTuple):
@@ -75,7 +81,9 @@ class _Comparator(NamedTuple):
     def differences(self, values: Values, folded: Evaluation) -> Differences | None:
         if self.comparator is None:
             return None
-        return differences(folded.outcomes, self.comparator, worth_at(self.problem, values))
+        return differences(
+            folded.outcomes, self.comparator, willingness_to_pay_at(self.problem, values)
+        )
 
     def increments(
         self, values: Values, folded: Evaluation
@@ -132,13 +140,13 @@ def _sweep(
         _check_priors(problem, spans)
         middle = {span.name: together.base_values.get(span.name, span.low) for span in spans}
         together.check(points ** len(spans), middle, "lower --points")
-    all_lines, found = list(_grouped(evaluator, spans)), dict[str, _Trace]()
+    all_lines, found = list(_sharing_batches(evaluator, spans)), dict[str, _Line]()
     for lines in track(all_lines, "Sweeping"):
-        found |= _traced(lines, rows, -(-_MOST_NAMED * len(lines.spans) // len(spans)))
+        found |= _scanned(lines, rows, -(-_MOST_NAMED * len(lines.spans) // len(spans)))
     base, sign = evaluator.base, problem.sign
 
     def moves(path: str) -> bool:
-        return any(apart(*extremes(answer(one[0].folded, path, sign))) for one in found.values())
+        return any(apart(*extremes(answer(one.curve.folded, path, sign))) for one in found.values())
 
     path = watched(base, moves)
     comparator = comparator_of(problem, base.options, base.outcomes, bool(model.given))
@@ -170,7 +178,9 @@ def _sweep(
         one_way=one_way,
         two_way=two_way,
         remarks=remarks,
-        willingness_to_pay=None if comparator is None else float(worth_at(problem, {})),
+        willingness_to_pay=None
+        if comparator is None
+        else float(willingness_to_pay_at(problem, {})),
         base=base,
         gradual=bool(evaluator.grids),
     )
@@ -207,7 +217,7 @@ def _check_priors(problem: Problem, spans: Sequence[Span]) -> None:
         raise ProblemError(message, hint=f"narrow them, as in --vary {own[0].name}=0:0.5")
 
 
-def _grouped(evaluator: Evaluator, spans: Sequence[Span]) -> Iterator[SweepLines]:
+def _sharing_batches(evaluator: Evaluator, spans: Sequence[Span]) -> Iterator[SweepLines]:
     """The spans, in groups that can share a batch."""
     problem = evaluator.problem
     free = []
@@ -223,30 +233,30 @@ def _grouped(evaluator: Evaluator, spans: Sequence[Span]) -> Iterator[SweepLines
         yield SweepLines(evaluator, free[at : at + _LINES_AT_ONCE])
 
 
-def _traced(lines: SweepLines, rows: int | None, most_named: int) -> dict[str, _Trace]:
+def _scanned(lines: SweepLines, rows: int | None, most_named: int) -> dict[str, _Line]:
     """Scan the lines as finely as an eighth of one fold-back allows, and find their switches."""
     evaluator, spans = lines.evaluator, lines.spans
     affordable = evaluator.capacity(lines.values(np.arange(len(spans)), lines.low)) // len(spans)
     count = _FINEST
     while count > max(affordable // 8, _COARSEST):
         count = count // 2 + 1
-    marks = scan(lines, count)
-    found = crossings(lines, marks)
+    points = scan(lines, count)
+    found = locate_switches(lines, points)
     # The value peaks at a switch, if anywhere inside an affine range.
-    on_line, x, _, folded = marks.plus(found.middle)
+    on_line, x, _, folded = points.plus(found.middle)
     switches = switches_of(lines, found, rows, most_named)
-    traces = {}
+    scanned = {}
     for line, span in enumerate(spans):
         own = np.flatnonzero(on_line == line)
         own = own[np.unique(x[own], return_index=True)[1]]
         base = evaluator.base_values.get(span.name)
         curve = SweepCurve(x[own], taken(folded, own))
-        traces[span.name] = curve, None if base is None else float(base), *switches[line]
-    return traces
+        scanned[span.name] = _Line(curve, None if base is None else float(base), *switches[line])
+    return scanned
 
 
-def _swept(name: str, trace: _Trace, path: str, compared: _Comparator) -> Swept:
-    (x, folded, _), base, switches, complete = trace
+def _swept(name: str, line: _Line, path: str, compared: _Comparator) -> Swept:
+    (x, folded, _), base, switches, complete = line
     least, most = extremes(answer(folded, path, compared.problem.sign))
     low, high = _points(name, x[[0, -1]], taken(folded, np.array([0, -1])), compared)
     along = compared.differences({name: x}, folded)
@@ -295,8 +305,11 @@ def _one_way(lines: SweepLines, points: int, rows: int | None, compared: _Compar
 
 def _grid(evaluator: Evaluator, spans: Sequence[Span], count: int) -> SweepGrid:
     x, y = (even_values(span, count) for span in spans)
-    values = {spans[0].name: np.repeat(x, len(y)), spans[1].name: np.tile(y, len(x))}
-    return SweepGrid(x, y, evaluator.fold(values))
+    return SweepGrid(x, y, evaluator.fold(_pairs(spans, x, y)))
+
+
+def _pairs(spans: Sequence[Span], x: Array, y: Array) -> Values:
+    return {spans[0].name: np.repeat(x, len(y)), spans[1].name: np.tile(y, len(x))}
 
 
 def _finer(
@@ -322,9 +335,8 @@ def _two_way(
     count = _FINEST_MAP if affordable >= CACHED else 4 * POINTS if affordable > FEW else 0
     folded, shape = table.folded, (len(table.x), len(table.y))
     names = np.array([option or None for option in folded.options], dtype=object)
-    inputs = {first: np.repeat(table.x, shape[1]), second: np.tile(table.y, shape[0])}
     increments = None
-    if found := compared.differences(inputs, folded):
+    if found := compared.differences(_pairs(spans, table.x, table.y), folded):
         increments = {
             option: {key: x[at].reshape(shape) for key, x in found.figures().items()}
             for at, option in enumerate(folded.options)

@@ -6,8 +6,8 @@ halves are searched in turn (Eisner and Severance, 1976). Where losses are affin
 parameter, this finds every switch from the two ends alone. Elsewhere the brackets come from
 a grid, from where the formulas bend, and from a closer look wherever another option comes near.
 
-`scan` makes the brackets, `crossings` finds the roots, and `switches_of` says what changes at each.
-Many parameters' lines go through these together, in one batch.
+`scan` makes the brackets, `locate_switches` finds the roots, and `switches_of` says what changes at
+each. Many parameters' lines go through these together, in one batch.
 """
 
 from collections.abc import Hashable, Sequence
@@ -35,8 +35,8 @@ _MOST_CELLS = 8_000_000
 
 # Two losses are equal, for a root, within the first share; for a choice, within the second.
 _NOISE, _SAME = 8 * np.finfo(float).eps, 1e-12
-# How often a bracket may be split; and how often a dip in an option's lag is looked into.
-_ROUNDS, _DIP_ROUNDS = 64, 6
+# How often a bracket may be split; and how often an option that nearly wins is looked into.
+_ROUNDS, _NEAR_MISS_ROUNDS = 64, 6
 # Under constraints: how often a bracket is halved, the share of the range that it ends within, and
 # the most changes of later choices that are followed up where each case needs a search.
 _HALVINGS, _PLACED, _MOST_SEARCHED = 40, 2e-9, 8
@@ -70,8 +70,8 @@ class SweepLines:
     def trials(self, line: int, count: int) -> Array:
         """Even values, and those between them that are likeliest to differ."""
         span = self.spans[line]
-        marks = self.evaluator.nonlinear.breakpoints(span.name, span.low, span.high, count)
-        x = np.concatenate([even_values(span, count), marks, span.ladder(count // 20)])
+        breakpoints = self.evaluator.nonlinear.breakpoints(span.name, span.low, span.high, count)
+        x = np.concatenate([even_values(span, count), breakpoints, span.ladder(count // 20)])
         return np.unique(np.round(x) if span.whole else x)
 
     def width(self, line: Array | int) -> Array:
@@ -100,7 +100,7 @@ class LinePoints(NamedTuple):
         return self.at(np.lexsort((self.x, self.line)))
 
 
-class Crossings(NamedTuple):
+class SwitchPoints(NamedTuple):
     """At `middle`, the policy of `left` gives way to that of `right`. `cut` lines have more."""
 
     left: LinePoints
@@ -122,13 +122,13 @@ def scan(lines: SweepLines, count: int) -> LinePoints:
     line, x = np.repeat(range(len(trials)), [*map(len, trials)]), np.concatenate(trials)
     # A range that leaves the problem's domain is best reported at its end, so the ends go first.
     order = np.argsort((lines.low[line] < x) & (x < lines.high[line]), kind="stable")
-    marks = _solved(lines, line[order], x[order]).ordered()
-    for _ in range(_DIP_ROUNDS):
-        line, x = _dips(lines, marks)
+    points = _solved(lines, line[order], x[order]).ordered()
+    for _ in range(_NEAR_MISS_ROUNDS):
+        line, x = _near_misses(lines, points)
         if not len(x):
             break
-        marks = marks.plus(_solved(lines, line, x)).ordered()
-    return marks
+        points = points.plus(_solved(lines, line, x)).ordered()
+    return points
 
 
 def _solved(lines: SweepLines, line: Array, x: Array) -> LinePoints:
@@ -136,14 +136,14 @@ def _solved(lines: SweepLines, line: Array, x: Array) -> LinePoints:
     return LinePoints(line, x, policies, folded)
 
 
-def _dips(lines: SweepLines, marks: LinePoints) -> tuple[Array, Array]:
-    """More points around each mark where an option lags least, and by less than it has gained."""
-    line, x, _, folded = marks
+def _near_misses(lines: SweepLines, points: LinePoints) -> tuple[Array, Array]:
+    """More points around each at which an option comes nearest to being best, and may be so."""
+    line, x, _, folded = points
     with np.errstate(all="ignore"):
         gaps = folded.losses - folded.loss
         steps = np.diff(x)
         slopes = np.diff(gaps) / steps
-        # No convex lag falls further than this between the mark and its neighbours.
+        # No convex lag falls further than this between the point and its neighbours.
         fall = np.maximum(-slopes[:, :-1] * steps[1:], slopes[:, 1:] * steps[:-1])
     dipping = (slopes[:, :-1] < 0) & (slopes[:, 1:] >= 0) & (gaps[:, 1:-1] < fall)
     dipping &= (gaps > _SAME * np.abs(folded.losses))[:, 1:-1]
@@ -153,13 +153,13 @@ def _dips(lines: SweepLines, marks: LinePoints) -> tuple[Array, Array]:
     return np.tile(line[at], len(closer)), closer.ravel()
 
 
-def crossings(lines: SweepLines, marks: LinePoints) -> Crossings:
-    """Every change of the reachable policy between neighbouring `marks`, in order."""
-    neighbours = np.flatnonzero(marks.line[:-1] == marks.line[1:])
-    left, right = marks.at(neighbours), marks.at(neighbours + 1)
+def locate_switches(lines: SweepLines, points: LinePoints) -> SwitchPoints:
+    """Every change of the reachable policy between neighbouring `points`, in order."""
+    neighbours = np.flatnonzero(points.line[:-1] == points.line[1:])
+    left, right = points.at(neighbours), points.at(neighbours + 1)
     if lines.evaluator.problem.constraints:
-        return _jumps(lines, left, right)
-    found = [(marks.at(neighbours[:0]),) * 3]
+        return _by_bisection(lines, left, right)
+    found = [(points.at(neighbours[:0]),) * 3]
     counts = np.zeros(len(lines.spans), dtype=int)
     cut = counts > 0
     most = min(MOST_SWITCHES, _MOST_CELLS // (lines.evaluator.base.cells or 1))
@@ -175,7 +175,7 @@ def crossings(lines: SweepLines, marks: LinePoints) -> Crossings:
             differ[differ] = _reached(lines, left.at(differ), right.at(differ))
         if not differ.any():
             break
-        real, x, met = _meetings(lines, left.at(differ), right.at(differ))
+        real, x, met = _indifference_points(lines, left.at(differ), right.at(differ))
         if not len(x):
             break
         left, right = (side.at(np.flatnonzero(differ)[real]) for side in (left, right))
@@ -189,11 +189,11 @@ def crossings(lines: SweepLines, marks: LinePoints) -> Crossings:
         left, right = left.at(between).plus(middle), middle.plus(right.at(between))
     left, middle, right = (LinePoints.plus(*parts) for parts in zip(*found, strict=True))
     order = np.lexsort((left.x, left.line))
-    order = order[~_touching(middle.x[order], left.at(order), right.at(order))]
-    return Crossings(left.at(order), middle.at(order), right.at(order), cut)
+    order = order[~_undone(middle.x[order], left.at(order), right.at(order))]
+    return SwitchPoints(left.at(order), middle.at(order), right.at(order), cut)
 
 
-def _jumps(lines: SweepLines, left: LinePoints, right: LinePoints) -> Crossings:
+def _by_bisection(lines: SweepLines, left: LinePoints, right: LinePoints) -> SwitchPoints:
     """Under constraints the value jumps where a policy ceases to meet them, so two policies' losses
     need not cross. Brackets are then bisected, and each half whose ends differ is kept.
     """
@@ -223,7 +223,7 @@ def _jumps(lines: SweepLines, left: LinePoints, right: LinePoints) -> Crossings:
     x = tidy(np.round(right.x / digit) * digit, lines.width(left.line))
     better = np.arange(len(x)) + len(x) * (right.folded.loss <= left.folded.loss)
     middle = left.plus(right).at(better)._replace(x=x) if len(x) else left
-    return Crossings(left, middle, right, cut | model.gradual)
+    return SwitchPoints(left, middle, right, cut | model.gradual)
 
 
 def _reached(lines: SweepLines, left: LinePoints, right: LinePoints) -> Array:
@@ -242,7 +242,7 @@ def _followed(lines: SweepLines, line: Array, x: Array, *policies: Array) -> Arr
     return lines.evaluator.follow(values, followed).loss.reshape(copies, *x.shape)
 
 
-def _touching(x: Array, left: LinePoints, right: LinePoints) -> Array:
+def _undone(x: Array, left: LinePoints, right: LinePoints) -> Array:
     """The switches that are undone on the spot: a policy that ties at one value is no change."""
     undone = (left.line[:-1] == left.line[1:]) & (np.diff(x) == 0)
     undone &= (left.policies[:, :-1] == right.policies[:, 1:]).all(axis=0)
@@ -252,7 +252,9 @@ def _touching(x: Array, left: LinePoints, right: LinePoints) -> Array:
     return touching
 
 
-def _meetings(lines: SweepLines, left: LinePoints, right: LinePoints) -> tuple[Array, Array, Array]:
+def _indifference_points(
+    lines: SweepLines, left: LinePoints, right: LinePoints
+) -> tuple[Array, Array, Array]:
     """The pairs whose policies differ where it matters, where they meet, and the loss there."""
 
     def both(x: Array, pairs: Array) -> Array:
@@ -310,7 +312,7 @@ def tidy(x: Array, width: Value) -> Array:
 
 
 def switches_of(
-    lines: SweepLines, found: Crossings, rows: int | None, most_named: int
+    lines: SweepLines, found: SwitchPoints, rows: int | None, most_named: int
 ) -> list[tuple[list[Switch], bool]]:
     """Each line's switches, and whether they are all. A cut spares changes of the first choice.
 
