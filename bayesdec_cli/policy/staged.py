@@ -22,6 +22,7 @@ Values are named channels. `SCORE` is what the choices make least. Every other c
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from math import prod
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -39,6 +40,9 @@ Channels: TypeAlias = Mapping[str, Array]
 SCORE = "score"
 # The mean absolute amount behind a score, against which ties are judged.
 SIZE = "size"
+
+# With more numbers than this at a node, gathering copies of them costs more than a loop.
+_WIDE = 1_000
 
 
 class Link(NamedTuple):
@@ -281,7 +285,9 @@ def gather(
     total[...] = own
     for (_, targets, sources), values in zip(links, later, strict=True):
         assert sources is not None
-        total[sources] += values[targets]
+        ends = (*sources, targets)
+        for branch, node, target in zip(*ends, strict=True) if prod(shape) > _WIDE else [ends]:
+            total[branch, node] += values[target]
     return total
 
 
@@ -335,8 +341,12 @@ def widened(at_nodes: Array, axes: int) -> Array:
 
 
 def common_shape(shapes: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
+    """As np.broadcast_shapes, which takes several times as long, for shapes that surely fit."""
     distinct = set(shapes)
-    return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+    if len(distinct) == 1:
+        return distinct.pop()
+    axes = zip_longest(*map(reversed, distinct), fillvalue=1)
+    return tuple([min(sizes) and max(sizes) for sizes in axes][::-1])
 
 
 def check_cells(shapes: Iterable[tuple[int, ...]], place: Place | None) -> tuple[int, ...]:

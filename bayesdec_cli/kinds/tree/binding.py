@@ -390,7 +390,7 @@ class TreeArrays(PathValues):
         faults, p = Faults(), layer.p
         with faults:
             p = self._probabilities(layer)
-        if layer.inner:
+        if layer.inner and layer.amounts:
             self._check_room(layer, [(one.context, one.expression.names) for one in layer.amounts])
         outlays: list[_Cells] = []
         effects: list[_Cells] = []
@@ -409,6 +409,8 @@ class TreeArrays(PathValues):
     def _probabilities(self, layer: Layer) -> Array:
         if layer.kind == "continuous":
             return layer.p * self.grid(layer.vertices[0]).p
+        if not layer.chances:
+            return layer.p
         uses = [(one.context, names_of(*one.cells.cells)) for one in layer.chances]
         if layer.inner:
             self._check_room(layer, uses)

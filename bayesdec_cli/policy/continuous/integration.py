@@ -64,9 +64,9 @@ _CELLS_AT_ONCE = 2**21
 # Nodes that no decision sees give up points that they can spare, down to this many. Draws of a
 # noisy reading take three times as long without that.
 _FEWEST_UNSEEN = 32
-# Draws are folded again and again, under one policy after another. Finding their meshes anew
-# would double the time.
-_BATCHES_REMEMBERED = 256
+# Draws are folded under one policy after another, and a search comes back to its corners. Finding
+# their meshes anew would double the time, so those of this many cases are kept.
+_CASES_REMEMBERED = 2**18
 
 
 class PointBudget(NamedTuple):
@@ -444,7 +444,7 @@ class AdaptiveFold:
         self._fits = [_Fit(mesh, fitted)]
         # A policy that speaks of a lattice's points would mean something else on another.
         self._most_fits = 1 if len(on_grids) < len(seen) else _MOST_MESHES
-        self._remembered: dict[int, tuple[Array, Array]] = {}
+        self._remembered = dict.fromkeys(_keys({}), (0, fitted.error.item()))
 
     def fold(self, values: Values, chooser: Chooser) -> Evaluation:
         free = chooses_freely(chooser)
@@ -472,9 +472,10 @@ class AdaptiveFold:
 
     def _assigned(self, values: Values, first: Trial | None) -> tuple[Array, Array]:
         """The number of each case's mesh, and its error there; `first` is on the base case's."""
-        key = hash(tuple((name, np.asarray(value).tobytes()) for name, value in values.items()))
-        if key in self._remembered:
-            return self._remembered[key]
+        keys = _keys(values)
+        if all(key in self._remembered for key in keys):
+            fits, error = map(np.array, zip(*map(self._remembered.__getitem__, keys), strict=True))
+            return fits, error
         check = self._check(values, self.mesh, first)
         fits, error, share = np.zeros(len(check.error), dtype=int), check.error, check.share
         left = np.flatnonzero(~self._fits[0].serves(check))
@@ -493,9 +494,11 @@ class AdaptiveFold:
                 error[taken], share[taken] = check.error[better], check.share[better]
                 unserved.append(some[~served])
             left = np.concatenate(unserved)
-        if len(self._remembered) >= _BATCHES_REMEMBERED:
+        if len(self._remembered) >= _CASES_REMEMBERED:
             self._remembered.clear()
-        self._remembered[key] = fits, error
+        self._remembered.update(
+            zip(keys, zip(fits.tolist(), error.tolist(), strict=True), strict=True)
+        )
         return fits, error
 
     def _fitted(self, values: Values, case: int) -> _Fit:
@@ -549,6 +552,14 @@ class AdaptiveFold:
 def chooses_freely(chooser: Chooser) -> bool:
     """Whether each case simply takes its own best choices."""
     return type(chooser) is Chooser and not (chooser.follows or chooser.pooled)
+
+
+def _keys(values: Values) -> list[int]:
+    """A hash of each case."""
+    names, table = tuple(sorted(values)), np.empty((batch_size(values), len(values)))
+    for column, name in enumerate(names):
+        table[:, column] = values[name]
+    return [hash((names, case.tobytes())) for case in table]
 
 
 def _parts(some: Array, fit: _Fit) -> Iterator[Array]:
