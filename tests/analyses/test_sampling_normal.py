@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import integrate, special, stats
 from support import answer, fold, printed, refusal
 
 from bayesdec_cli import api
@@ -75,6 +75,39 @@ def test_a_sequential_plan_agrees_with_induction_on_a_lattice(prior, states, den
     assert answer("solve", problem)["options"]["sample"] == approx(onward[0][1600], rel=3e-4)
     later = answer("solve", problem, "--given", "n=2", "--given", "x=-1.5")
     assert later["options"]["sample"] == approx(onward[2][1570], rel=3e-4)
+
+
+@pytest.mark.parametrize(
+    ("prior", "peer"),
+    [
+        ("cauchy(0, 1)", stats.cauchy()),
+        ("student_t(2, 0, 1)", stats.t(2)),
+        ("normal(0, 1e4)", stats.norm(0, 1e4)),
+        ("uniform(-1e4, 1e4)", stats.uniform(-1e4, 2e4)),
+    ],
+)
+def test_a_sequential_test_under_a_long_tailed_or_a_vague_prior(prior, peer):
+    problem = {"prior": {"gain": prior}, "likelihood": "normal(gain, 5)", "test": "gain < 0"}
+    found = answer("solve", problem | {"sampling": {"plan": "sequential", "max": 3, "cost": 0}})
+    # Free observations are all taken, and by symmetry the sign of their mean decides.
+    wrong = 2 * integrate.quad(lambda g: peer.pdf(g) * stats.norm.sf(g * 3**0.5 / 5), 0, 40)[0]
+    assert found["value"] == approx(wrong, rel=2e-3)
+    assert found["best_fixed"]["value"] == approx(wrong, rel=2e-3)
+    assert found["alpha"] == approx(wrong, rel=2e-3)
+
+
+def test_a_sequential_plan_for_values_that_lie_far_apart():
+    problem = SWITCH | {"prior": {"gain": {-2000: 0.3, 300: 0.3, 900: 0.4}}}
+    assert answer("solve", problem)["value"] == approx(100 * (90 + 360) - 2)
+
+
+def test_a_sequential_test_of_a_count_that_is_measured_closely():
+    problem = {"prior": {"k": "poisson(30)"}, "likelihood": "normal(k, 0.3)", "test": "k <= 30"}
+    found = answer("solve", problem | {"sampling": {"plan": "sequential", "max": 4, "cost": 0}})
+    x, k = np.linspace(29, 32, 30_001)[:, None], np.arange(25, 37)
+    joint = stats.poisson.pmf(k, 30) * stats.norm.pdf(x, k, 0.15)
+    wrong = np.minimum(joint @ (k <= 30), joint @ (k > 30)).sum() / 10_000
+    assert found["value"] == approx(wrong, abs=found["sampling"]["error"] + 1e-8)
 
 
 def test_following_the_printed_plan_gives_its_figures():

@@ -84,7 +84,7 @@ _CROWDED = 0.02
 _VAGUE = 25
 # The points in an outcome's window, and in the check on it: for the unknown, and where only `next`
 # is estimated. The grid does instead while its states are the given standard errors apart.
-_WINDOW_POINTS, _NEXT_WINDOW_POINTS = (281, 400), (40, 56)
+WINDOW_POINTS, _NEXT_WINDOW_POINTS = (281, 400), (40, 56)
 _GAP_FOR_MEANS, _GAP_FOR_KINKS = 1.0, 0.25
 # Where an sd is integrated out: the mean's Student distribution, and a typical sd. They are kept
 # among the parameters, so that each case of a pooled plan has its own.
@@ -459,7 +459,7 @@ def _windows(experiment: SamplingProblem) -> Windows | None:
         return None
     if experiment.by_means or NEXT not in experiment.named:
         gap = _GAP_FOR_MEANS if experiment.by_means else _GAP_FOR_KINKS
-        return Windows(marginal, gap, _WINDOW_POINTS[check])
+        return Windows(marginal, gap, WINDOW_POINTS[check])
     # A prediction needs the states only to lie closer together than `next` strays.
     assert problem.estimate is not None
     plain = problem.estimate.of.term == NEXT and name not in experiment.named

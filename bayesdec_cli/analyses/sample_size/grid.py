@@ -55,7 +55,7 @@ _WINDOWS_AT_ONCE = 100
 # The grid serves while it leaves no more than this much probability unresolved.
 _UNRESOLVED = 1e-6
 # A panel with less probability than this is not worth halving.
-_EMPTY = 1e-13
+EMPTY = 1e-13
 
 # Points in each panel of outcomes.
 _ORDER = 5
@@ -189,7 +189,7 @@ def quadrature(
         middles = edges[:-1] + (widths // 2 if discrete else widths / 2)
         near = (np.abs(middles[:, None] - breaks) < 3 * widths[:, None]).any(axis=1)
         mass = np.diff(marginal.cdf(edges))
-        others = np.flatnonzero(wide & ~near & (mass > _EMPTY))
+        others = np.flatnonzero(wide & ~near & (mass > EMPTY))
         room = max(most - len(edges), 0)
         if len(others) > room:
             others = others[np.argsort(-mass[others])[: (room + 1) // 2]]

@@ -219,14 +219,26 @@ class OperatingCharacteristic:
         return np.where(endless & (risk != 0), np.inf, risk)
 
     def _sequential(self, plan: SequentialPlan, at: Array) -> Performance:
-        statistic, values = self.preposterior.updater.statistic, self.experiment.values
-        ends = plan.ends(statistic.unchecked({**values, self.name: at, SIZE: 1.0}).mean + 0 * at)
-        blocks = np.array_split(at, min(len(at) * len(ends.x) // _CELLS + 1, len(at)))
-        risks, chances, sizes = zip(*(self._at_ends(ends, some) for some in blocks), strict=True)
-        taken = None if self.preposterior.estimating else np.hstack(chances)
-        return Performance(np.concatenate(risks), taken, np.concatenate(sizes))
+        risks, chances, sizes = self._at_ends(plan.ends(self._one_observation(at)[0]), at)
+        return Performance(risks, None if self.preposterior.estimating else chances, sizes)
+
+    def _one_observation(self, at: Array) -> tuple[Array, Array]:
+        """Its mean and sd in each state."""
+        values = {**self.experiment.values, self.name: at, SIZE: 1.0}
+        outcome = self.preposterior.updater.statistic.unchecked(values)
+        return outcome.mean + 0 * at, outcome.sd
 
     def _at_ends(self, ends: StoppingPoints, at: Array) -> tuple[Array, Array, Array]:
+        if not self.preposterior.discrete:
+            # Under a long-tailed prior, most ends lie far from any one state.
+            mean, sd = self._one_observation(at)
+            reach = _SCORES[-1] * np.max(sd) / np.sqrt(ends.n)
+            far = (ends.x < mean.min() - reach) | (ends.x > mean.max() + reach)
+            ends = ends if far.all() else StoppingPoints(*(column[~far] for column in ends))
+        if len(at) > 1 and len(at) * len(ends.x) > _CELLS:
+            halves = (self._at_ends(ends, half) for half in np.array_split(at, 2))
+            risks, chances, sizes = map(np.hstack, zip(*halves, strict=True))
+            return risks, chances, sizes
         n, x, _, share, choice = (column[:, None] for column in ends)
         outcome = self.preposterior.updater.statistic.unchecked(
             {**self.experiment.values, self.name: at, SIZE: n}

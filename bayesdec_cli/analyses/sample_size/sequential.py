@@ -32,13 +32,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import groupby, pairwise, zip_longest
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from bayesdec_cli.analyses.sample_size.grid import Updater, normal_cdf, quantile_indices
+from bayesdec_cli.analyses.sample_size.experiment import WINDOW_POINTS
+from bayesdec_cli.analyses.sample_size.grid import (
+    EMPTY,
+    Updater,
+    Windows,
+    evenly,
+    normal_cdf,
+    quantile_indices,
+)
 from bayesdec_cli.analyses.sample_size.panels import (
     CaseIndex,
     CasePanels,
@@ -48,8 +56,8 @@ from bayesdec_cli.analyses.sample_size.panels import (
 )
 from bayesdec_cli.analyses.sample_size.preposterior import OneSample, changes
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN, bayes_action
-from bayesdec_cli.core.arrays import Array, Values, distinct
-from bayesdec_cli.core.errors import Limit, Place, ProblemError
+from bayesdec_cli.core.arrays import Array, Values, between, distinct
+from bayesdec_cli.core.errors import ConvergenceError, Limit, Place, ProblemError
 from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions import discrete as counts
@@ -83,6 +91,12 @@ _SCORES, _MARGINS = np.linspace(-6, 6, 7), np.array([-7.0, -3.5, 3.5, 7.0])
 _ABOUT_KINK, _STEP = np.array([-16.0, -8, -5, -2.5, 0, 2.5, 5, 8, 16])[:, None], 2.5
 # Panels so many standard errors wide resolve the density of the mean in a known state.
 _RESOLVING = 3.0
+# Across a panel of the unknown's grid that is wider than so many, m ripples from state to state.
+_RIPPLING = 4.0
+# Up to so many values of a discrete unknown get panels of their own.
+_MOST_PEAKS = 200
+# A plan is refused if m integrates to a total that is this far from one.
+_LOST_MASS = 0.05
 # A mean whose density is below this share of the greatest has no panel halved for its sake.
 _UNLIKELY = 1e-12
 # Beyond this share of it, the ends of the table may sway the choice.
@@ -460,6 +474,78 @@ def _closing_in(case: CaseIndex, kinks: Array, tau: float, span: Array) -> tuple
     return case, np.minimum(np.maximum(near, span[0]), span[-1])
 
 
+class _SmoothPosteriors:
+    """Those after each mean. Far from the breakpoints, the states of a vague or long-tailed prior's
+    grid lie many standard errors apart, so a mean that falls among them gets a window of its own.
+    """
+
+    def __init__(self, sample: OneSample) -> None:
+        self._sample, self._name = sample, sample.experiment.names[0]
+        self._marginal = sample.experiment.posterior.marginal(self._name)
+        self._layout = cache(self._lay_out)
+
+    def means(self, n: int, x: Array, se: float) -> tuple[Array, Array]:
+        """As `OneSample.means`."""
+        sample, updater = self._sample, self._sample.updater
+        plain = not n or updater.conjugate or self._marginal.discrete or updater.windows_for(n)
+        if plain or updater.states(n).edges is None:
+            return sample.means(n, x)
+        windowed, centres, scales = self._layout(sample.experiment.size_class(n))
+        panel = centres[1:-1].searchsorted(x)
+        far = (np.diff(centres)[panel] > _RIPPLING * se) & (scales[panel] > 0)
+        if not (far.any() and windowed.updater.windows_for(n)):
+            return sample.means(n, x)
+        logs, means = np.empty(len(x)), np.empty((len(sample.terminal(n)), len(x)))
+        for source, own in ((windowed, far), (sample, ~far)):
+            if own.any():
+                logs[own], means[:, own] = source.means(n, x[own])
+        logs[far] += np.log(scales[panel[far]])
+        return logs, means
+
+    def _lay_out(self, n: int) -> tuple[OneSample, Array, Array]:
+        """The sample with windows; the rising means at the grid's edges; and for each panel, the
+        factor by which a test has scaled its probability, or 0 if it has next to none.
+        """
+        name, marginal, updater = self._name, self._marginal, self._sample.updater
+        values, weights, edges, _ = updater.states(n)
+        assert edges is not None
+        windowed = OneSample(self._sample.experiment, lambda _: evenly(name, edges))
+        windowed.updater.windows = Windows(marginal, 0.0, WINDOW_POINTS[0])
+        x, widths = gauss(edges, FINE.order)
+        prior = (widths * marginal.pdf(x)).reshape(-1, FINE.order).sum(axis=1)
+        weighed = np.bincount(edges[1:-1].searchsorted(values[name]), weights, len(prior))
+        scales = np.divide(weighed, prior, out=np.zeros(len(prior)), where=prior > EMPTY)
+        centres = updater.outcome({name: edges}, 1).mean + 0 * edges
+        rising = slice(None, None, 1 if centres[0] < centres[-1] else -1)
+        return windowed, centres[rising], scales[rising]
+
+
+def _steep_means(sample: OneSample, ends: Array, se: float) -> Array:
+    """Those about which m or a posterior mean may turn within a few standard errors.
+
+    Under a vague prior, halving panels would not find them. `ends` are those of the likely means,
+    and `se` is the least standard error.
+    """
+    experiment, updater = sample.experiment, sample.updater
+    name, states = experiment.names[0], updater.states(1)
+
+    def means(at: Array) -> Array:
+        return np.asarray(updater.outcome({name: at}, 1).mean) if len(at) else at
+
+    listed = states.edges is None or experiment.posterior.marginal(name).discrete
+    if listed and len(states.weights) <= _MOST_PEAKS:
+        # Values that lie apart each make a peak, and the posterior turns halfway between them.
+        peaks = distinct(means(states.values[name]))
+        if np.diff(peaks).max(initial=0) > se:
+            return between(peaks, 2)
+    if updater.conjugate or states.edges is None:
+        return means(np.array(experiment.point_masses))
+    turns = np.array(experiment.point_masses)
+    if not experiment.estimating:
+        turns = np.append(turns, experiment.breakpoints(states.edges, 1, lambda _: 0.0))
+    return np.append(ends, means(turns))
+
+
 class MeanInduction(OptimalStopping[MeanStage]):
     """Each step interpolates the losses of stopping and of going on, and finds where they cross.
 
@@ -487,10 +573,10 @@ class MeanInduction(OptimalStopping[MeanStage]):
             message = f"the outcome of '{updater.statistic.text}' is not a running mean of known sd"
             raise ProblemError(message, place, "use plan: fixed")
         self._marks = centres[0, quantile_indices(centres[0], states.weights, normal_cdf(_SCORES))]
-        if masses := experiment.point_masses:
-            at = {experiment.names[0]: np.array(masses)}
-            self._marks = np.append(self._marks, updater.outcome(at, 1).mean)
-        self.estimating = experiment.estimating
+        self._steep = _steep_means(
+            preposterior, self._marks[[0, -1]], self.standard_error(self.most)
+        )
+        self.estimating, self._posteriors = experiment.estimating, _SmoothPosteriors(preposterior)
         # Each action's expected loss is a martingale, unless it names n or x.
         self._martingale = not (self.estimating or experiment.named & SEEN)
         self._at_start = np.full((1, len(costs)), float(start[1]))
@@ -520,7 +606,7 @@ class MeanInduction(OptimalStopping[MeanStage]):
             logs, estimates, losses = preposterior.decide(n, seen)
             stopping = np.array([losses[at], estimates[at]])
         else:
-            logs, means = preposterior.means(n, seen)
+            logs, means = self._posteriors.means(n, seen, self.standard_error(max(n, 1)))
             own = {name: np.ravel(v)[case] if np.ndim(v) else v for name, v in self.values.items()}
             known = preposterior.known(n, x, own)
             stopping = preposterior.experiment.actions.losses(means.take(at, axis=1), known)
@@ -590,10 +676,10 @@ class MeanInduction(OptimalStopping[MeanStage]):
 
     def _edges(self, n: int) -> Array:
         se = self.standard_error(n)
-        marks = np.append(self._marks, [self.start[1]] * bool(self.start[0]))
+        marks = np.concatenate([self._marks, self._steep, [self.start[1]] * bool(self.start[0])])
         # Where the prior is narrow, a mean may stray farther from the start than from the prior.
         ends = np.array([marks.min(), marks.min(), marks.max(), marks.max()]) + se * _MARGINS
-        spikes = self._marks[len(_SCORES) :, None] + se * _MARGINS
+        spikes = self._steep[:, None] + se * _MARGINS
         return distinct(np.round(np.concatenate([marks, ends, spikes.ravel()]) / se / 2) * 2 * se)
 
     def _step(self, n: int) -> Array:
@@ -641,7 +727,12 @@ class MeanInduction(OptimalStopping[MeanStage]):
         """
         stage, (x, weights) = self.stages[-1], panels.gauss(2 * self.accuracy.order)
         rows = stage.table.within(panels, x)
-        p, losses = weights * np.exp(rows[0] - rows[0].max()), self._losses(rows)
+        with np.errstate(over="ignore"):
+            p, losses = weights * np.exp(rows[0]), self._losses(rows)
+        if not abs(p.sum() / len(self._cases) - 1) < _LOST_MASS:
+            message = f"the distribution of the mean of a sample of {stage.n:,} does not settle"
+            place = self.preposterior.experiment.sampling.place
+            raise ConvergenceError(message, place, "try a narrower prior, or use plan: fixed")
         loss = losses.min(axis=0) if stopping else self.value(stage.label(panels.case, x[0]), rows)
         if not self._martingale:
             return _by_case(panels.case, p, loss)
