@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
+
 from bayesdec_cli.analyses.averaged.description import (
     averaged_breakdown,
     averaged_frontier,
@@ -32,11 +34,11 @@ from bayesdec_cli.analyses.averaged.result import (
 from bayesdec_cli.analyses.batches import Evaluator, apart, by_option
 from bayesdec_cli.analyses.draws import JointSampler
 from bayesdec_cli.analyses.samples import Samples
+from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ConvergenceError, LimitError, ProblemError
 from bayesdec_cli.inference.problem import ESTIMATE, Statistical
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
-from bayesdec_cli.policy.choice import Policy
 from bayesdec_cli.policy.model import Model, Request
 from bayesdec_cli.policy.solution import Solution
 
@@ -106,7 +108,7 @@ def _at_means(
         found = model.of(replace(problem, parameters=problem.parameters.set(means))).solve(request)
         if isinstance(base, Solution) and not _same_choices(cast(Solution, found), base):
             evaluator = Evaluator(model)
-            described = _following(base, model, evaluator.policy(evaluator.optimise(means)[1]))
+            described = _following(base, evaluator, evaluator.optimise(means)[1])
     how = Averaging(method="means", parameters=[*sampler.wholes])
     answer, error = answer_of(found), numerical_error(found)
     result = _beside(base, described, answer, how, error)
@@ -141,9 +143,8 @@ def _from_points(
     errors = [math.hypot(option.error, numerical) for option in found.options]
     described, error, estimate_error = base, errors[best], None
     if isinstance(base, Solution):
-        followed = base
-        if evaluator.decisions:
-            described = followed = _following(base, model, evaluator.policy(advice.policy))
+        followed = _following(base, evaluator, advice.policy) if evaluator.decisions else base
+        described = followed
         rows = averaged_rows(evaluator, found, followed.policy, values[best])
         answer.policy, answer.policy_complete = rows or followed.policy, followed.policy_complete
         how.policy_averaged = rows is not None
@@ -188,9 +189,14 @@ def _beside(
     )
 
 
-def _following(base: Solution, model: Model[Problem], policy: Policy) -> Solution:
-    """`base` with another policy. What information is worth does not depend on that."""
-    followed = cast(Solution, model.solve(base.request._replace(follow=policy, brief=False)))
+def _following(base: Solution, evaluator: Evaluator, policy: Array) -> Solution:
+    """`base` with a `policy` [entry, 1]. What information is worth does not depend on that."""
+    model = evaluator.model
+    own = evaluator.columns(model.at_base_case[1], 1)
+    if base.policy_complete and not evaluator.grids and np.array_equal(policy, own):
+        return base
+    request = base.request._replace(follow=evaluator.policy(policy), brief=False)
+    followed = cast(Solution, model.solve(request))
     if _same_choices(followed, base):
         return base
     return replace(followed, evpi_of=base.evpi_of, request=base.request)
