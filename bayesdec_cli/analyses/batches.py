@@ -1,4 +1,7 @@
-"""Folding back any number of cases in bounded memory, for the analyses that vary parameters.
+"""Solving a model for any number of cases, in chunks that bound the memory used.
+
+A *case* is one set of values of the parameters, and a *fold-back* solves a batch of them at once by
+backward induction. Every analysis that varies parameters goes through `Evaluator`.
 
 Here a policy is a column of numbers: the option taken at each decision of the problem, reachable
 or not. So many policies make a matrix, [entry, case], and each case may follow its own.
@@ -33,6 +36,8 @@ FEW, _PLANNED = 32, 4096
 _BYTES_A_CELL = 40
 # For a kind that reports none: about the nodes of one integral over a posterior.
 _USUAL_CELLS = 2**10
+# The share of a result that the rounding of a fold-back may reach.
+_ROUNDING = 1e-12
 
 # Who chooses for each chunk of the cases.
 Choosers: TypeAlias = Callable[[slice], Chooser]
@@ -229,7 +234,7 @@ class _OptionCounter(Chooser):
 
 def apart(low: float, high: float) -> bool:
     """By more than rounding."""
-    return high - low > 1e-12 * abs(high)
+    return high - low > _ROUNDING * abs(high)
 
 
 def by_option(folded: Evaluation, items: list[Any]) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Preparing a model for the ranges that a sweep or a robust analysis will vary.
 
 The model gains a parameter for each input that is varied, and every outcome that an experiment can
-give within the ranges. A range at whose ends the model is not defined is narrowed to where it is.
+give within the ranges. A range at whose ends the model is not defined is narrowed, by bisection, to
+where it is.
 """
 
 from collections.abc import Callable, Iterable, Sequence

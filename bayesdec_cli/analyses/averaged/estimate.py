@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesdec_cli.analyses.averaged.policy import systematic_resample
 from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.analyses.samples import Averager, Estimate, Samples
 from bayesdec_cli.core.algebra import substitute
@@ -63,8 +64,8 @@ def pooled_estimate(model: Model[Statistical], samples: Samples) -> tuple[Estima
 def _stratified(own: Array, weights: Array) -> Array:
     """Equally likely cases, batch after batch; each batch spans the range of `own` evenly."""
     order = np.argsort(own)
-    ranks = (np.arange(_BATCHES * _BATCH).reshape(_BATCH, _BATCHES).T + 0.5) / (_BATCHES * _BATCH)
-    return order[weights[order].cumsum().searchsorted(ranks.ravel())]
+    ranks = systematic_resample(weights[order], _BATCHES * _BATCH)
+    return order[ranks.reshape(_BATCH, _BATCHES).T.ravel()]
 
 
 def _losses(model: Model[Statistical], loss: Expression, tried: Array, values: Values) -> Array:

@@ -130,9 +130,14 @@ def _mean_loss(evaluator: Evaluator, values: Values, weights: Array, folded: Eva
 
 
 def typical(values: Values, weights: Array, count: int) -> Values:
-    """So many equally likely cases, by systematic resampling."""
+    """So many equally likely cases that stand for the weighted ones."""
+    return cases(values, systematic_resample(weights, count))
+
+
+def systematic_resample(weights: Array, count: int) -> Array:
+    """The indices of the cases at `count` evenly spaced quantiles of the cumulative weight."""
     running = weights.cumsum()
-    return cases(values, running.searchsorted((np.arange(count) + 0.5) / count * running[-1]))
+    return running.searchsorted((np.arange(count) + 0.5) / count * running[-1])
 
 
 def _proposal(evaluator: Evaluator, values: Values, weights: Array) -> Policy:

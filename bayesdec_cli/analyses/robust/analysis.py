@@ -40,6 +40,8 @@ FREE_INPUTS = Limit("ranges and states whose prior is free, in robust", 1_000)
 _FEWER = "'sensitivity' shows which ranges matter, and 'minimax' takes a table with any prior"
 # As many steps of a policy as anyone would read.
 _POLICY_ROWS = 100
+# The worst value by linear programs agrees with the one by search within this share.
+_AGREED = 1e-9
 # Jumps and kinks tried in each range: few where cases are solved one by one.
 _FEW_BREAKPOINTS, _MOST_BREAKPOINTS = 3, 64
 
@@ -241,9 +243,8 @@ def _gamma_minimax(bounds: Bounds) -> GammaMinimax | None:
     )
     # A search may have found a case in which the planes, and so the mixture, do not hold.
     peak = bounds.maximum
-    if peak and np.isclose(
-        peak.value, bounds.of(0)[1], atol=1e-9 * np.ptp(bounds.of(0)), rtol=1e-9
-    ):
+    least, most = bounds.of(0)
+    if peak and np.isclose(peak.value, most, _AGREED, _AGREED * (most - least)):
         answer.mixed_value, answer.mixture = problem.sign * peak.value + 0.0, []
         for at in np.argsort(-peak.weights, kind="stable")[: np.count_nonzero(peak.weights)]:
             decision, rule, steps, _ = described(peak.policies[at])

@@ -69,8 +69,10 @@ class LossShape(NamedTuple):
 class Bounds:
     """The extremes over a region of the answers: the loss, each option's, then the rest.
 
-    The functions minimised are the answers, their negatives, and each option's lag behind the
-    best other. One is `settled` once its least is proven; for a lag, once its sign is.
+    The functions minimised are the answers, their negatives, and each option's lag: its loss less
+    that of the best other option, so that it is best where that is 0 or less. A function
+    is `settled` once its least is proven; for a lag, once its sign is.
+
     `maximum` is set where Kelley's method found the worst loss. `error` is the largest error of
     integration in any case, where chance nodes are continuous.
     """

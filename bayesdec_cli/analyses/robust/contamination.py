@@ -30,8 +30,12 @@ from bayesdec_cli.policy.model import Model
 _QUANTILES = 1 / (1 + np.exp(np.linspace(-25, 25, 401)))
 # Then values further out, in widths of the posterior's middle.
 _SPREADS = np.geomspace(0.01, 1e4, 800)
-# How often the values are refined.
-_ZOOMS = 8
+# The quantiles that lie about 13% from each end, and so span that middle.
+_MIDDLE = slice(185, 216)
+# How often the values are refined around each extreme, and by how many points.
+_ZOOMS, _ZOOM_POINTS = 8, 33
+# A mean has no bound if its range over all values is so many times that over the nearer ones.
+_UNBOUNDED = 20
 # An option is best where it lags by less than this share of the largest loss.
 _TIED = 1e-9
 
@@ -123,7 +127,7 @@ def _terms(problem: Statistical, name: str) -> tuple[dict[str, Term], dict[str, 
 def _atoms(before: Distribution, after: Distribution) -> Array:
     """Values to try: the likelihood may peak far from both the prior and the posterior."""
     bulk = after.quantile(_QUANTILES)
-    middle, width = bulk[len(bulk) // 2], np.ptp(bulk[185:216])
+    middle, width = bulk[len(bulk) // 2], np.ptp(bulk[_MIDDLE])
     far = middle + width * np.concatenate([-_SPREADS, _SPREADS])
     return np.concatenate(
         [bulk, before.quantile(_QUANTILES), far.round() if after.discrete else far]
@@ -139,11 +143,11 @@ def _extreme_points(expected: Callable[[Array], Array], t: Array) -> tuple[Array
         t, means = t[defined], means[:, defined]
         extremes = np.concatenate([means.argmin(axis=1), means.argmax(axis=1)])
         around = t[np.maximum(extremes - 1, 0)], t[np.minimum(extremes + 1, len(t) - 1)]
-        tried, t = t, np.append(t, np.linspace(*around, 33))
+        tried, t = t, np.append(t, np.linspace(*around, _ZOOM_POINTS))
     # A mean that keeps step with the furthest values tried has no bound.
     reach = np.abs(tried - np.median(tried))
     near = reach <= max(reach.max() / 100, 10 * np.median(reach))
-    return means, np.ptp(means, axis=1) > 20 * np.ptp(means[:, near], axis=1)
+    return means, np.ptp(means, axis=1) > _UNBOUNDED * np.ptp(means[:, near], axis=1)
 
 
 def _least_favourable(losses: Array) -> Array:

@@ -26,8 +26,12 @@ _FLAT = 1e-10
 _NUDGE = 1e-7
 # Sequential linear programming has arrived, or is creeping, after so many steps.
 _MOST_STEPS = 40
+# An option that is behind is given up once a step promises less than this share of its lag.
+_WORTHWHILE = 0.02
 # A new policy is tried against the planes of so many of the latest, before its own are found.
 _RECENT = 8
+# However few cases a fold-back holds, it is charged as 1 / _OVERHEAD of a full one, up to so many.
+_OVERHEAD, _MOST_OVERHEAD = 30, 500
 # After one for each first option, the losses of a policy have a row for its own choice.
 OWN = -1
 
@@ -143,16 +147,15 @@ class SequentialLP:
 
     def _hopeless(self, lag: float, promised: float) -> bool:
         """Whether to give up on an option that is behind."""
-        return promised < lag / 50
+        return promised < _WORTHWHILE * lag
 
     def _cuts(self, runs: list[_Ascent]) -> list[Array]:
         """Set each run's `policies`, the one in hand first, and give its goal's plane for each."""
         for run in runs:
             recent = [*run.met.values()][-self._region.size - 2 :]
             run.policies = [run.here.policy, *(p for p in recent if (p != run.here.policy).any())]
-        # A fold-back has a cost of its own, however few cases it holds.
         capacity = self._evaluator.capacity(self._region.values(runs[0].here.point[:, None]))
-        self._budget -= min(capacity // 30, 500)
+        self._budget -= min(capacity // _OVERHEAD, _MOST_OVERHEAD)
         at = [run.here.point for run in runs for _ in run.policies]
         planes = iter(self._tangents(at, [policy for run in runs for policy in run.policies]))
         return [run.goal.of(np.array([next(planes) for _ in run.policies])) for run in runs]

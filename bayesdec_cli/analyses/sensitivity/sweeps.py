@@ -62,7 +62,7 @@ _AROUND_BASE_CASE = (
 )
 
 
-class _Line(NamedTuple):
+class _ScannedLine(NamedTuple):
     """One parameter's curve, its `base` value, its switches, and whether those are all."""
 
     curve: SweepCurve
@@ -71,7 +71,7 @@ class _Line(NamedTuple):
     complete: bool
 
 
-class _Comparator(NamedTuple):
+class _AgainstComparator(NamedTuple):
     """Increments at every point are from the `comparator` of the base case, if there is one."""
 
     problem: Problem
@@ -140,7 +140,7 @@ def _sweep(
         _check_priors(problem, spans)
         middle = {span.name: together.base_values.get(span.name, span.low) for span in spans}
         together.check(points ** len(spans), middle, "lower --points")
-    all_lines, found = list(_sharing_batches(evaluator, spans)), dict[str, _Line]()
+    all_lines, found = list(_sharing_batches(evaluator, spans)), dict[str, _ScannedLine]()
     for lines in track(all_lines, "Sweeping"):
         found |= _scanned(lines, rows, -(-_MOST_NAMED * len(lines.spans) // len(spans)))
     base, sign = evaluator.base, problem.sign
@@ -150,7 +150,7 @@ def _sweep(
 
     path = watched(base, moves)
     comparator = comparator_of(problem, base.options, base.outcomes, bool(model.given))
-    compared = _Comparator(problem, base, comparator)
+    compared = _AgainstComparator(problem, base, comparator)
     swept = {span.name: _swept(span.name, found[span.name], path, compared) for span in spans}
     one_way = two_way = None
     if points and len(spans) == 1:
@@ -233,7 +233,7 @@ def _sharing_batches(evaluator: Evaluator, spans: Sequence[Span]) -> Iterator[Sw
         yield SweepLines(evaluator, free[at : at + _LINES_AT_ONCE])
 
 
-def _scanned(lines: SweepLines, rows: int | None, most_named: int) -> dict[str, _Line]:
+def _scanned(lines: SweepLines, rows: int | None, most_named: int) -> dict[str, _ScannedLine]:
     """Scan the lines as finely as an eighth of one fold-back allows, and find their switches."""
     evaluator, spans = lines.evaluator, lines.spans
     affordable = evaluator.capacity(lines.values(np.arange(len(spans)), lines.low)) // len(spans)
@@ -251,11 +251,13 @@ def _scanned(lines: SweepLines, rows: int | None, most_named: int) -> dict[str, 
         own = own[np.unique(x[own], return_index=True)[1]]
         base = evaluator.base_values.get(span.name)
         curve = SweepCurve(x[own], taken(folded, own))
-        scanned[span.name] = _Line(curve, None if base is None else float(base), *switches[line])
+        scanned[span.name] = _ScannedLine(
+            curve, None if base is None else float(base), *switches[line]
+        )
     return scanned
 
 
-def _swept(name: str, line: _Line, path: str, compared: _Comparator) -> Swept:
+def _swept(name: str, line: _ScannedLine, path: str, compared: _AgainstComparator) -> Swept:
     (x, folded, _), base, switches, complete = line
     least, most = extremes(answer(folded, path, compared.problem.sign))
     low, high = _points(name, x[[0, -1]], taken(folded, np.array([0, -1])), compared)
@@ -273,7 +275,9 @@ def _swept(name: str, line: _Line, path: str, compared: _Comparator) -> Swept:
     )
 
 
-def _points(name: str, x: Array, folded: Evaluation, compared: _Comparator) -> list[SweepPoint]:
+def _points(
+    name: str, x: Array, folded: Evaluation, compared: _AgainstComparator
+) -> list[SweepPoint]:
     sign, increments = compared.problem.sign, compared.increments({name: x}, folded)
     values, options = (sign * folded.loss + 0.0).tolist(), (sign * folded.losses.T + 0.0).tolist()
     quantities = folded.quantities or {}
@@ -291,7 +295,9 @@ def _points(name: str, x: Array, folded: Evaluation, compared: _Comparator) -> l
     ]
 
 
-def _one_way(lines: SweepLines, points: int, rows: int | None, compared: _Comparator) -> OneWay:
+def _one_way(
+    lines: SweepLines, points: int, rows: int | None, compared: _AgainstComparator
+) -> OneWay:
     name, x = lines.spans[0].name, even_values(lines.spans[0], points)
     folded = lines.evaluator.fold({name: x})
     part = slice(rows or _MOST_LISTED)
@@ -327,7 +333,7 @@ def _finer(
 
 
 def _two_way(
-    evaluator: Evaluator, spans: Sequence[Span], points: int, compared: _Comparator
+    evaluator: Evaluator, spans: Sequence[Span], points: int, compared: _AgainstComparator
 ) -> TwoWay:
     first, second = (span.name for span in spans)
     model, table = evaluator.model, _grid(evaluator, spans, points)

@@ -35,6 +35,8 @@ _MOST_CELLS = 8_000_000
 
 # Two losses are equal, for a root, within the first share; for a choice, within the second.
 _NOISE, _SAME = 8 * np.finfo(float).eps, 1e-12
+# A switch point is found to this share of its value, which is near the rounding of a float.
+_ROOT_TOLERANCE = 1e-14
 # How often a bracket may be split; and how often an option that nearly wins is looked into.
 _ROUNDS, _NEAR_MISS_ROUNDS = 64, 6
 # Under constraints: how often a bracket is halved, the share of the range that it ends within, and
@@ -294,7 +296,7 @@ def _indifference_points(
         pairs = real[bent]
         leads = lead(ends[:, 0, pairs], pairs), lead(ends[:, 1, pairs], pairs)
         x[bent] = find_root(
-            lambda x: lead(both(x, pairs), pairs), low[bent], high[bent], 1e-14, leads
+            lambda x: lead(both(x, pairs), pairs), low[bent], high[bent], _ROOT_TOLERANCE, leads
         )
         x = settled(x)
         losses[:, bent] = both(x[bent], pairs)
@@ -307,7 +309,7 @@ def tidy(x: Array, width: Value) -> Array:
         places = 9 - np.floor(np.log10(np.abs(x)))
         up, down = 10 ** np.maximum(places, 0), 10 ** np.maximum(-places, 0)
         short = np.round(x * up / down) * down / up
-        x = np.where(np.abs(short - x) <= 1e-13 * np.abs(x), short, x)
+        x = np.where(np.abs(short - x) <= 10 * _ROOT_TOLERANCE * np.abs(x), short, x)
     return np.where(np.abs(x) < 1e-16 * width, 0.0, x)
 
 
