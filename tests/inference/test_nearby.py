@@ -65,6 +65,12 @@ PROBLEMS = {
         "data": [9],
         "estimate": "t",
     },
+    "a far peak of two unknowns": {
+        "prior": {"t": "normal(6 * (w - 1), 0.3)", "s": "gamma(50, 5000)"},
+        "likelihood": "normal(t^2, s)",
+        "data": [9],
+        "estimate": "t^2 + t",
+    },
     "a mixture": {
         "prior": {"m": "w / 10 * normal(0, 0.1) + rest * normal(0, w)", "s": "half_normal(3)"},
         "likelihood": "normal(m, s)",

@@ -46,8 +46,9 @@ _PARTICLE_WORK, _PARTICLES = 2e4, (16, 128)
 _CLIMB_WORK, _STARTS = 3e6, (4, 48)
 # The most climbs that are kept of those that did not end on a smooth top.
 _MOST_ROUGH = 12
-# A dip in the log density that is deeper than this parts two modes.
-_VALLEY = 0.1
+# A dip in the log density that is deeper than the first parts two modes. The second is a share of
+# the way along which it is sought.
+_VALLEY, _LAST_STEP = 0.1, 0.005
 # More different rows than the first are searched through one in every so many.
 _FEW_ROWS, _THINNING = 2500, 8
 
@@ -189,11 +190,13 @@ def _distinct(space: Space, found: Sequence[Peak]) -> list[Peak]:
 
 
 def valley_between(space: Space, start: Array, ends: Array, steps: int = 12) -> Array:
-    """For each of the `ends` [unknown, end], whether the straight way to it crosses a valley."""
-    way = (
-        start[:, None, None] + (ends - start[:, None])[:, None] * np.linspace(0, 1, steps)[:, None]
-    )
-    logs = space.log_density(way.reshape(len(start), -1)).reshape(steps, -1)
+    """For each of the `ends` [unknown, end], whether the straight way to it crosses a valley.
+
+    The last step is short, so as to show whether the density is rising away from the start there.
+    """
+    shares = np.insert(np.linspace(0, 1, steps), -1, 1 - _LAST_STEP)[:, None]
+    way = start[:, None, None] + (ends - start[:, None])[:, None] * shares
+    logs = space.log_density(way.reshape(len(start), -1)).reshape(len(shares), -1)
     rims = np.minimum(np.maximum.accumulate(logs), np.maximum.accumulate(logs[::-1])[::-1])
     return np.any(logs < rims - _VALLEY, axis=0)
 
