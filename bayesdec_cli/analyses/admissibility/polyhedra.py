@@ -12,7 +12,8 @@ is on exactly states - 1 planes, and two vertices share an edge when they differ
 `HalfspaceRegions` holds their planes and one prior inside, for states so many that the vertices
 would be too many. `positive_priors` finds that prior by the dual simplex method (Lemke, 1954), or
 proves by Farkas's lemma that there is none. It steps through all its small programs together,
-where HiGHS would take them one at a time.
+where HiGHS would take them one at a time. It would serve for few states too, but there it takes
+from 2 to 40 times as long as the vertices do.
 
 Every test is relative to the terms of its own sum, so that neither units nor likelihoods of 1e-100
 disturb it, and priors of any ratio are within reach.
@@ -60,7 +61,8 @@ ON_PLANE = 1e-10
 _ROUNDING = 1e-14
 # Beyond this margin, comparing two Bayes risks needs no care.
 _CLEAR = 1e-8
-# So many rivals each get a plane. Among more, only those that prove strongest do.
+# So many rivals each get a plane. Among more, only those that prove strongest do; with many
+# states that is up to four times as slow where they are few.
 _FEW_RIVALS = 16
 # The most numbers in one step's arrays, which so stay in the cache.
 _VERTEX_CELLS = 2**20
@@ -267,6 +269,7 @@ class _ConeEdges(NamedTuple):
 
     A step mixes one more state into them, and most searches end long before all are mixed. So
     `mixed` [cone, k, edge] has their parts in k `states`, and `alone` [cone, edge] the other parts.
+    With 101 states, full matrices take seven times as long.
     """
 
     alone: Array
