@@ -29,7 +29,7 @@ from bayesdec_cli.distributions.continuous import InverseGamma
 from bayesdec_cli.inference.sinh_quadrature import interpolated_density
 from bayesdec_cli.kinds.series.kalman import Filtered, InitialState, System, run_filter, smooth
 from bayesdec_cli.kinds.series.model import VARIANCE, LearnedVariance, StateSpace, number
-from bayesdec_cli.kinds.series.variance import FilteredSeries, PastSteps, StudentBeliefs, too_few
+from bayesdec_cli.kinds.series.variance import FilteredSeries, PastSteps, StudentArray, too_few
 from bayesdec_cli.numerics.sinh_trapezoid import (
     Bulk,
     TrapezoidRule,
@@ -240,14 +240,14 @@ class IntegratedSeries(FilteredSeries):
 
         return _merge(map(part, track(list(self.model.batches(len(at))), "Following each step")))
 
-    def smoothed(self, first: int) -> StudentBeliefs:
+    def smoothed(self, first: int) -> StudentArray:
         figures = partial(smooth, rows=self.model.rows)
         mixed = self._averaged(figures, first, slice(None))
         variance = mixed.within + mixed.between
         if self.df <= 2:
             largest = self._averaged(figures, first, slice(-1, None))
             variance[grows_with(largest.within, self.variances[-1])] = np.nan
-        return StudentBeliefs(mixed.mean, variance, _NORMAL)
+        return StudentArray(mixed.mean, variance, _NORMAL)
 
     def variance_marginal(self, name: str) -> Distribution:
         values, weights = self._grid
@@ -343,8 +343,8 @@ class LearnedNoise(IntegratedSeries):
             # S_t is that of the inverse gamma on n_t degrees of freedom with this mean of log V.
             estimates = np.exp(mean[:, -1] + special().digamma(dfs / 2) - np.log(dfs / 2))
         normal = np.array(np.inf)
-        forecasts = StudentBeliefs(mean[:-1, -2], variance[:-1, -2], normal)
-        states = StudentBeliefs(mean[1:, :-2], variance[1:, :-2], normal)
+        forecasts = StudentArray(mean[:-1, -2], variance[:-1, -2], normal)
+        states = StudentArray(mean[1:, :-2], variance[1:, :-2], normal)
         return PastSteps(forecasts, states, estimates[1:], dfs[1:])
 
     def _prefixes(self, first: int) -> tuple[_MixtureMoments, Array, Array]:
@@ -461,5 +461,5 @@ class LearnedEvolution(IntegratedSeries):
 
         _, mean, within, between = self._averaged(figures, first, slice(None))
         variance = within + between
-        forecasts = StudentBeliefs(mean[:, 0], variance[:, 0], _NORMAL[0])
-        return PastSteps(forecasts, StudentBeliefs(mean[:, 1:], variance[:, 1:], _NORMAL))
+        forecasts = StudentArray(mean[:, 0], variance[:, 0], _NORMAL[0])
+        return PastSteps(forecasts, StudentArray(mean[:, 1:], variance[:, 1:], _NORMAL))

@@ -10,7 +10,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import listing
 from bayesdec_cli.kinds.series.model import LEVEL, Series
 from bayesdec_cli.kinds.series.result import SeriesSummary, Steps
-from bayesdec_cli.kinds.series.variance import StudentBeliefs
+from bayesdec_cli.kinds.series.variance import StudentArray
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.show.chart import BLUE, GREY, INK, ORANGE, RED, Chart, Plot, label
 from bayesdec_cli.show.document import (
@@ -147,9 +147,7 @@ class SeriesPage(Page[SeriesSummary, Result]):
     def _component(self, steps: Steps, at: int, name: str, plot: Plot) -> None:
         problem, smoothed = self.problem, steps.smoothed
         rows = np.arange(len(steps) - 1, -1, -(len(steps) // _DRAWN_STEPS + 1))[::-1]
-        beliefs = StudentBeliefs(
-            smoothed.centre[rows, at], smoothed.square[rows, at], smoothed.df[0]
-        )
+        beliefs = StudentArray(smoothed.centre[rows, at], smoothed.square[rows, at], smoothed.df[0])
         low, high = beliefs.interval(problem.level)
         plot.line(rows + 1, beliefs.centre, name, color=BLUE)
         plot.band(rows + 1, low, high, f"{percent(problem.level)} interval", color=BLUE, alpha=0.2)
@@ -179,9 +177,9 @@ def _cell(value: float) -> float | None:
     return None if math.isnan(value) else value
 
 
-def _paired(beliefs: StudentBeliefs, at: slice) -> Array:
+def _paired(beliefs: StudentArray, at: slice) -> Array:
     """Each component's centre and variance, side by side, as [step, column]."""
-    part = StudentBeliefs(*(array[at] for array in np.broadcast_arrays(*beliefs)))
+    part = StudentArray(*(array[at] for array in np.broadcast_arrays(*beliefs)))
     return np.stack([part.centre, part.variance], axis=-1).reshape(len(part.centre), -1)
 
 

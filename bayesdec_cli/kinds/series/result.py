@@ -30,7 +30,7 @@ from bayesdec_cli.kinds.series.variance import (
     ConjugateSeries,
     FilteredSeries,
     PastSteps,
-    StudentBeliefs,
+    StudentArray,
 )
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.policy.model import Request
@@ -70,7 +70,7 @@ class Steps:
         return self.series.past(self.first)
 
     @cached_property
-    def smoothed(self) -> StudentBeliefs:
+    def smoothed(self) -> StudentArray:
         return self.series.smoothed(self.first)
 
     @property
@@ -95,7 +95,7 @@ class Steps:
             columns |= {VARIANCE: estimates.tolist(), "df": df.tolist()}
         return iter(_by_row(columns))
 
-    def _components(self, beliefs: StudentBeliefs) -> dict[str, Sequence[object]]:
+    def _components(self, beliefs: StudentArray) -> dict[str, Sequence[object]]:
         found: dict[str, Sequence[object]] = {}
         regressors: dict[str, Sequence[object]] = {}
         parts = self.problem.components.values()

@@ -28,7 +28,7 @@ from bayesdec_cli.kinds.series.kalman import (
 from bayesdec_cli.kinds.series.model import VARIANCE, StateSpace
 
 
-class StudentBeliefs(NamedTuple):
+class StudentArray(NamedTuple):
     """Student t distributions, normal where `df` is infinite; `square` is the squared scale."""
 
     centre: Array
@@ -54,8 +54,8 @@ class PastSteps(NamedTuple):
     Where V alone is learned, `estimates` and `df` are S_t and n_t.
     """
 
-    forecasts: StudentBeliefs
-    states: StudentBeliefs
+    forecasts: StudentArray
+    states: StudentArray
     estimates: Array | None = None
     df: Array | None = None
 
@@ -92,7 +92,7 @@ class FilteredSeries(ABC):
         """From the step `first`, counted from 0."""
 
     @abstractmethod
-    def smoothed(self, first: int) -> StudentBeliefs:
+    def smoothed(self, first: int) -> StudentArray:
         """Of each component [time, component], from all the data."""
 
     @abstractmethod
@@ -158,23 +158,23 @@ class ConjugateSeries(FilteredSeries):
     def variance_marginal(self, name: str) -> Distribution:
         return InverseGamma(self.df / 2, self.df * self._estimates[-1] / 2)
 
-    def _forecasts(self, first: int) -> StudentBeliefs:
+    def _forecasts(self, first: int) -> StudentArray:
         df, scale = self._dfs[first:-1], self._estimates[first:-1] / self._first
         square = np.where(df > 0, self._found.variance[first:, 0] * scale, np.nan)
-        return StudentBeliefs(self._found.forecast[first:, 0], square, df)
+        return StudentArray(self._found.forecast[first:, 0], square, df)
 
     def past(self, first: int) -> PastSteps:
         centre, square = self._components(self._found, first)
         estimates, df = self._estimates[first + 1 :], self._dfs[first + 1 :]
         scale = estimates[:, None] / self._first
-        states = StudentBeliefs(centre[:, 0], square[:, 0] * scale, df[:, None])
+        states = StudentArray(centre[:, 0], square[:, 0] * scale, df[:, None])
         return PastSteps(self._forecasts(first), states, *([estimates, df] if self.learned else []))
 
-    def smoothed(self, first: int) -> StudentBeliefs:
+    def smoothed(self, first: int) -> StudentArray:
         system = self.model.past(np.array([self._first]))
         centre, square = smooth(system, self._found, first, self.model.rows)
         scale = self._estimates[-1] / self._first
-        return StudentBeliefs(centre[:, 0], square[:, 0] * scale, self._dfs[-1:, None])
+        return StudentArray(centre[:, 0], square[:, 0] * scale, self._dfs[-1:, None])
 
     def log_predictive(self) -> float:
         forecasts = self._forecasts(0)
