@@ -1,4 +1,4 @@
-"""Markov chains with rewards: expected totals and visits, as linear systems.
+"""Markov chains with rewards: expected totals and visits as linear systems, and simulation.
 
 A chain's `weights` W are its probabilities of moving, times any discount factors. The values solve
 v = r + W v, and the mean visits n = start + W' n. Both have one solution if the chain is sure to
@@ -7,16 +7,18 @@ dense system, for all cases of a batch at once, and a large one by sparse LU. Bl
 comes between them, since importing scipy's solver takes longer than such a chain does.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, equal_rows
-from bayesdec_cli.core.errors import ConvergenceError
+from bayesdec_cli.core.errors import CELLS, ConvergenceError
+from bayesdec_cli.numerics.grouping import group_rows, summed_by
 
-# Dense solves may take this many multiplications before importing sparse ones pays.
-_DENSE_WORK = 2e9
+# Dense solves may take this many multiplications before importing sparse ones pays, and policy
+# iteration makes about so many of them.
+_DENSE_WORK, _SOLVES = 2e9, 10
 # Up to so many states, a dense solve is the faster even then.
 _ALWAYS_DENSE = 100
 # So it is where more than this share of the matrix is filled.
@@ -33,17 +35,54 @@ _EXTRAPOLATED = 12
 _ROUNDING = 4e-15
 
 
-class Chain(NamedTuple):
-    """`size` states, and moves from `sources` to `targets` [move] with `weights` [move, case]."""
+class WeightedBranches(NamedTuple):
+    """One step of a chain, as a table.
 
+    The branches lead to `targets` [branch, state], among the `size` states that come next, with
+    `weights` [branch, state or 1, case or 1].
+    """
+
+    targets: Array
     size: int
+    weights: Array
+
+
+class Transitions(NamedTuple):
+    """A sparse matrix W: moves from `sources` to `targets`, with `weights` [move, case or 1]."""
+
     sources: Array
     targets: Array
     weights: Array
 
+    @classmethod
+    def through(cls, steps: Sequence[WeightedBranches], size: int) -> "Transitions":
+        """The product of some successive steps from `size` states, sorted by source."""
+        moves = cls(np.arange(size), np.arange(size), np.ones((size, 1)))
+        for targets, _, weights in steps:
+            if len(targets) > 1 and len(moves.sources) > size:
+                moves = moves.merged()
+            CELLS.check(len(moves.sources) * len(targets), hint="let states take fewer values")
+            own = weights.swapaxes(0, 1)
+            own = moves.weights[:, None] * (own.take(moves.targets, 0) if len(own) > 1 else own)
+            moves = cls(
+                moves.sources.repeat(len(targets)),
+                targets.T.take(moves.targets, axis=0).ravel(),
+                own.reshape(-1, own.shape[-1]),
+            )
+            if not (possible := np.any(moves.weights, axis=1)).all():
+                moves = cls(*(x.compress(possible, axis=0) for x in moves))
+        return moves
+
+    def merged(self) -> "Transitions":
+        """With one move for each pair of states."""
+        pairs = self.sources * (int(self.targets.max(initial=0)) + 1) + self.targets
+        firsts, groups = group_rows([pairs], len(pairs))
+        weights = summed_by(groups, self.weights, len(firsts))
+        return Transitions(self.sources[firsts], self.targets[firsts], weights)
+
     def values(self, rewards: Array) -> Array:
         """The mean total of `rewards` [state, ..., case] from each state on."""
-        size, cases = self.size, max(self.weights.shape[-1], rewards.shape[-1])
+        size, cases = len(rewards), max(self.weights.shape[-1], rewards.shape[-1])
         if not len(self.sources):
             return rewards
         if self.weights.shape[-1] == 1:
@@ -52,12 +91,12 @@ class Chain(NamedTuple):
         rewards = np.broadcast_to(rewards, shape).reshape(size, -1, cases)
         if size > _ALWAYS_DENSE:
             # Cases that differ only in their amounts often share a policy, and so a matrix.
-            firsts, kinds = equal_rows(self.weights.T)
+            firsts, groups = equal_rows(self.weights.T)
             if len(firsts) <= cases // 2:
                 values = np.empty(rewards.shape)
-                for kind, first in enumerate(firsts):
+                for group, first in enumerate(firsts):
                     shared = self._replace(weights=self.weights[:, [first]])
-                    values[..., kinds == kind] = shared.values(rewards[..., kinds == kind])
+                    values[..., groups == group] = shared.values(rewards[..., groups == group])
                 return values.reshape(shape)
         step = max(1, _DENSE_CELLS // size**2)
         parts = [slice(first, first + step) for first in range(0, cases, step)]
@@ -69,9 +108,8 @@ class Chain(NamedTuple):
         return self._replace(sources=self.targets, targets=self.sources).values(start)
 
     def _solved(self, weights: Array, rewards: Array) -> Array:
-        size, cases = self.size, weights.shape[-1]
-        # Policy iteration solves about ten times.
-        few = size <= _ALWAYS_DENSE or 10 * size**3 * self.weights.shape[-1] <= _DENSE_WORK
+        size, cases = len(rewards), weights.shape[-1]
+        few = size <= _ALWAYS_DENSE or _SOLVES * size**3 * self.weights.shape[-1] <= _DENSE_WORK
         if few or np.count_nonzero(weights) > _FILLED * cases * size**2:
             cells = (self.sources.astype(np.intp) * size + self.targets)[:, None]
             cells = cells + np.arange(cases) * size**2
@@ -85,10 +123,10 @@ class Chain(NamedTuple):
 
         # The cases are the diagonal blocks of one system.
         move, case = np.nonzero(weights)
-        places, whole = (x[move] + case * size for x in (self.sources, self.targets)), cases * size
-        sparse = csc_array((weights[move, case], tuple(places)), shape=(whole, whole))
-        factors = splu(csc_array(identity(whole, format="csc") - sparse))
-        found = factors.solve(rewards.transpose(2, 0, 1).reshape(whole, -1))
+        places, total = (x[move] + case * size for x in (self.sources, self.targets)), cases * size
+        sparse = csc_array((weights[move, case], tuple(places)), shape=(total, total))
+        factors = splu(csc_array(identity(total, format="csc") - sparse))
+        found = factors.solve(rewards.transpose(2, 0, 1).reshape(total, -1))
         return found.reshape(cases, size, -1).transpose(1, 2, 0)
 
     def _by_blocks(self, weights: Array, rewards: Array) -> Array | None:
@@ -97,7 +135,7 @@ class Chain(NamedTuple):
         It does where states move to their neighbours or back to the first few, as they do under
         wear and renewal. I - W is an M-matrix, so it needs no pivoting between blocks.
         """
-        count = -(-self.size // _BLOCK)
+        count = -(-len(rewards) // _BLOCK)
         if count > _MOST_PRODUCTS // 4:
             return None
         (rows, down), (columns, across) = (divmod(x, _BLOCK) for x in (self.sources, self.targets))
@@ -113,7 +151,7 @@ class Chain(NamedTuple):
         cells = (at[rows, columns] * _BLOCK + down) * _BLOCK + across
         blocks = -np.bincount(cells, weights, used.sum() * _BLOCK**2).reshape(-1, _BLOCK, _BLOCK)
         x = np.zeros((count, _BLOCK, rewards.shape[1]))
-        x.reshape(-1, rewards.shape[1])[: self.size] = rewards
+        x.reshape(-1, rewards.shape[1])[: len(rewards)] = rewards
         for k, above, left in steps:
             inverse = np.linalg.inv(np.eye(_BLOCK) + blocks[at[k, k]])
             blocks[at[k, left]], x[k] = inverse @ blocks[at[k, left]], inverse @ x[k]
@@ -121,7 +159,7 @@ class Chain(NamedTuple):
             x[above] -= blocks[at[above, k]] @ x[k]
         for k, _, left in reversed(steps):
             x[k] -= (blocks[at[k, left]] @ x[left]).sum(axis=0)
-        return x.reshape(-1, rewards.shape[1])[: self.size]
+        return x.reshape(-1, rewards.shape[1])[: len(rewards)]
 
 
 def fixed_point(step: Callable[[Array], Array], x: Array, factor: float, tolerance: float) -> Array:
@@ -145,3 +183,19 @@ def fixed_point(step: Callable[[Array], Array], x: Array, factor: float, toleran
         if np.abs(after - guess).max() < np.abs(ahead - x).max():
             x, ahead = guess, after
     raise ConvergenceError(f"the values have not settled in {_MOST_ROUNDS:,} rounds")
+
+
+class OutcomeSampler:
+    """Draws outcomes by inversion, with one search in the running sum of all the probabilities."""
+
+    def __init__(self, p: Array) -> None:
+        """`p` is [branch, state or 1, case or 1]."""
+        p = p if p.strides[1] else p[:, :1]
+        self._shape, self._running = p.shape, np.append(0.0, np.moveaxis(p, 0, -1).cumsum())
+
+    def draw(self, state: Array, case: Array, random: "np.random.Generator") -> Array:
+        count, states, cases = self._shape
+        firsts = (state * (states > 1) * cases + case * (cases > 1)) * count
+        low, high = self._running[firsts], self._running[firsts + count]
+        levels = low + random.random(len(state)) * (high - low)
+        return np.minimum(self._running.searchsorted(levels, "right") - 1 - firsts, count - 1)

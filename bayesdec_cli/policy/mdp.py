@@ -26,10 +26,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array
-from bayesdec_cli.core.errors import CELLS, ConvergenceError, Place
+from bayesdec_cli.core.errors import ConvergenceError, Place
 from bayesdec_cli.core.progress import track, watcher
-from bayesdec_cli.numerics.grouping import flat_cells, group_rows, summed_by
-from bayesdec_cli.numerics.markov_chains import Chain
+from bayesdec_cli.numerics.grouping import flat_cells, summed_by
+from bayesdec_cli.numerics.markov_chains import Transitions, WeightedBranches
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, ExponentialUtility, Extreme
 from bayesdec_cli.policy.choice import first_best, pick
 
@@ -183,7 +183,7 @@ class MdpSolver:
         self.process, self.held = process, held
         # The linear systems that have been solved, and the last of them.
         self.evaluations = 0
-        self.chain: Chain | None = None
+        self.chain: Transitions | None = None
         self.values = np.zeros((process.size + 1, process.cases))
         most = max(len(layer.steps[0].targets) for layer in process.layers)
         self.choices = np.zeros(self.values.shape, dtype=np.min_scalar_type(-most - 1))
@@ -320,48 +320,6 @@ def _difference(x: Array, y: Array) -> Array:
     return np.asarray(np.subtract(x, y, out=np.zeros(x.shape), where=~np.isinf(y)))
 
 
-class Weighted(NamedTuple):
-    """A step whose branches have `weights` [branch, state or 1, case or 1]; see `Branches`."""
-
-    targets: Array
-    size: int
-    weights: Array
-
-
-class Transitions(NamedTuple):
-    """A sparse matrix: moves from `sources` to `targets`, with `weights` [move, case or 1]."""
-
-    sources: Array
-    targets: Array
-    weights: Array
-
-    @classmethod
-    def through(cls, steps: Sequence[Weighted], size: int) -> "Transitions":
-        """The product of some successive steps from `size` states, sorted by source."""
-        moves = cls(np.arange(size), np.arange(size), np.ones((size, 1)))
-        for targets, _, weights in steps:
-            if len(targets) > 1 and len(moves.sources) > size:
-                moves = moves.merged()
-            CELLS.check(len(moves.sources) * len(targets), hint="let states take fewer values")
-            own = weights.swapaxes(0, 1)
-            own = moves.weights[:, None] * (own.take(moves.targets, 0) if len(own) > 1 else own)
-            moves = cls(
-                moves.sources.repeat(len(targets)),
-                targets.T.take(moves.targets, axis=0).ravel(),
-                own.reshape(-1, own.shape[-1]),
-            )
-            if not (possible := np.any(moves.weights, axis=1)).all():
-                moves = cls(*(x.compress(possible, axis=0) for x in moves))
-        return moves
-
-    def merged(self) -> "Transitions":
-        """With one move for each pair of states."""
-        pairs = self.sources * (int(self.targets.max(initial=0)) + 1) + self.targets
-        firsts, groups = group_rows([pairs], len(pairs))
-        weights = summed_by(groups, self.weights, len(firsts))
-        return Transitions(self.sources[firsts], self.targets[firsts], weights)
-
-
 class MarkovRewardProcess(NamedTuple):
     """A `process` whose decisions take some `choices` [state, case].
 
@@ -374,8 +332,8 @@ class MarkovRewardProcess(NamedTuple):
     choices: Array
     leak: float | None = None
 
-    def _steps(self, t: int) -> list[Weighted]:
-        layer, found = self.process.layers[t], list[Weighted]()
+    def _steps(self, t: int) -> list[WeightedBranches]:
+        layer, found = self.process.layers[t], list[WeightedBranches]()
         for step in layer.steps:
             targets, weights = step.targets, step.p
             factor = step.factor if self.leak is None else None
@@ -389,10 +347,10 @@ class MarkovRewardProcess(NamedTuple):
                 weights = weights * layer.live
             if not found and self.leak and t in self.process.cycle:
                 weights = weights * (1 - self.leak)
-            found.append(Weighted(targets, step.size, weights))
+            found.append(WeightedBranches(targets, step.size, weights))
         return found
 
-    def chain(self) -> Chain:
+    def chain(self) -> Transitions:
         """The moves among the states of the cycle, which are numbered as in `Mdp.cyclic`."""
         process, parts = self.process, []
         numbers = np.full(process.size + 1, -1)
@@ -406,7 +364,7 @@ class MarkovRewardProcess(NamedTuple):
             parts.append((own[sources[inside]], targets[inside], weights[inside]))
         cases = max(weights.shape[1] for *_, weights in parts)
         parts = [(x, y, np.broadcast_to(weights, (len(x), cases))) for x, y, weights in parts]
-        return Chain(len(process.cyclic), *map(np.concatenate, zip(*parts, strict=True)))
+        return Transitions(*map(np.concatenate, zip(*parts, strict=True)))
 
     def totals(self, rewards: Array) -> Array:
         """The expected sum from each state on, in place of its `rewards` [state, channel, case]."""
@@ -450,19 +408,3 @@ class MarkovRewardProcess(NamedTuple):
                     pass_on(own, solved[process.layers[own].states])
                 found[process.cyclic] = solved[process.cyclic]
         return found
-
-
-class OutcomeSampler:
-    """Draws outcomes by inversion, with one search in the running sum of all the probabilities."""
-
-    def __init__(self, p: Array) -> None:
-        """`p` is [branch, state or 1, case or 1]."""
-        p = p if p.strides[1] else p[:, :1]
-        self._shape, self._running = p.shape, np.append(0.0, np.moveaxis(p, 0, -1).cumsum())
-
-    def draw(self, state: Array, case: Array, random: "np.random.Generator") -> Array:
-        count, states, cases = self._shape
-        firsts = (state * (states > 1) * cases + case * (cases > 1)) * count
-        low, high = self._running[firsts], self._running[firsts + count]
-        levels = low + random.random(len(state)) * (high - low)
-        return np.minimum(self._running.searchsorted(levels, "right") - 1 - firsts, count - 1)

@@ -15,7 +15,7 @@ from bayesdec_cli.core.errors import Limit
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.repeated.branching import PhaseBranches
 from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess
-from bayesdec_cli.policy.mdp import OutcomeSampler
+from bayesdec_cli.numerics.markov_chains import OutcomeSampler
 from bayesdec_cli.policy.profile import Profile, Totals, compact, profile_of
 
 SIMULATED = Limit("steps of a simulated path, for 'measures' with 'periods'", 200_000)

@@ -37,8 +37,9 @@ from bayesdec_cli.kinds.diagram.repeated.schedule import (
     trimmed,
 )
 from bayesdec_cli.numerics.grouping import group_rows
+from bayesdec_cli.numerics.markov_chains import Transitions, WeightedBranches
 from bayesdec_cli.policy.attitude import Attitude, ExponentialUtility
-from bayesdec_cli.policy.mdp import Mdp, Transitions, Weighted, branch_values, deferred
+from bayesdec_cli.policy.mdp import Mdp, branch_values, deferred
 from bayesdec_cli.policy.model import CannotHappen, Given
 
 STATES = Limit("states at the start of a period", 1_000_000)
@@ -97,7 +98,7 @@ class Epoch:
     def moves(self) -> Transitions:
         """From each post-decision state, with its probability; none that breaks a constraint."""
         steps = [
-            Weighted(step.targets, step.size, step.p * np.isfinite(step.loss[..., :1]))
+            WeightedBranches(step.targets, step.size, step.p * np.isfinite(step.loss[..., :1]))
             for step in self.steps
             if step.p is not None
         ]

@@ -17,7 +17,7 @@ from bayesdec_cli.kinds.tree.recurring.binding import COSTS, LOSS
 from bayesdec_cli.kinds.tree.recurring.induction import Induction
 from bayesdec_cli.model.measures import COST, EFFECT, MARK, TOTAL, event_name
 from bayesdec_cli.model.parts import TALLY
-from bayesdec_cli.policy.mdp import OutcomeSampler
+from bayesdec_cli.numerics.markov_chains import OutcomeSampler
 from bayesdec_cli.policy.paths import CASE, ROOM, Rows, Walk, at_rows, together
 
 VERTEX, SCALE = "vertex", "discount"

@@ -21,7 +21,7 @@ from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.progress import watcher
 from bayesdec_cli.kinds.diagram.repeated.hidden.controller import Plans, first_beliefs, zero_plans
 from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import Blocks, EpochMatrices, Pomdp
-from bayesdec_cli.numerics.markov_chains import Chain
+from bayesdec_cli.numerics.markov_chains import Transitions
 from bayesdec_cli.numerics.packing import pack
 from bayesdec_cli.policy.mdp import NO_LOSS, Branches, Mdp, MdpSolver
 
@@ -233,7 +233,7 @@ class GridBound:
             floors = [self._floors[t] for t in self._growing[grid]]
             self.work += grid.improve(which, np.average(floors, axis=0, weights=shares))
 
-    def _solved(self) -> tuple[list[Array], Chain | None]:
+    def _solved(self) -> tuple[list[Array], Transitions | None]:
         """Each epoch's scores [kept belief, option], and the best policy's moves in the loop."""
         loop = self._pomdp.loop
         scores, chain = ([], None) if loop is None else self._solved_loop(loop)
@@ -244,7 +244,7 @@ class GridBound:
         self._floors = [*map(np.maximum, self._floors, self.values)]
         return scores, chain
 
-    def _solved_loop(self, loop: int) -> tuple[list[Array], Chain]:
+    def _solved_loop(self, loop: int) -> tuple[list[Array], Transitions]:
         process = Mdp.of_epochs([epoch.steps() for epoch in self._epochs[loop:]], 0)
         solved, token = MdpSolver(process), watcher.set(None)
         try:
@@ -257,20 +257,23 @@ class GridBound:
             watcher.reset(token)
         chain = solved.chain
         assert chain is not None
-        # A system is solved for each policy, and one more for the visits.
-        system = 30 * len(chain.sources) + min(chain.size, 600) * chain.size**2 / 30 + 30 * CALL
+        # A system is built and solved for each policy, and one more for the visits. A large one is
+        # sparse, so its work grows more slowly than the cube of its size.
+        system = 30 * len(chain.sources) + min(process.size, 600) * process.size**2 / 30 + 30 * CALL
         self.work += (solved.evaluations + 1) * system
         return [own[..., 0].T for own in scores.values()], chain
 
-    def _count_arrivals(self, scores: Sequence[Array], chain: Chain | None, wanted: Array) -> None:
+    def _count_arrivals(
+        self, scores: Sequence[Array], chain: Transitions | None, wanted: Array
+    ) -> None:
         pomdp, self.arrivals = self._pomdp, [np.zeros(len(x.before.block)) for x in self._epochs]
         self.arrivals[0][0], looped = 1.0, list[Array]()
         for t, epoch in enumerate(self._epochs):
             if chain and t == pomdp.loop:
-                start = np.zeros((chain.size, 1))
-                start[: len(epoch.loss), 0] = epoch.before.spread(self.arrivals[t])
-                ends = np.cumsum([len(own) for own in scores[t:-1]], dtype=int)
-                looped = np.split(chain.visits(start)[:, 0].clip(min=0), ends)
+                ends = np.cumsum([len(own) for own in scores[t:]])
+                start = np.zeros((ends[-1], 1))
+                start[: ends[0], 0] = epoch.before.spread(self.arrivals[t])
+                looped = np.split(chain.visits(start)[:, 0].clip(min=0), ends[:-1])
             visits = looped.pop(0) if looped else epoch.before.spread(self.arrivals[t])
             taken = visits[:, None] * (scores[t].argmin(axis=1)[:, None] == range(len(scores[t].T)))
             if t == 1 and pomdp.decides:
