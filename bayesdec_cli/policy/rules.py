@@ -26,6 +26,8 @@ from bayesdec_cli.policy.solution import Step
 _SAMPLE = 8192
 # A share in the long run that is less than this is what the first periods left.
 TRANSIENT = 1e-7
+# States with fewer visits than this cannot be weighted by them, and count alike.
+_UNVISITED = 1e-300
 
 
 class StatePolicy(NamedTuple):
@@ -121,6 +123,7 @@ class RuleSet:
             self._find_levels(self.policy.state[self.along])
 
     def _find_levels(self, x: Array) -> None:
+        """Where two neighbouring states order different amounts that reach one level."""
         options, choice = self.policy.options, self.policy.choice
         amounts = np.array(options, dtype=float)[choice]
         level = to_digits(x + amounts)
@@ -156,21 +159,21 @@ class RuleSet:
                 )
             }
             given = {n: policy.labels[n][int(boxes.low[i, at])] for i, n in enumerate(self.named)}
-            ranges = {n: pair for n, pair in ends.items() if n not in given and _bounded(pair)}
+            ranges = {
+                n: pair for n, pair in ends.items() if n not in given and pair != [None, None]
+            }
             if not ranges and not given:
                 # It holds in every state, which a row with no condition at all would not say.
                 ranges = {n: [None, None] for n in self._variables if n not in policy.labels}
-            choice, (visits, worth, count, plain) = (
-                int(boxes.choice[at]),
-                boxes.sums[:, at].tolist(),
-            )
+            visits, worth, count, plain = boxes.sums[:, at].tolist()
+            choice = int(boxes.choice[at])
             yield Rule(
                 node=policy.node,
                 given={**given},
                 ranges=ranges or None,
                 choose=policy.options[choice],
                 probability=min(visits / total, 1.0),
-                value=(worth / visits if visits > 1e-300 else plain / count) + 0.0,
+                value=(worth / visits if visits > _UNVISITED else plain / count) + 0.0,
                 times=None if policy.endless else visits,
                 up_to=self.levels.get(choice),
             )
@@ -190,10 +193,6 @@ class RuleSet:
         visits, worth, plain = (np.add.reduceat(part, firsts) for part in parts)
         sums = np.array([visits, worth, lasts - firsts + 1, plain])
         return _Boxes(low, high, policy.choice[firsts], sums)
-
-
-def _bounded(ends: Sequence[float | None]) -> bool:
-    return any(end is not None for end in ends)
 
 
 class _Boxes(NamedTuple):
@@ -248,27 +247,23 @@ def _order(columns: Sequence[Array]) -> Array | None:
 def _relevant(policy: StatePolicy, names: list[str]) -> list[str]:
     """`names`, less each in turn without which the choice still follows from the rest."""
 
-    def decide(kept: list[str], rows: slice) -> bool:
+    def suffice(kept: list[str], rows: slice) -> bool:
         columns, choice = [policy.state[name][rows] for name in kept], policy.choice[rows]
-        order = np.lexsort(columns) if columns else np.arange(len(choice))
+        order = np.lexsort(columns[::-1]) if columns else np.arange(len(choice))
         differs = _changes([column[order] for column in columns], len(choice))
-        if (_changes([choice[order]], len(choice)) > differs).any():
+        switches = _changes([choice[order]], len(choice))
+        if (switches > differs).any():
             return False
         # Values that never recur settle the choice too, but only as a long list of them would.
-        return not kept or _switches(choice[np.lexsort(columns[::-1])]) <= _switches(
-            choice[np.lexsort([policy.state[name][rows] for name in names][::-1])]
-        )
+        order = np.lexsort([policy.state[name][rows] for name in names][::-1])
+        return bool(switches.sum() <= _changes([choice[order]], len(choice)).sum())
 
+    parts = [slice(-_SAMPLE, None)] + [slice(None)] * (len(policy.choice) > _SAMPLE)
     for name in list(names):
         others = [other for other in names if other != name]
-        whole = [slice(None)] * (len(policy.choice) > _SAMPLE)
-        if all(decide(others, rows) for rows in [slice(-_SAMPLE, None), *whole]):
+        if all(suffice(others, rows) for rows in parts):
             names = others
     return names
-
-
-def _switches(choice: Array) -> int:
-    return int(np.count_nonzero(choice[1:] != choice[:-1]))
 
 
 @dataclass
@@ -277,8 +272,3 @@ class Actions(Part):
 
     frequencies: dict[str, dict[str, Frequency]]
     rule_sets: Sequence[RuleSet] = field(metadata=HIDDEN, repr=False)
-
-
-def actions_of(rule_sets: Sequence[RuleSet]) -> Actions:
-    """Each of `rule_sets` must have a name of its own."""
-    return Actions({one.policy.node: one.frequencies() for one in rule_sets}, rule_sets)

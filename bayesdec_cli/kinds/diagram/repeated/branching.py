@@ -132,7 +132,6 @@ class Brancher:
         self._worth = evaluate(problem.willingness_to_pay or 0.0, values)
         self._has_period = PERIOD not in values and PERIOD not in problem.by_name
         # What is the same in every state, by the identity of its table or its cell.
-        self._indices: dict[int, Array] = {}
         self._constants: dict[int, Any] = {}
 
     def reached(self, phase: Phase, states: StateSet, period: int) -> StateSet:
@@ -282,13 +281,11 @@ class Brancher:
 
     def _entry_of(self, table: Instruction, states: StateSet) -> Array:
         parents = [self._problem.by_name[name] for name in table.nests]
-        if id(table) not in self._indices:
-            index = np.empty([len(parent.states or ()) for parent in parents], dtype=np.intp)
-            for at, entry in enumerate(table.entries):
-                index[entry.at] = at
-            self._indices[id(table)] = index
+        index = np.empty([len(parent.states or ()) for parent in parents], dtype=np.intp)
+        for at, entry in enumerate(table.entries):
+            index[entry.at] = at
         places = [self._place(table, one, states.columns[one.name]) for one in parents]
-        return np.asarray(self._indices[id(table)][tuple(places)])
+        return np.asarray(index[tuple(places)])
 
     def _place(self, table: Instruction, parent: DiagramNode, column: Array) -> Array:
         if not parent.numbers:
@@ -363,16 +360,16 @@ class Brancher:
         # A distribution is dear to tabulate, and many states share each.
         firsts, groups = states.only(sorted(table.inputs)).groups()
         cells = list(self._cells(table, states.take(firsts)))
-        bound = [formula.bind(known) for formula, _, known in cells]
+        distributions = [formula.bind(known) for formula, _, known in cells]
         if table.value is not None:
             point = np.full((1, 1, 1), table.value)
-            grids = [(point, np.minimum(one.pdf(point), _DENSEST)) for one in bound]
+            grids = [(point, np.minimum(one.pdf(point), _DENSEST)) for one in distributions]
         elif is_continuous(node):
             # Points that differed with a hidden parent would give it away.
-            found = common_grids(bound, Mesh(node.points or self._points))
+            found = common_grids(distributions, Mesh(node.points or self._points))
             grids = [(grid.points[:, :1], grid.p) for grid in found]
         else:
-            grids = [_support(one, len(firsts)) for one in bound]
+            grids = [_support(one, len(firsts)) for one in distributions]
         most = max(len(p) for _, p in grids)
         CELLS.check(most * states.size, node.place, _FEWER)
         outcomes, p = (

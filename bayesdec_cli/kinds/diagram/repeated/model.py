@@ -33,6 +33,8 @@ PERIODS = Limit("periods of a diagram", 100_000)
 PREVIOUS, PERIOD = "previous.", "period"
 # A policy for a hidden state is proven to be within this share of the best, unless the file says.
 TOLERANCE = 1e-3
+# A number of periods this near to a whole one differs from it only by rounding.
+_WHOLE = 1e-9
 
 
 class NeedsHistoriesError(ProblemError):
@@ -156,7 +158,7 @@ class RepeatedDiagram(Problem):
         if self.periods is None:
             return None
         count = float(np.max(evaluate(self.periods, values)))
-        if abs(count - round(count)) > 1e-9 or round(count) < 1:
+        if abs(count - round(count)) > _WHOLE or round(count) < 1:
             message = f"periods must be a whole number, 1 or more, not {count:g}"
             raise ProblemError(message, self.places.get("periods"))
         PERIODS.check(

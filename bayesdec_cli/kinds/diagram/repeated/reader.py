@@ -228,8 +228,8 @@ class _NodeReader:
                         with_numbers(nodes[twin], numbers) for twin in (own, own + count)
                     )
             if before == [nodes[own].numbers for own, _ in forms]:
-                whole = all(nodes[p].states for _, form in forms for p in form.parents)
-                return np.array(nodes[at].numbers) if whole else None
+                complete = all(nodes[p].states for _, form in forms for p in form.parents)
+                return np.array(nodes[at].numbers) if complete else None
         return None
 
     def start(self, at: int, once: bool) -> DiagramNode | None:

@@ -336,8 +336,8 @@ class _Period:
             terms = list(summands(part))
             if early(part, by):
                 own = max(self._level(part), floor)
-                whole = _sum(sorted(terms, key=lambda pair: self._problem.spell(pair[1])))
-                return self._part(self._problem.spell(whole), visit(whole, own), own)
+                total = _sum(sorted(terms, key=lambda pair: self._problem.spell(pair[1])))
+                return self._part(self._problem.spell(total), visit(total, own), own)
             known = [pair for pair in terms if names_in(pair[1]) and early(pair[1], by)]
             if len(known) > 1:
                 rest = [(sign, visit(t, by)) for sign, t in terms if (sign, t) not in known]

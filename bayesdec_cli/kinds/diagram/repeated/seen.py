@@ -108,7 +108,7 @@ class SeenSolver(Solver):
         problem, process, horizon = self.problem, self.base, self.horizon("seen")
         solved = self._solved(process, problem.parameters.resolve(), chooser)
         evaluation = self._evaluated(process, solved, 1)
-        rules, first = _Rules(problem, process, solved), []
+        rules, first = _StateRules(problem, process, solved), []
         mean = loss = evaluation.loss.item()
         if problem.utility:
             held = {t: solved.choices[span] for t, span in enumerate(process.spans)}
@@ -216,7 +216,7 @@ class _RuleGroup(NamedTuple):
     occasions: float
 
 
-class _Rules:
+class _StateRules:
     def __init__(
         self, problem: RepeatedDiagram, process: DiagramProcess, solved: MdpSolver
     ) -> None:
@@ -296,15 +296,6 @@ def _arising(process: DiagramProcess, solved: MdpSolver) -> list[Array]:
     A period's last decision may have taken any option, so that the policy also says what to do
     after a slip. Other decisions keep to the policy.
     """
-
-    @cache
-    def reached(epoch: Epoch, taken: bytes) -> Array:
-        """Which of the next states can follow some post-decision states."""
-        sources, targets, _ = epoch.moves
-        which = np.zeros(epoch.steps[-1].size, dtype=bool)
-        which[targets[np.frombuffer(taken, bool)[sources]]] = True
-        return which
-
     found, t, new = np.zeros(len(solved.values), dtype=bool), 0, np.zeros(1, dtype=np.intp)
     while len(new) and (following := process.following(t)) is not None:
         epoch, later = process.epochs[t], found[process.spans[following]]
@@ -313,7 +304,9 @@ def _arising(process: DiagramProcess, solved: MdpSolver) -> list[Array]:
             taken[targets[:, new][np.isfinite(epoch.decision.loss[:, new, 0])]] = True
         else:
             taken[targets[solved.choices[process.spans[t]][new, 0], new]] = True
-        new = np.flatnonzero(reached(epoch, taken.tobytes()) > later)
+        reached = np.zeros(len(later), dtype=bool)
+        reached[epoch.moves.targets[taken[epoch.moves.sources]]] = True
+        new = np.flatnonzero(reached > later)
         later[new], t = True, following
     found &= np.isfinite(solved.values[:, 0])
     return [np.flatnonzero(found[span]) for span in process.spans]

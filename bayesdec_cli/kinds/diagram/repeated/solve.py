@@ -19,7 +19,7 @@ from bayesdec_cli.policy.continuous.accuracy import Accuracy
 from bayesdec_cli.policy.continuous.discretise import Mesh
 from bayesdec_cli.policy.frontier import Frontier, Plan, frontier_of, trace_frontier
 from bayesdec_cli.policy.model import Evaluation, Given, Request
-from bayesdec_cli.policy.solution import Solution, assemble
+from bayesdec_cli.policy.solution import Solution, assemble, first_choice
 
 # Points for continuous nodes double beyond the first count, and to the second at most.
 _POINTS_SEEN, _POINTS_HIDDEN = (32, 2048), (8, 32)
@@ -75,13 +75,13 @@ def solve(solver: Solver, request: Request) -> Solution:
         raise ProblemError("--evpi does not apply to a diagram that repeats", problem.place, hint)
     if request.explain:
         note("--explain has no working to show for a diagram that repeats", problem.place)
-    brief = request.follow is not None and request.brief
+    brief = not request.describes
     solver = solver if brief else solver.of(problem.in_full, solver.base)
     evaluation, steps, parts, follower, mean = solver.describe(Chooser(request.follow), brief)
     losses, choice = evaluation.losses[:, 0], int(evaluation.choice.item())
     names = evaluation.options if follower.process.decides else ()
     offered = np.flatnonzero(np.isfinite(losses)).tolist() if names else []
-    ties = np.flatnonzero(tied_best(losses[:, None])).tolist()
+    loss, options, best = first_choice(names, losses.tolist(), choice, tied_best(losses))
     means = {name: x[offered or [0]] for name, x in evaluation.outcomes.items()}
     if not brief and problem.has_parts:
         parts.append(breakdown_of([names[at] for at in offered], means))
@@ -93,7 +93,7 @@ def solve(solver: Solver, request: Request) -> Solution:
             )
         )
     if (error := solver.error) is not None:
-        points, settled = solver.points, bool(error <= _SETTLED * abs(losses[choice]))
+        points, settled = solver.points, bool(error <= _SETTLED * abs(loss))
         parts.append(
             Accuracy({"points": points, "error": error, "settled": settled}, Mesh(points), [])
         )
@@ -109,9 +109,9 @@ def solve(solver: Solver, request: Request) -> Solution:
         problem,
         request,
         attitude_of(problem, values),
-        loss=float(losses[choice]),
-        options={names[at]: float(losses[at]) for at in offered},
-        best=[names[at] for at in dict.fromkeys([choice, *ties])] if names else [],
+        loss=loss,
+        options={name: x for name, x in options.items() if x < np.inf},
+        best=best,
         steps=steps,
         profile=profile,
         outline=None,
@@ -120,7 +120,7 @@ def solve(solver: Solver, request: Request) -> Solution:
     )
     if profile:
         return solution
-    premium = None if problem.utility is None else float(losses[choice]) - mean
+    premium = None if problem.utility is None else loss - mean
     return replace(solution, profile=[], spread=None, risk_premium=premium)
 
 

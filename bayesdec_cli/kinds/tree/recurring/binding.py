@@ -127,14 +127,14 @@ class GraphNumbers:
             return
         alive, rows = self.alive[to], np.where(listed, rows, 0)
         new = reached & listed[..., None] & ~alive[rows]
-        if not (whole := new.all()):
+        if not (everywhere := new.all()):
             places = np.nonzero(new)
             where: Array | tuple[Array, Array] = rows[places[:2]], places[2]
         else:
             where = rows
         alive[where] = True
         for name, x in state.items():
-            self.states[to][name][where] = x if whole else np.broadcast_to(x, new.shape)[new]
+            self.states[to][name][where] = x if everywhere else np.broadcast_to(x, new.shape)[new]
 
     def _check_fit(self, at: int, moves: Sequence[Traversal]) -> None:
         slack = 0.0 if self.graph.vertices[at].lowest is None else _LEFT_OUT
@@ -162,7 +162,7 @@ class GraphNumbers:
         return found
 
     @property
-    def strays(self) -> Array:
+    def misfits(self) -> Array:
         """The cases that do not fit."""
         self.branches  # noqa: B018
         return ~self.fits

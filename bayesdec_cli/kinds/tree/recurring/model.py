@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -55,15 +55,7 @@ _LARGER, _FEW_VERTICES = 20, 2000
 # The graph of one case is tried on so many others at a time.
 _TRIED_TOGETHER = 64
 # Beyond this share of cases that do not fit, one policy cannot be said to serve them all.
-_STRAYS = 0.01
-
-
-class _Unfolded(NamedTuple):
-    """A graph, with the `points` of its continuous nodes and how close those come."""
-
-    graph: StateGraph
-    points: int
-    accuracy: "Accuracy | None" = None
+_MISFITS = 0.01
 
 
 def _room(vertices: int) -> Limit:
@@ -85,63 +77,60 @@ def _cases_to_try(values: Mapping[str, Array], most: int) -> tuple[dict[str, Arr
 
 
 class RecurringModel(Model[Tree]):
+    # How close the points of continuous nodes come, which is known once the graph is.
+    _accuracy: "Accuracy | None" = None
+
     @cached_property
-    def _shape(self) -> _Unfolded:
+    def _graph(self) -> StateGraph:
         tree = self.problem
         if not tree.continuous:
             return self._unfolded(tree.covers, 0)
-        shape = self._refined()
-        return (
-            shape._replace(graph=self._unfolded(tree.covers, shape.points).graph)
-            if tree.covers
-            else shape
-        )
+        graph, self._accuracy = self._refined()
+        return self._unfolded(tree.covers, graph.points) if tree.covers else graph
 
-    def _with_shape(self, problem: Tree, shape: _Unfolded) -> Self:
+    def _on(self, graph: StateGraph, problem: Tree) -> Self:
         other = type(self)(problem, self.given)
-        other._shape = shape
+        other._graph, other._accuracy = graph, self._accuracy
         return other
 
     def at(self, values: Mapping[str, float]) -> Self:
-        return self._with_shape(self.problem.at(values), self._shape)
+        return self._on(self._graph, self.problem.at(values))
 
     def itemised(self) -> Self:
-        return self._with_shape(replace(self.problem, itemised=True), self._shape)
+        return self._on(self._graph, replace(self.problem, itemised=True))
 
-    def _unfolded(self, fixed: Values, points: int, room: Limit = VERTICES) -> _Unfolded:
+    def _unfolded(self, fixed: Values, points: int, room: Limit = VERTICES) -> StateGraph:
         dynamics = Dynamics(self.problem, fixed, points)
-        return _Unfolded(unfold(dynamics, start_of(dynamics, self.given), room), points)
+        return unfold(dynamics, start_of(dynamics, self.given), room)
 
-    def _numbers(self, shape: _Unfolded, fixed: Values) -> GraphNumbers:
-        dynamics = Dynamics(self.problem, fixed, shape.points)
-        return GraphNumbers(dynamics, shape.graph, start_of(dynamics, self.given))
+    def _numbers(self, graph: StateGraph, fixed: Values) -> GraphNumbers:
+        dynamics = Dynamics(self.problem, fixed, graph.points)
+        return GraphNumbers(dynamics, graph, start_of(dynamics, self.given))
 
-    def _solved(self, shape: _Unfolded, fixed: Values, chooser: Chooser) -> Induction:
-        return Induction(self._numbers(shape, fixed), chooser)
+    def _solved(self, graph: StateGraph, fixed: Values, chooser: Chooser) -> Induction:
+        return Induction(self._numbers(graph, fixed), chooser)
 
-    def _refined(self) -> _Unfolded:
+    def _refined(self) -> tuple[StateGraph, "Accuracy"]:
         """The error is the last change, or the quarter of the one before that a kink leaves."""
         from bayesdec_cli.policy.continuous.accuracy import Accuracy
         from bayesdec_cli.policy.continuous.discretise import Mesh
 
         found: list[Array] = []
         for points in (_FIRST_POINTS << n for n in range(_MOST_POINTS.bit_length())):
-            shape = self._unfolded({}, points)
-            solved = self._solved(shape, {}, Chooser()).evaluation([], False)
+            graph = self._unfolded({}, points)
+            solved = self._solved(graph, {}, Chooser()).evaluation([], False)
             found.append(solved.losses[np.isfinite(solved.losses)])
             changes = np.abs(np.diff(found[-3:], axis=0)).max(axis=1, initial=0)
-            error = float(np.max(changes / [4, 1][-len(changes) :])) if len(changes) else np.inf
-            size, full = np.abs(found[-1]).max(), solved.cells > _MOST_BRANCHES / 2
+            error = float(max(changes[-1], changes[0] / 4)) if len(changes) else np.inf
+            size, full = float(np.abs(found[-1]).max()), solved.cells > _MOST_BRANCHES / 2
             if len(found) > 1 and (full or points >= _MOST_POINTS):
                 break
             if len(found) > 2 and error <= _PRECISE * size:
                 break
-        summary = {
-            "points": points,
-            "error": error or None,
-            "settled": bool(error <= _SETTLED * size),
-        }
-        return shape._replace(accuracy=Accuracy(summary, Mesh(points), []))  # type: ignore[arg-type]
+        settled = error <= _SETTLED * size
+        return graph, Accuracy(
+            {"points": points, "error": error or None, "settled": settled}, Mesh(points), []
+        )
 
     def validate(self) -> None:
         """Only as far as the first node: the states may be millions, and `check` finds them."""
@@ -151,13 +140,13 @@ class RecurringModel(Model[Tree]):
             raise ProblemError("'willingness_to_pay' is negative", self.problem.place)
 
     def check(self) -> None:
-        self._solved(self._shape, {}, Chooser())
+        self._solved(self._graph, {}, Chooser())
 
     @cached_property
     def outcome_inputs(self) -> frozenset[str]:
         """Those that shape the states, and those in a probability that is 0 somewhere."""
         tree, names = self.problem, Dynamics(self.problem, {}, 0).shaping
-        for at, own in self._shape.graph.vertices.items():
+        for at, own in self._graph.vertices.items():
             if at < len(tree.nodes) and isinstance(row := tree.nodes[at].p, ProbabilityRow):
                 pairs = zip(tree.nodes[at].branches, own.children, strict=True)
                 if any(edge.to is not None and (ends < 0).any() for edge, ends in pairs):
@@ -166,7 +155,7 @@ class RecurringModel(Model[Tree]):
 
     @property
     def decides_again(self) -> bool:
-        graph, nodes = self._shape.graph, self.problem.nodes
+        graph, nodes = self._graph, self.problem.nodes
         recurs = any(nodes[graph.layers[t].node].kind == "decision" for t in graph.cycle)
         return recurs or bool(self.problem.moving)
 
@@ -174,79 +163,79 @@ class RecurringModel(Model[Tree]):
         moving = {name: np.ravel(x) for name, x in values.items() if name in self.outcome_inputs}
         if not moving:
             return self
-        shape, base = self._shape, self.problem.parameters.resolve()
-        size, covers = shape.graph.size, self.problem.covers
+        graph, base = self._graph, self.problem.parameters.resolve()
+        size, covers = graph.size, self.problem.covers
         tried, extremes = _cases_to_try(moving, _TRIED_CELLS // size)
         chosen: list[int] = []
         # Values that are out of bounds are the business of the analysis.
         with suppress(ProblemError):
             for _ in range(_ROUNDS):
-                if not (strays := np.flatnonzero(self._numbers(shape, tried).strays).tolist()):
+                if not (misfits := np.flatnonzero(self._numbers(graph, tried).misfits).tolist()):
                     break
-                for at in [at for at in strays if at < extremes] or strays[:1]:
+                for at in [at for at in misfits if at < extremes] or misfits[:1]:
                     room = VERTICES if at < extremes else _room(max(_LARGER * size, _FEW_VERTICES))
-                    own = self._unfolded(cases(tried, slice(at, at + 1)), shape.points, room)
-                    size += own.graph.size
+                    own = self._unfolded(cases(tried, slice(at, at + 1)), graph.points, room)
+                    size += own.size
                     chosen.append(at)
                 together = {name: np.append(base[name], x[chosen]) for name, x in tried.items()}
-                graph = self._unfolded(together, shape.points, _room(_SPLITTING * size)).graph
-                shape, covers = shape._replace(graph=graph), together
+                graph = self._unfolded(together, graph.points, _room(_SPLITTING * size))
+                covers = together
         problem = replace(self.problem, covers=covers, moving=frozenset(moving))
-        return self._with_shape(problem, shape)
+        return self._on(graph, problem)
 
     def fold_back(self, fixed: Values, chooser: Chooser, coarser: int = 1) -> Induction:
         """As `solve` does; continuous nodes may get so many times fewer points."""
-        shape = self._shape
+        graph = self._graph
         if coarser > 1:
-            shape = self._unfolded(self.problem.covers, max(shape.points // coarser, 1))
-        solved = self._solved(shape, fixed, chooser)
-        if not fixed and solved.numbers.strays.any():
-            solved = self._solved(self._unfolded({}, shape.points), {}, chooser := Chooser())
+            graph = self._unfolded(self.problem.covers, max(graph.points // coarser, 1))
+        solved = self._solved(graph, fixed, chooser)
+        if not fixed and solved.numbers.misfits.any():
+            solved = self._solved(self._unfolded({}, graph.points), {}, Chooser())
         if not (fixed or chooser.follows):
             solved.simplify_ties()
         return solved
 
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
-        tree, shape = self.problem, self._shape
+        tree, graph = self.problem, self._graph
         channels = ["cost", "effect"] * (tree.willingness_to_pay is not None)
         channels += tree.channels if tree.itemised else []
         if chooser.pooled:
             self._check_one_policy(fixed)
-        solved = self._solved(shape, fixed, chooser)
+        solved = self._solved(graph, fixed, chooser)
         found = solved.evaluation(channels, bool(self.given))
-        if len(strays := np.flatnonzero(solved.numbers.strays)):
+        if len(misfits := np.flatnonzero(solved.numbers.misfits)):
             if chooser.pooled:
-                self._allow_strays(fixed, len(strays) / len(found.loss))
-            first, found = found.choice, self._with_own_graphs(found, fixed, strays, channels)
+                self._allow_misfits(fixed, len(misfits) / len(found.loss))
+            first, found = found.choice, self._with_own_graphs(found, fixed, misfits, channels)
             if chooser.follows:
                 first = if_open(first, found.losses)
                 found = found._replace(choice=first, loss=pick(first, found.losses))
-        if shape.accuracy and (error := shape.accuracy.discretisation["error"]):
+        if self._accuracy and (error := self._accuracy.discretisation["error"]):
             found = found._replace(error=np.full(len(found.loss), error))
         return as_followed(found, chooser) if tree.moving else found
 
     def _with_own_graphs(
-        self, found: Evaluation, fixed: Values, strays: Array, channels: list[str]
+        self, found: Evaluation, fixed: Values, misfits: Array, channels: list[str]
     ) -> Evaluation:
-        """`found`, with the `strays` solved on the graph of the first that is left, and so on."""
+        """`found`, with the `misfits` solved on the graph of the first that is left, and so on."""
         places, folds = np.arange(len(found.loss)), [found]
-        while len(strays):
-            own = self._own_shape(cases(fixed, strays[:1]))
-            near = strays[:_TRIED_TOGETHER]
-            fits = ~self._numbers(own, cases(fixed, near)).strays
+        while len(misfits):
+            own = self._own_graph(cases(fixed, misfits[:1]))
+            near = misfits[:_TRIED_TOGETHER]
+            fits = ~self._numbers(own, cases(fixed, near)).misfits
             fits[0] = True
             solved = self._solved(own, cases(fixed, near[fits]), Chooser())
             places[near[fits]] = sum(len(one.loss) for one in folds) + np.arange(fits.sum())
             folds.append(solved.evaluation(channels, bool(self.given)))
-            strays = np.append(near[~fits], strays[len(near) :])
+            misfits = np.append(near[~fits], misfits[len(near) :])
         return taken(joined(folds), places)
 
-    def _own_shape(self, case: Values) -> _Unfolded:
+    def _own_graph(self, case: Values) -> StateGraph:
         """The ends of the ranges are covered, so no case between them should need far more."""
-        size = self._shape.graph.size
+        size = self._graph.size
         most = max(_LARGER * size, _FEW_VERTICES) if self.problem.covers else VERTICES.most
         try:
-            return self._unfolded(case, self._shape.points, _room(most))
+            return self._unfolded(case, self._graph.points, _room(most))
         except LimitError:
             if not self.problem.covers:
                 raise
@@ -271,9 +260,9 @@ class RecurringModel(Model[Tree]):
                     "list its outcomes, or use a discrete distribution",
                 )
 
-    def _allow_strays(self, fixed: Values, share: float) -> None:
+    def _allow_misfits(self, fixed: Values, share: float) -> None:
         names = listing(sorted(self.outcome_inputs & fixed.keys()))
-        if share > _STRAYS:
+        if share > _MISFITS:
             message = (
                 f"no one policy serves all values of {names}, since the states differ with them"
             )
@@ -284,12 +273,12 @@ class RecurringModel(Model[Tree]):
 
     def solve(self, request: Request) -> Solution:
         model = self if request.given == self.given else self.of(self.problem, request.given)
-        shape, best = model._shape, model.fold_back({}, Chooser(request.follow))
+        best = model.fold_back({}, Chooser(request.follow))
 
         def priced(worth: float) -> Induction:
             tree = replace(self.problem, willingness_to_pay=worth, utility=None, criterion="mean")
-            other = model.of(tree) if self.problem.utility else model._with_shape(tree, shape)
+            other = model.of(tree) if self.problem.utility else model._on(model._graph, tree)
             return other.fold_back({}, Chooser())
 
-        found = solve(best, request, priced, [shape.accuracy] if shape.accuracy else [])
+        found = solve(best, request, priced, [model._accuracy] if model._accuracy else [])
         return with_fold_back(found) if request.explain and request.follow is None else found

@@ -1,4 +1,4 @@
-"""A recurring tree as a process for `measures` and `subject_to`."""
+"""A recurring tree as a process for `measures`, and with every option open for `subject_to`."""
 
 from collections.abc import Sequence
 from functools import cached_property, partial

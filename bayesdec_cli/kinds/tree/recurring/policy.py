@@ -1,8 +1,13 @@
-"""The optimal policy of a recursive decision tree, as decision rules and as a tree to display.
+"""The policy of a recurring tree in words: its rules, its outline and its risk profile.
 
-`induction` finds a choice and a value for every state. This module keeps the decisions that the
-policy can reach, and hands their choices to `policy.rules`, which merges them into a few rules.
-It also expands the first levels of the tree, with their expected values, for the outline.
+`induction` finds a choice and a value for every state. The decisions that the policy can reach are
+handed to `policy.rules`, which merges their choices into a few rules. The outline is the first
+levels of the tree, with their values.
+
+The risk profile is the distribution of the discounted total. Paths that meet in a state may differ
+in their total so far and in their discount so far. If they never do, as when an option pays only at
+its end, each leaf has one total, whose probability is the mean number of visits. Otherwise the
+paths are carried `forward`.
 """
 
 from collections import Counter
@@ -22,11 +27,14 @@ from bayesdec_cli.kinds.tree.recurring.dynamics import EVERYWHERE, TOTAL_SO_FAR
 from bayesdec_cli.kinds.tree.recurring.induction import Induction
 from bayesdec_cli.policy.describe import OutlineNode, outline
 from bayesdec_cli.policy.profile import Profile, profile_of
-from bayesdec_cli.policy.rules import RuleSet, StatePolicy
+from bayesdec_cli.policy.rules import Actions, RuleSet, StatePolicy
 from bayesdec_cli.policy.solution import Branch, Step
 
 # The outline goes no deeper than this, since a recursion would fill it with one long path.
 _DEEPEST = 12
+# Two paths have one discount if they agree to this share. States rarer than that are not compared.
+_SAME_DISCOUNT = 1e-9
+_TOO_RARE = 1e-14
 
 # A vertex of the outline, the loss on the way to it, the discount so far, and its depth.
 _Drawn: TypeAlias = tuple[int, float, float, int]
@@ -61,6 +69,10 @@ class RecurringPolicy:
             value=self.tree.sign * loss + 0.0,
         )
         return chain([first], rules)
+
+    def actions(self) -> Actions:
+        rule_sets = [*self.rule_sets.values()]
+        return Actions({one.policy.node: one.frequencies() for one in rule_sets}, rule_sets)
 
     @cached_property
     def rule_sets(self) -> dict[int, RuleSet]:
@@ -132,7 +144,7 @@ class RecurringPolicy:
         return self._with_thresholds(at, policy) if self.tree.draws else policy
 
     def _clocks(self, at: int, state: dict[str, Array]) -> list[str]:
-        """The variables that index time: constant in each layer, and monotone across layers."""
+        """The variables that index time: constant in each block, and monotone across blocks."""
         firsts = self.graph.block_starts(at)
         found = []
         for name, x in state.items() if self.graph.layered and len(firsts) > 1 else ():
@@ -221,18 +233,13 @@ def _one_for_each_state(policy: StatePolicy, alive: Array) -> StatePolicy:
         policy = policy.take(alive[:, 0])
     policy = policy.take(np.argsort(-policy.visits, kind="stable"))
     table = np.column_stack([np.zeros(len(policy.choice)), *policy.state.values()])
-    firsts, kinds = equal_rows(to_digits(table))
-    return policy.take(firsts)._replace(visits=np.bincount(kinds, policy.visits))
-
-
-# Two paths have one discount if they agree to this share. States rarer than that are not compared.
-_SAME_DISCOUNT = 1e-9
-_TOO_RARE = 1e-14
+    firsts, groups = equal_rows(to_digits(table))
+    return policy.take(firsts)._replace(visits=np.bincount(groups, policy.visits))
 
 
 def risk_profile(solved: Induction, visits: Array, seed: int) -> tuple[Profile, int]:
     """Of whole paths, and how many were sampled for it, if any. `visits` is [vertex]."""
-    if found := _by_state(solved, visits):
+    if found := _profile_by_leaves(solved, visits):
         return profile_of(solved.numbers.from_root(LOSS, found.losses), found.probabilities), 0
     from bayesdec_cli.kinds.tree.recurring.forward import Forward
     from bayesdec_cli.model.measures import TOTAL, Variables
@@ -248,7 +255,7 @@ def risk_profile(solved: Induction, visits: Array, seed: int) -> tuple[Profile, 
     return profile_of(losses, ends.p, walk.exact), forward.sampled
 
 
-def _by_state(solved: Induction, visits: Array) -> Profile | None:
+def _profile_by_leaves(solved: Induction, visits: Array) -> Profile | None:
     """If the amounts all lie at the ends, and each state has one discount so far."""
     if solved.graph.cycle:
         return None

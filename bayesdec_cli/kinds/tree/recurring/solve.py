@@ -1,9 +1,7 @@
 """`solve` for a recurring tree: the best policy by state, and all that is said about it."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from copy import copy
-from itertools import islice
 
 import numpy as np
 
@@ -27,8 +25,7 @@ from bayesdec_cli.policy.frontier import (
 )
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.profile import Profile
-from bayesdec_cli.policy.rules import actions_of
-from bayesdec_cli.policy.solution import Solution, assemble, rows_wanted
+from bayesdec_cli.policy.solution import Solution, assemble, first_choice
 
 # The error of a simulated 5% quantile, or of the mean beyond it, in standard errors of the mean.
 _TAIL_ERROR = 2.5
@@ -42,32 +39,33 @@ def solve(
     """`priced` folds back at another willingness to pay, and `parts` are further sections."""
     numbers, policy = best.numbers, RecurringPolicy(best)
     tree, first = numbers.dynamics.tree, best.evaluation([], False)
-    losses, chosen = first.losses[:, 0], first.choice.item()
-    names = list(first.options) if best.options else []
-    ties = np.flatnonzero(tied_best(first.losses)).tolist() if request.follow is None else []
+    shown = np.flatnonzero(first.losses[:, 0] < np.inf)
+    names, ties = first.options if best.options else (), tied_best(first.losses)[:, 0]
+    loss, options, choices = first_choice(
+        names, first.losses[:, 0].tolist(), first.choice.item(), ties & (request.follow is None)
+    )
     remarks, parts = list(numbers.start.remarks), list(parts)
     profile = drawn = None
-    if request.follow is None or not request.brief:
+    if request.describes:
         profile, simulated = risk_profile(best, policy.visits, request.seed)
         profile = profile._replace(exact=profile.exact and not tree.continuous)
         remarks += _remarks(best, profile, simulated)
-        drawn = policy.outline(losses[chosen].item())
-        parts.insert(0, actions_of([*policy.rule_sets.values()]))
+        drawn = policy.outline(loss)
+        parts.insert(0, policy.actions())
     if request.follow is None and tree.willingness_to_pay is not None:
         parts.append(_frontier(best, priced, request))
     if request.follow is None and tree.channels:
         itemised = best.evaluation(list(tree.channels), False)
-        shown = [at for at, loss in enumerate(losses) if loss < np.inf]
         outcomes = {channel: x[shown] for channel, x in itemised.outcomes.items()}
         parts.append(breakdown_of([first.options[at] for at in shown], outcomes))
     return assemble(
         tree,
         request,
         best.attitude,
-        loss=losses[chosen].item(),
-        options={name: x for name, x in zip(names, losses.tolist(), strict=False) if x < np.inf},
-        best=[names[at] for at in dict.fromkeys([chosen, *ties])] if names else [],
-        steps=islice(policy.steps(), rows_wanted(request) + 1),
+        loss=loss,
+        options={name: x for name, x in options.items() if x < np.inf},
+        best=choices,
+        steps=policy.steps(),
         profile=profile,
         outline=drawn,
         evpi_of=_information(best, request.evpi) if request.follow is None else None,
@@ -96,19 +94,67 @@ def _remarks(best: Induction, profile: Profile, simulated: int) -> Iterator[str]
 
 
 def _information(best: Induction, asked: Sequence[str]) -> dict[str, float | None] | None:
-    """Only an event that happens once, before all subtrees, can be known beforehand."""
+    """The value of perfect information, which only an event before all subtrees can have."""
     nodes = [best.nodes[at] for at in best.graph.vertices]
     chances = (node.name for node in nodes if node.kind in ("chance", "continuous"))
-    names, events = Names("chance node", dict.fromkeys(chances)), single_events(best)
+    names, event = Names("chance node", dict.fromkeys(chances)), _single_event(best)
+    known = [name for name in names if event and folded(name) == folded(best.nodes[event[0]].name)]
     place = Place(Source("--evpi"))
-    wanted = [",".join(names.several(text, place)) for text in asked]
-    for name in wanted:
-        if folded(name) not in events:
+    for name in [",".join(names.several(text, place)) for text in asked]:
+        if name not in known:
             hint = "to price knowing its probabilities, give them a distribution and use --draws"
             why = "it is not one event with listed outcomes that comes before the recursion"
             raise ProblemError(f"knowing '{name}' cannot be priced: {why}", place, hint)
-    wanted = wanted or [name for name in names if folded(name) in events]
-    return {name: price_of(best, events[folded(name)]) for name in wanted}
+    return {name: _price_of(best, event) for name in known}
+
+
+def _single_event(best: Induction) -> list[int]:
+    """The nodes of the event, if any, that lies outside all subtrees and comes once on a path.
+
+    They must have the same outcomes and probabilities, and no other event may lie beside them,
+    since a tree does not say what one would tell about the other.
+    """
+    nodes, tops = best.nodes, set(best.numbers.dynamics.tree.subtrees.values())
+    start, firsts = best.numbers.start.node, []
+    waiting = [] if start in tops else [start]
+    while waiting:
+        if nodes[at := waiting.pop()].kind in ("chance", "continuous"):
+            firsts.append(at)
+        else:
+            onward = (edge.to for edge in nodes[at].branches)
+            waiting += [to for to in onward if to in best.branches and to not in tops]
+
+    def event(at: int) -> Hashable:
+        labels = [edge.label for edge in nodes[at].branches]
+        return folded(nodes[at].name), *zip(labels, best.branches[at].p.flat, strict=False)
+
+    if len({*map(event, firsts)}) != 1:
+        return []
+    node, vertices = nodes[firsts[0]], [best.graph.vertices[at] for at in firsts]
+    uses = sum(folded(nodes[at].name) == folded(node.name) for at in best.branches)
+    once = all(own.size == 1 and own.first not in best.process.cyclic for own in vertices)
+    listed = not node.distribution and len(node.branches) <= MOST_UNASKED
+    return firsts if listed and once and uses == len(firsts) else []
+
+
+def _price_of(best: Induction, event: list[int]) -> float | None:
+    """Each outcome is foreseen in turn (Howard, 1966). None if a utility is not exponential."""
+    if not best.attitude.additive:
+        return None
+    p = best.branches[event[0]].p[:, 0]
+
+    def foreseen(outcome: int) -> Array:
+        numbers, sure = copy(best.numbers), np.eye(len(p))[outcome][:, None, None]
+        numbers.branches = best.branches | {at: best.branches[at]._replace(p=sure) for at in event}
+        return Induction(numbers, Chooser()).values[0]
+
+    def informed(attitude: Attitude) -> Array:
+        possible = np.flatnonzero(p)
+        return attitude.mean(
+            p[possible], np.array([foreseen(outcome) for outcome in possible.tolist()])
+        )
+
+    return buying_price(best.attitude, best.values[0], informed) * best.numbers.scale.item()
 
 
 def _frontier(best: Induction, priced: Callable[[float], Induction], request: Request) -> Frontier:
@@ -138,59 +184,3 @@ def _choices(found: Induction) -> Iterator[Choice]:
         seen = [str(outcome) for outcome in step.given.values()] if at or not found.options else []
         if step.probability and (at or not repeated):
             yield (*seen, *range_names(step.ranges)), step.choose
-
-
-def single_events(best: Induction) -> dict[str, list[int]]:
-    """By folded name, the nodes of each event that lies outside all subtrees, once on a path.
-
-    They must have the same outcomes and probabilities, and no other event may lie beside them,
-    since a tree does not say what one would tell about the other.
-    """
-    nodes, tops = best.nodes, set(best.numbers.dynamics.tree.subtrees.values())
-    start, firsts = best.numbers.start.node, []
-    waiting = [] if start in tops else [start]
-    while waiting:
-        if nodes[at := waiting.pop()].kind in ("chance", "continuous"):
-            firsts.append(at)
-        else:
-            onward = (edge.to for edge in nodes[at].branches)
-            waiting += [to for to in onward if to in best.branches and to not in tops]
-    uses = Counter(folded(nodes[at].name) for at in best.branches)
-    kinds = {
-        (
-            folded(nodes[at].name),
-            *zip([edge.label for edge in nodes[at].branches], p.flat, strict=False),
-        )
-        for at in firsts
-        for p in [best.branches[at].p]
-    }
-    if (
-        len(kinds) != 1
-        or nodes[firsts[0]].distribution
-        or len(nodes[firsts[0]].branches) > MOST_UNASKED
-    ):
-        return {}
-    name = folded(nodes[firsts[0]].name)
-    ids = [best.graph.vertices[at].first for at in firsts]
-    once = uses[name] == len(firsts) and all(best.graph.vertices[at].size == 1 for at in firsts)
-    return {name: firsts} if once and not np.isin(ids, best.process.cyclic).any() else {}
-
-
-def price_of(best: Induction, event: list[int]) -> float | None:
-    """None under a utility that is not exponential."""
-    if not best.attitude.additive:
-        return None
-    p = best.branches[event[0]].p[:, 0]
-
-    def foreseen(outcome: int) -> Array:
-        numbers, sure = copy(best.numbers), np.eye(len(p))[outcome][:, None, None]
-        numbers.branches = best.branches | {at: best.branches[at]._replace(p=sure) for at in event}
-        return Induction(numbers, Chooser()).values[0]
-
-    def informed(attitude: Attitude) -> Array:
-        possible = np.flatnonzero(p)
-        return attitude.mean(
-            p[possible], np.array([foreseen(outcome) for outcome in possible.tolist()])
-        )
-
-    return buying_price(best.attitude, best.values[0], informed) * best.numbers.scale.item()

@@ -87,9 +87,10 @@ class Vertices(NamedTuple):
 class StateGraph(NamedTuple):
     """The `vertices` of each node that is reached; vertex 0 is the start.
 
-    It was found at these `values`, for one case or for several. If it is `layered`, every branch
-    leads to a later one of the `blocks`. If `cut_short`, some paths end where their discount so
-    far is negligible. `layers` and `cycle` are as in an `Mdp`.
+    It was found at these `values`, for one case or for several, with so many `points` at continuous
+    nodes. If it is `layered`, every branch leads to a later one of the `blocks`. If `cut_short`,
+    some paths end where their discount so far is negligible. `layers` and `cycle` are as in an
+    `Mdp`.
     """
 
     vertices: dict[int, Vertices]
@@ -98,6 +99,7 @@ class StateGraph(NamedTuple):
     layered: bool
     values: Values
     cases: int
+    points: int
     cut_short: bool
     layers: Sequence[NodeRows] = ()
     cycle: range = range(0)
@@ -185,7 +187,8 @@ class _StateSearch:
         self.waiting = {start.node: [first]}
         edges = [(at, edge) for at in self.order for edge in dynamics.nodes[at].branches]
         entries = np.bincount([start.node, *[e.to for _, e in edges if e.to is not None]])
-        # A node with one way in, which changes nothing, has a state for each of its parent's.
+        # A node with one way in, which changes nothing, has a state for each of its parent's. So
+        # its states need no sorting, and do not count again where there is no clock.
         self.copies = {
             edge.to
             for at, edge in edges
@@ -302,8 +305,11 @@ class _StateSearch:
                     np.add(rows, first, out=rows, where=rows >= 0)
             lowest = np.repeat(one.lowest, counts) if one.lowest else None
             vertices[at] = Vertices(firsts[at], state, children, lowest)
-        values, cut = self.dynamics.values, self.dynamics.cut_short
-        return StateGraph(vertices, self.size, self.blocks, self.layered, values, self.cases, cut)
+        dynamics = self.dynamics
+        where = dynamics.values, dynamics.cases, dynamics.points
+        return StateGraph(
+            vertices, self.size, self.blocks, self.layered, *where, dynamics.cut_short
+        )
 
     def _check(self, limit: Limit, size: int) -> None:
         if size > limit.most:

@@ -28,9 +28,8 @@ from bayesdec_cli.numerics.grouping import group_rows, ranks_within, runs
 
 TRANSITIONS = Limit("numbers in the transitions between a hidden state's beliefs", 20_000_000)
 
-# Each plan gets a copy of its matrix while the copies hold few numbers. Up to the greater count it
-# does so too, unless the plans share so few matrices that a loop over those is quicker.
-_FEW_COPIED, _MOST_COPIED, _FEW_MATRICES = 20_000, 2_000_000, 8
+# Each plan gets a copy of its matrix while the copies hold so few numbers. That spares a loop.
+_FEW_COPIED = 20_000
 
 
 class Blocks(NamedTuple):
@@ -104,23 +103,20 @@ class EpochMatrices:
 
 def _multiplier(matrices: Array, block: Array, option: Array) -> Callable[[Array], Array]:
     """Multiplies each plan's rows [plan, row, x] by the matrix [x, y] of its block and option."""
-    cells = len(block) * matrices[0, 0].size
-    if cells > _FEW_COPIED:
-        firsts, labels = group_rows([block, option], len(block))
-        if len(firsts) <= _FEW_MATRICES or cells > _MOST_COPIED:
-            groups = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
-            own = [matrices[block[at], option[at]] for at in firsts]
+    if len(block) * matrices[0, 0].size <= _FEW_COPIED:
+        copies = matrices[block, option]
+        return lambda rows: np.asarray(rows @ copies)
+    firsts, labels = group_rows([block, option], len(block))
+    groups = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
 
-            def times(rows: Array) -> Array:
-                found = np.empty((*rows.shape[:2], matrices.shape[-1]))
-                for group, matrix in zip(groups, own, strict=True):
-                    product = rows[group].reshape(-1, len(matrix)) @ matrix
-                    found[group] = product.reshape(len(group), rows.shape[1], -1)
-                return found
+    def times(rows: Array) -> Array:
+        found = np.empty((*rows.shape[:2], matrices.shape[-1]))
+        for group, first in zip(groups, firsts, strict=True):
+            product = rows[group].reshape(-1, rows.shape[2]) @ matrices[block[first], option[first]]
+            found[group] = product.reshape(len(group), rows.shape[1], -1)
+        return found
 
-            return times
-    gathered = matrices[block, option]
-    return lambda rows: np.asarray(rows @ gathered)
+    return times
 
 
 class Pomdp(NamedTuple):
