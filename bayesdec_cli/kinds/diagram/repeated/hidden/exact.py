@@ -141,7 +141,10 @@ def _regions(alphas: Array) -> tuple[Array, Array, Array]:
 
 
 def _intervals(alphas: Array) -> tuple[Array, Array, Array]:
-    """The same for two states, where regions are intervals of the second one's probability."""
+    """The same for two states, where regions are intervals of the second one's probability.
+
+    With the general polyhedra, 60 periods of a hidden bearing took twice as long.
+    """
     levels, slopes = alphas[:, 0], alphas[:, 1] - alphas[:, 0]
     above, steeper = levels[:, None] - levels, slopes[:, None] - slopes
     with np.errstate(all="ignore"):
