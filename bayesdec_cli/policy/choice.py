@@ -139,6 +139,11 @@ class Chooser:
         self.forgot = False
         self.made = Policy()
 
+    @property
+    def free(self) -> bool:
+        """Whether each case simply takes its own best choices, which no subclass does."""
+        return type(self) is Chooser and not (self.follows or self.pooled)
+
     def choose(
         self,
         key: Hashable,
@@ -176,11 +181,11 @@ class Chooser:
             self.forgot = True
         return if_open(self.decide(decision), scores)
 
-    def policy(self, case: int = 0) -> Policy:
-        """The choices made for one case, to follow in another fold."""
+    def policy(self, cases: int | Array = 0) -> Policy:
+        """The choices made for some cases, to follow in another fold."""
+        which = np.atleast_1d(cases)
         return Policy(
-            (key, choice[..., [case if choice.shape[-1] > 1 else 0]])
-            for key, choice in self.made.items()
+            {key: x[..., which] if x.shape[-1] > 1 else x for key, x in self.made.items()}
         )
 
 

@@ -50,7 +50,6 @@ from bayesdec_cli.kinds.diagram.running_total import scored
 from bayesdec_cli.model.result import OPTIONAL, Part
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.choice import TIE, Chooser, first_best, pick, tied_best
-from bayesdec_cli.policy.continuous.integration import chooses_freely
 from bayesdec_cli.policy.model import SEED
 
 # For each decision, the option that each candidate takes: [*what it sees, candidate, batch].
@@ -98,7 +97,7 @@ def optimise_limited(
     opening = network.opening_scope
     found, exact = _search(network.following(policy), attitude, chooser.pooled)
     policy |= found
-    free = chooses_freely(chooser)
+    free = chooser.free
     for decision in reversed(network.decisions):
         if free and len(names) > _MOST_REVISITED and not network.has_points(network.sees(decision)):
             chooser.made[names[decision]] = policy[decision].array

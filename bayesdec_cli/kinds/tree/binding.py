@@ -4,7 +4,8 @@
 cycle. `TreeArrays` evaluates each layer's probabilities and amounts with them.
 
 Paths that set names in the same way, as all those of one step of a lattice do, are evaluated
-together: what differs among such peers is an array [peer, case].
+together: what differs among such peers is an array [peer, case]. Taken one by one, a lattice of 40
+steps is 1.6 times as slow.
 """
 
 from collections import defaultdict

@@ -32,7 +32,7 @@ from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import ConvergenceError, LimitError, Place, ProblemError
 from bayesdec_cli.distributions.base import special
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, ExponentialUtility
-from bayesdec_cli.policy.choice import Chooser, Policy
+from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.continuous.accuracy import Accuracy, Discretisation
 from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, Use
 from bayesdec_cli.policy.continuous.discretise import CONVINCING, REACHES, Grid, Mesh
@@ -447,7 +447,7 @@ class AdaptiveFold:
         self._remembered = dict.fromkeys(_keys({}), (0, fitted.error.item()))
 
     def fold(self, values: Values, chooser: Chooser) -> Evaluation:
-        free = chooses_freely(chooser)
+        free = chooser.free
         mesh = self.mesh
         if free:
             evaluation, trial = self._integrand.fold(values, chooser, mesh)
@@ -460,7 +460,7 @@ class AdaptiveFold:
         for at in np.unique(fits):
             fit = self._fits[at]
             for some in _parts(np.flatnonzero(fits == at), fit) if fit.mesh != mesh else ():
-                again = Chooser(None if free else _policy_of(chooser.made, some))
+                again = Chooser(None if free else chooser.policy(some))
                 better = self._integrand.fold(cases(values, some), again, fit.mesh)[0]
                 pairs = zip(evaluation, better, strict=True)
                 evaluation = Evaluation(*(_with(old, new, some, len(fits)) for old, new in pairs))
@@ -549,11 +549,6 @@ class AdaptiveFold:
         return error
 
 
-def chooses_freely(chooser: Chooser) -> bool:
-    """Whether each case simply takes its own best choices."""
-    return type(chooser) is Chooser and not (chooser.follows or chooser.pooled)
-
-
 def _keys(values: Values) -> list[int]:
     """A hash of each case."""
     names, table = tuple(sorted(values)), np.empty((batch_size(values), len(values)))
@@ -565,10 +560,6 @@ def _keys(values: Values) -> list[int]:
 def _parts(some: Array, fit: _Fit) -> Iterator[Array]:
     most = max(1, _CELLS_AT_ONCE // fit.own.cells)
     return (some[part] for part in even_parts(len(some), most))
-
-
-def _policy_of(made: Policy, some: Array) -> Policy:
-    return Policy({key: x[..., some] if x.shape[-1] > 1 else x for key, x in made.items()})
 
 
 def _with(old: Any, new: Any, some: Array, count: int) -> Any:

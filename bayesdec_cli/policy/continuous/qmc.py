@@ -39,7 +39,8 @@ from bayesdec_cli.policy.continuous.discretise import (
 # The best of a search by the weighted P2 criterion, for n from 2^10 to 2^20 and up to 40 nodes.
 _MULTIPLIER = 199_853
 # Quantiles are dear, so they are interpolated among this many times sqrt(n) of them. That errs as
-# 1 / n, like the lattice itself, and so shows in the same estimate of the error.
+# 1 / n, like the lattice itself, and so shows in the same estimate of the error. Four PERT nodes
+# take over ten times as long without it.
 _KNOTS = 8
 # A discrete family's quantiles are looked up among at most this many of its values.
 _COUNTS = 2**13
