@@ -30,7 +30,8 @@ from bayesdec_cli.distributions.tails import FAR, SLOW, OfUnknowns, Tails, lacks
 from bayesdec_cli.inference.parametric.density import JointDensity, improper
 from bayesdec_cli.inference.parametric.priors import ArgumentUse, uses_of
 from bayesdec_cli.inference.parametric.rows import LinearForm, RowObservations
-from bayesdec_cli.inference.parametric.space import local_mode
+from bayesdec_cli.inference.parametric.space import Space, local_mode
+from bayesdec_cli.numerics.newton import Peak
 from bayesdec_cli.numerics.transforms import Unconstrain
 
 # In these families, both arguments growing together leave the mean as it is.
@@ -121,12 +122,20 @@ class MarginalTails(Tails):
         prior, along = density.priors[name], partial(density.along, name, others=middle)
         super().__init__(prior.low, prior.high, outline[: len(QUARTILES)], along)
         self._density, self._name, self._moments = density, name, moments
-        self._conditionals: dict[float, tuple[float, Values]] = {}
+        self._outline, self._middle = outline, middle
+        self._nearby: MarginalTails | None = None
+        self._modes: dict[float, tuple[Space, Peak] | None] = {}
         with np.errstate(all="ignore"):
             # Hill's (1975) estimate of each tail index, from the outer quantiles.
             t = self.line.position(outline[len(QUARTILES) :]).reshape(2, -1)
             low, high = np.log(_OUTER[0] / _OUTER).sum() / np.abs(t - t[:, :1]).sum(axis=1)
         self._apparent = {-1: low, 1: high}
+
+    def under(self, density: JointDensity) -> "MarginalTails":
+        """Those under a like density that has the same moments. Its searches start from these."""
+        found = MarginalTails(density, self._name, self._outline, self._middle, self._moments)
+        found._nearby = self
+        return found
 
     def has_moment(self, power: int) -> bool:
         return super().has_moment(power) if self._moments is None else power <= self._moments
@@ -159,13 +168,20 @@ class MarginalTails(Tails):
 
         By Laplace's approximation, whose error is the same all along a power tail.
         """
-        if x not in self._conditionals:
-            self._conditionals[x] = -np.inf, {}
+        if (found := self._mode_given(x)) is None:
+            return -np.inf, {}
+        space, peak = found
+        around = peak.centre[:, None] + np.hstack([peak.root, -peak.root])
+        return peak.log_mass, {**space.values(around), self._name: x}
+
+    def _mode_given(self, x: float) -> tuple[Space, Peak] | None:
+        """That of the other unknowns; None where `x` is impossible."""
+        if x not in self._modes:
+            given, self._modes[x] = self._density.given(self._name, x), None
+            near = self._nearby._mode_given(x) if self._nearby else None
             with suppress(Impossible):
-                space, peak = local_mode(self._density.given(self._name, x))
-                around = peak.centre[:, None] + np.hstack([peak.root, -peak.root])
-                self._conditionals[x] = peak.log_mass, {**space.values(around), self._name: x}
-        return self._conditionals[x]
+                self._modes[x] = local_mode(given, near)
+        return self._modes[x]
 
 
 def outline_of(marginal: Distribution) -> Array:

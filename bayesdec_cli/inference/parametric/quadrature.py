@@ -209,24 +209,22 @@ class QuadraturePosterior(Posterior):
         self.error = {"log_evidence": self.disagreement} if peaks else None
         self._marginals: dict[str, Distribution] = {} if peaks else dict(tables)
         self._grids: dict[str, _MarginalNodes] = {}
-        self._tails_of: dict[str, Tails] = {}
+        self._tails_of: dict[str, MarginalTails] = {}
 
     def table(self, name: str) -> Tabulated:
         return self.tables[name]
 
-    @cached_property
-    def outlines(self) -> dict[str, tuple[Array, int]]:
-        """Each marginal's quantiles, as `outline_of` gives them, and how many moments it has."""
-        return {name: (outline_of(own), own.moments) for name, own in self.tables.items()}
-
     def tails(self, name: str) -> Tails | None:
-        if not self.peaks:
-            return super().tails(name)
+        return self.marginal_tails(name) if self.peaks else super().tails(name)
+
+    def marginal_tails(self, name: str) -> MarginalTails:
         if name not in self._tails_of:
-            (outline, moments), density = self.outlines[name], self.space.density
-            middle = self.space.values(self.peaks[0].centre)
-            self._tails_of[name] = MarginalTails(density, name, outline, middle, moments)
+            self._tails_of[name] = self._new_tails(name)
         return self._tails_of[name]
+
+    def _new_tails(self, name: str) -> MarginalTails:
+        table, middle = self.table(name), self.space.values(self.peaks[0].centre)
+        return MarginalTails(self.space.density, name, outline_of(table), middle, table.moments)
 
     def marginal(self, name: str) -> Distribution:
         if name not in self._marginals:
@@ -498,9 +496,8 @@ class _ReweightedPosterior(QuadraturePosterior):
         super().__init__(space, source.base.peaks, tables, unimodal=True)
         self._source, self._found = source, dict(marginals)
 
-    @property
-    def outlines(self) -> dict[str, tuple[Array, int]]:
-        return self._source.base.outlines
+    def _new_tails(self, name: str) -> MarginalTails:
+        return self._source.base.marginal_tails(name).under(self.space.density)
 
     def table(self, name: str) -> Tabulated:
         if name not in self._found:

@@ -104,12 +104,16 @@ def moved_peak(peak: Peak, old: Space, new: Space) -> Peak:
     return Peak(centre, peak.root * ratios[:, None], height, peak.smooth)
 
 
-def local_mode(density: JointDensity) -> tuple[Space, Peak]:
+def local_mode(density: JointDensity, near: tuple[Space, Peak] | None = None) -> tuple[Space, Peak]:
     """Some mode, in a space that is centred near it.
 
     Coordinate ascent, which needs no smoothness and no sense of scale, prepares the way for
-    Newton's method.
+    Newton's method, unless that succeeds from the mode of a density that is `near` this one.
     """
+    if near:
+        space, (centre, root, height, _) = Space(density, near[0].lines), near[1]
+        if (peak := climb(space.log_density, centre, root, density.noise(height))).smooth:
+            return space, peak
     plain = density.lines()
     with np.errstate(all="ignore"):
         values, widths = _start(density, plain), {}
