@@ -44,7 +44,7 @@ _CANCELLED = 1e-14
 # A risk tolerance is divided by no smaller discount than this, so that it stays finite.
 _LEAST_FACTOR = 1e-100
 
-NO_LOSS = np.zeros((1, 1, 1))
+NO_LOSS, _SURE = np.zeros((1, 1, 1)), np.ones((1, 1, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -335,16 +335,20 @@ class MarkovRewardProcess(NamedTuple):
     def _steps(self, t: int) -> list[WeightedBranches]:
         layer, found = self.process.layers[t], list[WeightedBranches]()
         for step in layer.steps:
-            weights = step.p
-            if weights is None:
-                weights = one_hot(self.choices[layer.states], len(step.targets))
-            if step.factor is not None and self.leak is None:
-                weights = weights * step.factor
+            targets, weights = step.targets, step.p
+            factor = step.factor if self.leak is None else None
+            if weights is None and (choice := self.choices[layer.states]).shape[1] == 1:
+                # One case takes one branch, however many options there are.
+                targets = pick(choice[:, 0], targets)[None]
+                weights = _SURE if factor is None else pick(choice, factor)[None]
+            else:
+                weights = one_hot(choice, len(targets)) if weights is None else weights
+                weights = weights if factor is None else weights * factor
             if not found and layer.live is not None:
                 weights = weights * layer.live
             if not found and self.leak and t in self.process.cycle:
                 weights = weights * (1 - self.leak)
-            found.append(WeightedBranches(step.targets, step.size, weights))
+            found.append(WeightedBranches(targets, step.size, weights))
         return found
 
     def chain(self) -> Transitions:
