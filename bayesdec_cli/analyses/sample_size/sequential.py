@@ -47,13 +47,6 @@ from bayesdec_cli.analyses.sample_size.grid import (
     normal_cdf,
     quantile_indices,
 )
-from bayesdec_cli.analyses.sample_size.panels import (
-    CaseIndex,
-    CasePanels,
-    Piecewise,
-    distinct_pairs,
-    interpolate,
-)
 from bayesdec_cli.analyses.sample_size.preposterior import OneSample, changes
 from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN, bayes_action
 from bayesdec_cli.core.arrays import Array, Values, between, distinct
@@ -62,6 +55,13 @@ from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions import discrete as counts
 from bayesdec_cli.inference.parametric.model import SIZE
+from bayesdec_cli.numerics.piecewise import (
+    CaseIndex,
+    CasePanels,
+    Piecewise,
+    distinct_pairs,
+    interpolate,
+)
 from bayesdec_cli.numerics.quadrature import gauss
 from bayesdec_cli.policy.choice import pick
 
