@@ -313,19 +313,21 @@ class Reweighting:
         if rough is None or not self.base.peaks:
             return None
         with suppress(ProblemError):
-            if abs((found := self.integrated(space, name)).table.log_total - rough) < _AGREEMENT:
-                return found
+            found, agrees = self.integrated(space, name, rough)
+            return found if agrees else None
         return None
 
-    def integrated(self, space: Space, name: str) -> "_Marginal":
-        """The marginal by a quadrature of its own, about the base case's mode."""
+    def integrated(self, space: Space, name: str, log_total: float) -> tuple["_Marginal", bool]:
+        """The marginal by a quadrature of its own about the base case's mode, and whether that
+        agrees with the `log_total` expected. Only then may it serve later cases."""
         peaks, references = self.base.peaks, self._references[name]
         with np.errstate(all="ignore"):
             table = _tabulated(space, peaks, name, _WorkLeft(space.density, _WORK * _PATIENCE))
         own = QuadraturePosterior(space, peaks, {name: table}, unimodal=True)
-        if len(references) < _MOST_REFERENCES:
+        agrees = abs(table.log_total - log_total) < _AGREEMENT
+        if agrees and len(references) < _MOST_REFERENCES:
             references.append(_Reference(self.base, own, name))
-        return _Marginal(table, partial(own.grid, name))
+        return _Marginal(table, partial(own.grid, name)), agrees
 
     def _may_have_other_modes(self, space: Space, change: "_ChangedTerms") -> bool:
         """A new mode needs a place where the density has risen far more than at the old one."""
@@ -422,6 +424,8 @@ def _change(now: JointDensity, was: JointDensity) -> _ChangedTerms | None:
 
 
 class _Marginal(NamedTuple):
+    """Its nodes are made only if they are asked for."""
+
     table: Tabulated
     grid: Callable[[], _MarginalNodes]
 
@@ -505,7 +509,7 @@ class _ReweightedPosterior(QuadraturePosterior):
                 own = self._source.marginal(self.space, name, strict=False)
             allowed = self._source.base.disagreement + _REWEIGHTED
             if own is None or not abs(own.table.log_total - self.log_total) < allowed:
-                own = self._source.integrated(self.space, name)
+                own, _ = self._source.integrated(self.space, name, self.log_total)
             self._found[name] = own
         return self._found[name].table
 
