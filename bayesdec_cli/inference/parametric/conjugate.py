@@ -38,14 +38,13 @@ from bayesdec_cli.inference.parametric.density import (
     JointDensity,
     improper,
 )
-from bayesdec_cli.inference.parametric.observations import BY_PARTS, Observations
+from bayesdec_cli.inference.parametric.observations import BY_PARTS, Observations, RowObservations
 from bayesdec_cli.inference.parametric.pairs import (
     ConjugateFamily,
     GammaFamily,
     conjugate_pair,
     log_evidence,
 )
-from bayesdec_cli.inference.parametric.rows import RowObservations
 from bayesdec_cli.inference.posterior import (
     Posterior,
     UnivariatePosterior,

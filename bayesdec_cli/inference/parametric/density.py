@@ -22,11 +22,12 @@ from bayesdec_cli.inference.parametric.observations import (
     BLOCK,
     BY_PARTS,
     Observations,
+    RowObservations,
     observe,
+    observe_rows,
     put_in,
 )
 from bayesdec_cli.inference.parametric.priors import PriorDensity, resolve, stated_prior
-from bayesdec_cli.inference.parametric.rows import RowObservations, observe_rows
 from bayesdec_cli.inference.posterior import Posterior
 from bayesdec_cli.model.data import DataRows
 from bayesdec_cli.numerics.transforms import Unconstrain

@@ -18,8 +18,7 @@ from bayesdec_cli.distributions.continuous import ByFormula, Gamma, Normal
 from bayesdec_cli.distributions.discrete import Binomial, NegativeBinomial, Poisson
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.parts import Vector
-from bayesdec_cli.inference.parametric.observations import observe
-from bayesdec_cli.inference.parametric.rows import check_rows
+from bayesdec_cli.inference.parametric.observations import check_rows, observe
 from bayesdec_cli.inference.problem import Statistical
 from bayesdec_cli.model.data import DataColumn, DataRows, SampleSummary
 

@@ -28,8 +28,8 @@ from bayesdec_cli.distributions.continuous import Symmetric
 from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.distributions.tails import FAR, SLOW, OfUnknowns, Tails, lacks
 from bayesdec_cli.inference.parametric.density import JointDensity, improper
+from bayesdec_cli.inference.parametric.observations import LinearForm, RowObservations
 from bayesdec_cli.inference.parametric.priors import ArgumentUse, uses_of
-from bayesdec_cli.inference.parametric.rows import LinearForm, RowObservations
 from bayesdec_cli.inference.parametric.space import Space, local_mode
 from bayesdec_cli.numerics.newton import Peak
 from bayesdec_cli.numerics.transforms import Unconstrain
