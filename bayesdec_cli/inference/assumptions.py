@@ -76,7 +76,8 @@ def figure(value: float, digits: int = 6) -> str:
 
 
 def _spelt(term: Term, inner: bool = False) -> str:
-    """A term as a file would write it; an `inner` operation is put in brackets."""
+    """A term for a reader. Unlike text that is to be parsed again, it has rounded numbers, and
+    every `inner` operation in brackets, which shows how the file's formula was understood."""
     if not isinstance(term, Call):
         return term if isinstance(term, str) else figure(term)
     if term.name == "negate":

@@ -6,6 +6,8 @@ estimate and k1 for too high, gives the k0 / (k0 + k1) fractile. Any other loss 
 posterior's quantiles and beyond them, and the best is refined to where the risk's slope is zero.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from bayesdec_cli.core.algebra import affine, along, call, substitute, switches, unkinked, value_of
@@ -23,14 +25,20 @@ from bayesdec_cli.numerics.roots import find_peak, find_root, rising_root
 
 # The quantiles at which an expected loss is scanned.
 _PROBES = np.array([1e-6, 1e-3, 0.02, *np.arange(1, 10) / 10, 0.98, 0.999, 1 - 1e-6])[:, None]
+# Further estimates beyond them, in widths of the posterior's middle.
+_BEYOND = 4.0 ** np.arange(-1, 12)[:, None]
 # A quantile is first sought between these shares of its tail, on each side of what draws give.
 _BRACKET = np.array([[-0.1], [0.1]])
 # An interval for a function of more unknowns than this is read from draws.
 _MOST_INTEGRATED = 2
 # A mode read from draws is good to about this share of their spread.
 _MODE_ERROR = 0.2
-# Further estimates beyond them, in widths of the posterior's middle.
-_BEYOND = 4.0 ** np.arange(-1, 12)[:, None]
+# The slope of a risk is a difference over the first share of the posterior's width, which is near
+# the cube root of rounding. Its root is found to the second, which is finer than the integrals.
+_STEP, _ROOT_TOLERANCE = 3e-5, 1e-11
+# Risks that differ by less than these shares are tied: in the scan, where only rounding parts them,
+# and among the last candidates, whose integrals have different panels.
+_TIED_SCAN, _TIED_LAST = 1e-13, 1e-10
 
 
 def best_estimate(estimate: Estimation, beliefs: Beliefs) -> tuple[Array, Array]:
@@ -192,7 +200,8 @@ def _transformed_mode(of: Expression, beliefs: Beliefs) -> float | None:
 
 def _fractile(of: Term, loss: Term, beliefs: Beliefs) -> Value | None:
     """The share of the posterior below the best estimate, if the loss is straight on each side of
-    the truth, as a newsvendor's is."""
+    the truth, as a newsvendor's is. A sweep that searched instead would take 3 to 9 times as long.
+    """
     if not isinstance(of, str) or beliefs.named(loss) != [of]:
         return None
     names = [of, ESTIMATE]
@@ -232,6 +241,30 @@ def _minimum(of: Expression, loss: Expression, beliefs: Beliefs) -> Array:
     def risk(at: Array) -> Array:
         return np.nan_to_num(expected(route.terms[0], at), nan=np.inf, posinf=np.inf)
 
+    low, found, high = _scan(risk, marks, width, loss, beliefs)
+    step = _STEP * np.minimum(width, high - low)
+    ends = [substitute(route.terms[0], {ESTIMATE: call(s, ESTIMATE, " step")}) for s in "+-"]
+
+    def rise(at: Array) -> Array:
+        change = expected(call("-", *ends), at, step)
+        # Where the loss is not defined, the way back to where it is leads downhill.
+        return np.where(np.isfinite(change), change, np.copysign(np.inf, at - found))
+
+    root = find_root(rise, low, high, _ROOT_TOLERANCE)
+    # The risk has kinks at values that have a probability of their own.
+    kink = constant + slope * marginal.quantile(marginal.cdf((root + 2 * step - constant) / slope))
+    tried = np.array([np.where(np.abs(kink - root) <= 2 * step, kink, root), root, found])
+    risks = risk(tried)
+    if not (marginal.discrete or marginal.spikes()):
+        risks[0] = np.inf
+    least = risks.min(axis=0)
+    return tried[(risks <= least + _TIED_LAST * np.abs(least)).argmax(axis=0), cases]
+
+
+def _scan(
+    risk: Callable[[Array], Array], marks: Array, width: Array, loss: Expression, beliefs: Beliefs
+) -> tuple[Array, Array, Array]:
+    """The best of the `marks` [mark, case] or of points beyond them, between its neighbours."""
     points = np.vstack([marks[0] - width, marks, marks[-1] + width])
     risks = risk(points)
     if np.isin(risks.argmin(axis=0), [0, len(points) - 1]).any():
@@ -241,29 +274,12 @@ def _minimum(of: Expression, loss: Expression, beliefs: Beliefs) -> Array:
     if not np.isfinite(least).all():
         raise undefined_mean(loss, ~np.isfinite(least), beliefs.values)
     middle = np.abs(np.arange(len(points)) - len(points) // 2)[:, None]
-    best = np.where(risks <= least + 1e-13 * np.abs(least), middle, len(points)).argmin(axis=0)
+    tied = risks <= least + _TIED_SCAN * np.abs(least)
+    best = np.where(tied, middle, len(points)).argmin(axis=0)
     if np.isin(best, [0, len(points) - 1]).any():
+        message = "no estimate is best: the expected loss falls without end"
         hint = "the loss must grow as the estimate moves away from the truth"
-        raise ProblemError(
-            "no estimate is best: the expected loss falls without end", loss.place, hint
-        )
-    found = points[best, cases]
+        raise ProblemError(message, loss.place, hint)
+    found = points[best, np.arange(beliefs.cases)]
     low = np.where(points < found, points, -np.inf).max(axis=0)
-    high = np.where(points > found, points, np.inf).min(axis=0)
-    step = 3e-5 * np.minimum(width, high - low)
-    ends = [substitute(route.terms[0], {ESTIMATE: call(s, ESTIMATE, " step")}) for s in "+-"]
-
-    def rise(at: Array) -> Array:
-        change = expected(call("-", *ends), at, step)
-        # Where the loss is not defined, the way back to where it is leads downhill.
-        return np.where(np.isfinite(change), change, np.copysign(np.inf, at - found))
-
-    root = find_root(rise, low, high, 1e-11)
-    # The risk has kinks at values that have a probability of their own.
-    kink = constant + slope * marginal.quantile(marginal.cdf((root + 2 * step - constant) / slope))
-    tried = np.array([np.where(np.abs(kink - root) <= 2 * step, kink, root), root, found])
-    risks = risk(tried)
-    if not (marginal.discrete or marginal.spikes()):
-        risks[0] = np.inf
-    least = risks.min(axis=0)
-    return tried[(risks <= least + 1e-10 * np.abs(least)).argmax(axis=0), cases]
+    return low, found, np.where(points > found, points, np.inf).min(axis=0)
