@@ -151,9 +151,16 @@ def _joined(parts: list[Panels]) -> Panels:
 
 
 def _ceilings(logs: Array) -> Array:
-    """The most that a concave function could reach in each panel, given its `logs` at the nodes."""
-    beside = np.clip(logs.argmax(axis=1)[:, None] + [-1, 1], 0, NODES - 1)
-    return 3 * logs.max(axis=1) - 2 * np.take_along_axis(logs, beside, axis=1).min(axis=1)
+    """The most that a concave function could reach in each panel, given its `logs` at the nodes.
+
+    Its top is in a gap beside the highest node, and there it lies below the chords of the gaps on
+    each side, extended. A gap is at most about twice as wide as the next.
+    """
+    padded = np.full((len(logs), NODES + 4), -np.inf)
+    padded[:, 2:-2] = logs
+    around = np.take_along_axis(padded, logs.argmax(axis=1)[:, None] + np.arange(5), axis=1)
+    rises = np.abs(np.diff(around, axis=1))
+    return np.asarray(around[:, 2] + 2 * np.fmin(rises[:, :2], rises[:, 2:]).max(axis=1))
 
 
 def _panels(f: Integrand, low: Array, high: Array, case: Array) -> Panels:
