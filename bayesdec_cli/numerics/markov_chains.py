@@ -62,15 +62,16 @@ class Transitions(NamedTuple):
             if len(targets) > 1 and len(moves.sources) > size:
                 moves = moves.merged()
             CELLS.check(len(moves.sources) * len(targets), hint="let states take fewer values")
-            own = weights.swapaxes(0, 1)
-            own = moves.weights[:, None] * (own.take(moves.targets, 0) if len(own) > 1 else own)
-            moves = cls(
-                moves.sources.repeat(len(targets)),
-                targets.T.take(moves.targets, axis=0).ravel(),
-                own.reshape(-1, own.shape[-1]),
-            )
-            if not (possible := np.any(moves.weights, axis=1)).all():
-                moves = cls(*(x.compress(possible, axis=0) for x in moves))
+            branch: Array | int = 0
+            if len(targets) > 1:
+                possible = np.broadcast_to(np.any(weights, axis=-1), targets.shape).T
+                move, branch = np.nonzero(possible.take(moves.targets, axis=0))
+                moves = cls(*(x.take(move, axis=0) for x in moves))
+            cells = branch * targets.shape[1] + moves.targets
+            table = weights.reshape(-1, weights.shape[-1])
+            own = table.take(cells if weights.shape[1] > 1 else branch, axis=0)
+            room = moves.weights if moves.weights.shape[1] >= own.shape[-1] else None
+            moves = cls(moves.sources, targets.take(cells), np.multiply(moves.weights, own, room))
         return moves
 
     def merged(self) -> "Transitions":

@@ -363,6 +363,8 @@ class MarkovRewardProcess(NamedTuple):
             targets = numbers[layer.successors][targets]
             inside = slice(None) if targets.min(initial=0) >= 0 else targets >= 0
             parts.append((own[sources[inside]], targets[inside], weights[inside]))
+        if len(parts) == 1:
+            return Transitions(*parts[0])
         cases = max(weights.shape[1] for *_, weights in parts)
         parts = [(x, y, np.broadcast_to(weights, (len(x), cases))) for x, y, weights in parts]
         return Transitions(*map(np.concatenate, zip(*parts, strict=True)))
