@@ -18,7 +18,11 @@ from bayesdec_cli.core.errors import Limit, LimitError, ProblemError
 from bayesdec_cli.core.expression import Expression
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.diagram.model import Entry
-from bayesdec_cli.kinds.diagram.repeated.hidden.controller import Controller, Plans, with_start
+from bayesdec_cli.kinds.diagram.repeated.hidden.controller import (
+    FiniteStateController,
+    Plans,
+    with_start,
+)
 from bayesdec_cli.kinds.diagram.repeated.hidden.exact import (
     SAME,
     IntractableError,
@@ -51,7 +55,7 @@ _PROVEN = 1e-8
 class _BestResponse(NamedTuple):
     prior: Array
     process: Pomdp
-    controller: Controller
+    controller: FiniteStateController
     risk: Array
 
 
@@ -126,7 +130,7 @@ class FirstStates:
         if self._later is None:
             controller = best_controller(process, self._problem.tolerance / 4)
         else:
-            controller = Controller(with_start(process, self._later))
+            controller = FiniteStateController(with_start(process, self._later))
         alphas = controller.plans[1].alpha[controller.plans[0].next[0]]
         risk = [s.loss[0, 0, 0] + s.factor * (s.p[0, 0, :, 0] * alphas).sum() for s in starts]
         self.responses.append(_BestResponse(prior, process, controller, np.array(risk)))

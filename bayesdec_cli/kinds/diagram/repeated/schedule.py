@@ -1,6 +1,7 @@
 """The order in which a period's nodes are worked out, and what must be kept after each.
 
-A state is the values of all that the rest of the problem still needs, so the work depends on
+A period is cut into phases: each is one chance node or decision, with the formulas that follow from
+it. A state is the values of all that the rest of the problem still needs, so the work depends on
 needing little. Three things keep it small:
 
 1. Chance comes as late as it can. What no decision sees is drawn after the period's decisions.

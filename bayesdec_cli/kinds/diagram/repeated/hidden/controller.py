@@ -74,7 +74,7 @@ class Plans(NamedTuple):
         return found
 
     def least(self, block: Array, beliefs: Array) -> Array:
-        """The loss of that one."""
+        """The loss of the best plan at each of some beliefs."""
         return np.asarray((self.alpha[self.best(block, beliefs)] * beliefs).sum(axis=1))
 
     def best_at(self, block: Array, beliefs: Array) -> "Plans":
@@ -131,7 +131,7 @@ def first_beliefs(pomdp: Pomdp) -> tuple[Array, Array, Array]:
     return mass, start.into[0, 0], beliefs
 
 
-class Controller(NamedTuple):
+class FiniteStateController(NamedTuple):
     """The `plans` at each epoch of a POMDP.
 
     Those of the start are one for each option that the first decision has, if it `decides` at once,

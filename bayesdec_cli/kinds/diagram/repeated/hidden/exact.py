@@ -17,7 +17,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, equal_rows
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.repeated.hidden.controller import (
-    Controller,
+    FiniteStateController,
     Plans,
     backup,
     first_beliefs,
@@ -40,7 +40,7 @@ class IntractableError(Exception):
     """The beliefs or the alpha vectors are too many for an exact method."""
 
 
-def by_reachable_beliefs(pomdp: Pomdp, most: int) -> Controller:
+def by_reachable_beliefs(pomdp: Pomdp, most: int) -> FiniteStateController:
     """By listing every belief that can arise, if they hold no more than `most` numbers."""
     _, block, beliefs = first_beliefs(pomdp)
     points = []
@@ -58,10 +58,10 @@ def by_reachable_beliefs(pomdp: Pomdp, most: int) -> Controller:
     plans = [zero_plans(pomdp.epochs[-1].after)]
     for epoch, (block, beliefs) in zip(pomdp.epochs[:1:-1], points[::-1], strict=True):
         plans.append(backup(epoch, block, beliefs, plans[-1]).distinct())
-    return Controller(with_start(pomdp, plans[:0:-1]))
+    return FiniteStateController(with_start(pomdp, plans[:0:-1]))
 
 
-def by_linear_support(pomdp: Pomdp) -> Controller:
+def by_linear_support(pomdp: Pomdp) -> FiniteStateController:
     """By finding every alpha vector that is best at some belief."""
     plans, cuts = [zero_plans(pomdp.epochs[-1].after)], 0
     for epoch in track(pomdp.epochs[:1:-1], "Finding the alpha vectors"):
@@ -82,7 +82,7 @@ def by_linear_support(pomdp: Pomdp) -> Controller:
         plans.append(found)
         if (cuts := cuts + work) > _MOST_CUTS + 10 * len(plans):
             raise IntractableError
-    return Controller(with_start(pomdp, plans[:0:-1]))
+    return FiniteStateController(with_start(pomdp, plans[:0:-1]))
 
 
 def linear_support(

@@ -11,7 +11,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.progress import watcher
 from bayesdec_cli.kinds.diagram.repeated.hidden.controller import (
-    Controller,
+    FiniteStateController,
     Plans,
     alpha_vectors,
     backup,
@@ -33,7 +33,7 @@ _BACKUPS, _VALUED = 5, 0.05
 _LEAST_SCALE = 1e-3
 
 
-def point_based(pomdp: Pomdp, tolerance: float, spare: float = SMALL_WORK) -> Controller:
+def point_based(pomdp: Pomdp, tolerance: float, spare: float = SMALL_WORK) -> FiniteStateController:
     """A policy whose loss, after each first option, is within the `tolerance` if work allows."""
     grid, backups, best = GridBound(pomdp), _Backups(pomdp, tolerance), None
     wanted, first_gap, watch = np.ones(1, dtype=bool), 0.0, watcher.get()
@@ -57,7 +57,7 @@ def point_based(pomdp: Pomdp, tolerance: float, spare: float = SMALL_WORK) -> Co
         alphas = alpha_vectors(pomdp, plans)
         plans = [one._replace(alpha=x[:, 0]) for one, x in zip(plans, alphas, strict=True)]
     lower = np.minimum(grid.lower, losses := plans[0].alpha[:, 0])
-    return Controller(plans, lower, float(((losses - lower) / scale).max()))
+    return FiniteStateController(plans, lower, float(((losses - lower) / scale).max()))
 
 
 def _scale(pomdp: Pomdp, grid: GridBound, tolerance: float) -> Array:
@@ -76,7 +76,7 @@ class _Backups:
         self._pomdp, self._tolerance, self._begun = pomdp, tolerance, False
         self.plans, self.work = [zero_plans(epoch.before) for epoch in pomdp.epochs], 0.0
 
-    def controller(self, grid: GridBound) -> Controller:
+    def controller(self, grid: GridBound) -> FiniteStateController:
         pomdp, plans, count = self._pomdp, [*self.plans], len(self.plans)
         points = {t: grid.visited(t) for t in range(2, count)}
         if pomdp.loop is not None:
@@ -84,7 +84,7 @@ class _Backups:
         for t in reversed(range(2, pomdp.loop or count)):
             later = plans[t + 1] if t + 1 < count else zero_plans(pomdp.epochs[t].after)
             self.plans[t] = plans[t] = self._backup(t, points[t], later)
-        return Controller(with_start(pomdp, plans[2:]))
+        return FiniteStateController(with_start(pomdp, plans[2:]))
 
     def _backup(self, t: int, points: tuple[Array, Array], later: Plans) -> Plans:
         epoch = self._pomdp.epochs[t]

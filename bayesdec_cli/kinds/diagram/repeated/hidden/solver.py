@@ -13,7 +13,10 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import note
 from bayesdec_cli.core.progress import track
-from bayesdec_cli.kinds.diagram.repeated.hidden.controller import Controller, alpha_vectors
+from bayesdec_cli.kinds.diagram.repeated.hidden.controller import (
+    FiniteStateController,
+    alpha_vectors,
+)
 from bayesdec_cli.kinds.diagram.repeated.hidden.exact import (
     IntractableError,
     by_linear_support,
@@ -38,7 +41,7 @@ _REMEMBERED = 256
 _SAME_VALUE = 1e-12
 
 
-def best_controller(pomdp: Pomdp, tolerance: float, quick: bool = False) -> Controller:
+def best_controller(pomdp: Pomdp, tolerance: float, quick: bool = False) -> FiniteStateController:
     """Exact if that is tractable. If `quick`, bounds are not narrowed beyond the `tolerance`."""
     if pomdp.loop is None:
         with suppress(IntractableError):
@@ -54,13 +57,13 @@ def best_controller(pomdp: Pomdp, tolerance: float, quick: bool = False) -> Cont
 
 class HiddenSolver(Solver):
     @cached_property
-    def _controllers(self) -> dict[Hashable, Controller]:
+    def _controllers(self) -> dict[Hashable, FiniteStateController]:
         """The latest to be used comes last."""
         return {}
 
     def _controller(
         self, builder: PomdpBuilder, case: int, made_for: Array, quick: bool = False
-    ) -> Controller:
+    ) -> FiniteStateController:
         """The best in one case, whose parameters are `made_for`."""
         known, key = self.origin._controllers, (made_for.tobytes(), builder.signature)
         found = known.pop(key, None)
@@ -166,7 +169,7 @@ class HiddenSolver(Solver):
 
 
 def _follower(
-    process: DiagramProcess, pomdp: Pomdp, controller: Controller, start: int
+    process: DiagramProcess, pomdp: Pomdp, controller: FiniteStateController, start: int
 ) -> Follower:
     def choose(before: int, t: int, states: Array, memory: Array) -> tuple[Array, Array]:
         epoch, plans = pomdp.epochs[before], controller.plans[before]
