@@ -425,7 +425,7 @@ def plot(
     that the problem read nor one of another type.
     """
     from bayesdec_cli.show.chart import FORMATS, to_figure, to_picture
-    from bayesdec_cli.show.files import FileType, check_output, write_whole
+    from bayesdec_cli.show.files import FileType, check_output, write_atomically
 
     found = document_of(result).charts()
     if not found:
@@ -441,7 +441,7 @@ def plot(
         raise ProblemError(f"cannot draw into '{path}'", hint="end the name in .svg, .png or .pdf")
     if not force:
         check_output(path, result.problem.files, FileType(f"a .{form} picture", (f".{form}",)))
-    write_whole(path, to_picture(chosen, form))
+    write_atomically(path, to_picture(chosen, form))
     return None
 
 

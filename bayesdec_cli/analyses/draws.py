@@ -61,7 +61,7 @@ _WAY_ROUND = (
 class JointSampler:
     """The joint distribution of the parameters.
 
-    `wholes` are the things that have a distribution, with the parameters in each: a Dirichlet or a
+    `parts_by_name` has the parameters of each thing that has a distribution: a Dirichlet or a
     multi_normal has one for each part. A Dirichlet is drawn at once, and any other part by itself.
     `ready` has the columns of a ready sample, which has so many `rows`.
     """
@@ -69,18 +69,18 @@ class JointSampler:
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
         self.formulas: dict[str, Formula] = {}
-        self.wholes: dict[str, list[str]] = {}
+        self.parts_by_name: dict[str, list[str]] = {}
         self._drawn_as: dict[str, list[str]] = {}
         self.ready: dict[str, Array] = {}
         for name, parameter in parameters.declared.items():
             if isinstance(column := parameter.distribution, SampleColumn):
-                self.formulas[name], self.wholes[name] = column, [name]
+                self.formulas[name], self.parts_by_name[name] = column, [name]
                 self.ready[name] = column.rows
             elif parameter.distribution is not None:
                 self.formulas[name] = parameter.distribution
                 unit = name if parameter.part is None else name.partition(".")[0]
                 self._drawn_as.setdefault(unit, []).append(name)
-                self.wholes.setdefault(parameter.whole or unit, []).append(name)
+                self.parts_by_name.setdefault(parameter.vector or unit, []).append(name)
         self.rows = batch_size(self.ready) if self.ready else 0
         # A distribution that names its own parameter means the base value.
         self._needs = {

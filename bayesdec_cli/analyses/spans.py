@@ -46,12 +46,12 @@ def with_inputs(model: Model[Problem], names: Iterable[str]) -> Model[Problem]:
 
 
 def _shares_of_the_rest(parameters: Parameters, names: Sequence[str]) -> dict[str, Number]:
-    wholes: dict[str, list[str]] = {}
+    parts_by_name: dict[str, list[str]] = {}
     for name, parameter in parameters.declared.items():
         if parameter.part is not None:
-            wholes.setdefault(name.partition(".")[0], []).append(name)
+            parts_by_name.setdefault(name.partition(".")[0], []).append(name)
     found: dict[str, Number] = {}
-    for parts in (parts for parts in wholes.values() if not {*names}.isdisjoint(parts)):
+    for parts in (parts for parts in parts_by_name.values() if not {*names}.isdisjoint(parts)):
         base, rest = parameters.resolve(), [part for part in parts if part not in names]
         left: Term = float(sum(base[part] for part in parts))
         for part in (part for part in parts if part in names):

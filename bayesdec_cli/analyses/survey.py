@@ -68,7 +68,7 @@ def _bayesian(model: Model[Problem], draws: DrawsRequest, seed: int, rows: int) 
     if draws.groups or len(draws.wtp):
         # A fault in an option is an error, and no finding.
         check_prices(model.problem, draws.wtp)
-        to_price(model.problem, JointSampler(model.problem.parameters).wholes, draws.groups)
+        to_price(model.problem, JointSampler(model.problem.parameters).parts_by_name, draws.groups)
     if model.states and model.states.prior({}) is None and not model.given:
         return
     parameters, request = model.problem.parameters, Request(model.given, rows, seed=seed)

@@ -15,7 +15,7 @@ from bayesdec_cli.core.errors import Fault, Place, ProblemError, Source
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.formats.files import Folder
-from bayesdec_cli.show.files import JUNIT, check_output, write_whole
+from bayesdec_cli.show.files import JUNIT, check_output, write_atomically
 from bayesdec_cli.show.words import counted, printable
 
 _PROBLEM_ENDINGS = (".yaml", ".yml")
@@ -73,7 +73,7 @@ def check(
     tally = f"{verdicts.count('ok'):,} ok, {failed:,} failed, {invalid:,} invalid"
     click.echo(f"{counted(len(files), 'file')}: {tally}")
     if junit:
-        write_whole(junit, _junit([step for steps in outcomes for step in steps]))
+        write_atomically(junit, _junit([step for steps in outcomes for step in steps]))
     ctx.exit(BAD_INPUT if invalid else EXPECTATION_FAILED if failed else 0)
 
 

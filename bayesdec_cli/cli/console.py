@@ -42,9 +42,9 @@ def deliver(text: str, output: Path | None) -> None:
     if output is None or str(output) == "-":
         click.echo(text.encode(), nl=False)
     else:
-        from bayesdec_cli.show.files import write_whole
+        from bayesdec_cli.show.files import write_atomically
 
-        write_whole(output, text.encode())
+        write_atomically(output, text.encode())
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import bayesdec_cli as api
 from bayesdec_cli.cli import options
 from bayesdec_cli.cli.console import deliver, progress_bar
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.show.files import HTML, WORKBOOK, check_output, write_whole
+from bayesdec_cli.show.files import HTML, WORKBOOK, check_output, write_atomically
 
 _PACKAGE = Path(__file__).parent.parent
 _BY_ENDING = {
@@ -77,7 +77,7 @@ def report(
         check_output(output, problem.files, WORKBOOK if book else HTML)
     with progress_bar():
         if book:
-            return write_whole(book, api.workbook(problem, **chosen))
+            return write_atomically(book, api.workbook(problem, **chosen))
         page = api.report(problem, **chosen)
     return deliver(page, output)
 

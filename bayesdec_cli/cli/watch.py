@@ -10,7 +10,7 @@ import click
 from bayesdec_cli.cli.console import fault_lines, notes_shown, progress_bar
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.model.problem import Problem
-from bayesdec_cli.show.files import HTML, check_output, write_whole
+from bayesdec_cli.show.files import HTML, check_output, write_atomically
 from bayesdec_cli.show.report import notice, refreshing
 
 # Seconds between looks at the files.
@@ -42,7 +42,7 @@ def watch_report(
                     check_output(output, files, HTML)
                 if not faults:
                     page = notice(file.name, "The answer is being worked out.")
-                    write_whole(output, refreshing(page).encode())
+                    write_atomically(output, refreshing(page).encode())
                     try:
                         page = page_of(problem)
                     except ProblemError as error:
@@ -52,7 +52,7 @@ def watch_report(
             if faults:
                 page = notice(file.name, "There is no answer until this is mended.", lines)
             assert page is not None
-            write_whole(output, refreshing(page).encode())
+            write_atomically(output, refreshing(page).encode())
             what = "the error" if faults else "the report"
             lines.append(f"{time.strftime('%X')} Wrote {what} to {output}. Ctrl-C stops watching.")
             click.echo("\n".join(lines), err=True)
@@ -62,7 +62,7 @@ def watch_report(
             time.sleep(_PAUSE)
     except KeyboardInterrupt:
         if page is not None:
-            write_whole(output, page.encode())
+            write_atomically(output, page.encode())
         raise
 
 

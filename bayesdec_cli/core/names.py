@@ -9,7 +9,7 @@ from bayesdec_cli.core.errors import Place, ProblemError, listing
 _MOST_COMPARED = 300
 
 
-def folded(name: str) -> str:
+def caseless(name: str) -> str:
     """The form in which two spellings of one name are equal."""
     return name.lower() if name.isascii() else unicodedata.normalize("NFKC", name).casefold()
 
@@ -21,7 +21,7 @@ class Names:
         self.what = what
         self.all = tuple(names)
         self._exact = {name: at for at, name in enumerate(self.all)}
-        self._folded: dict[str, int] | None = None
+        self._caseless: dict[str, int] | None = None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.all)
@@ -38,9 +38,9 @@ class Names:
     def find(self, name: str) -> int | None:
         if (at := self._exact.get(name)) is not None:
             return at
-        if self._folded is None:
-            self._folded = {folded(name): at for at, name in enumerate(self.all)}
-        return self._folded.get(folded(name))
+        if self._caseless is None:
+            self._caseless = {caseless(name): at for at, name in enumerate(self.all)}
+        return self._caseless.get(caseless(name))
 
     def index(self, name: str, place: Place | None = None) -> int:
         at = self.find(name)
@@ -60,7 +60,7 @@ class Names:
     def suggestion(self, name: str) -> str:
         from difflib import get_close_matches
 
-        known = {folded(known): known for known in self.all[:_MOST_COMPARED]}
-        if close := get_close_matches(folded(name), known, n=1):
+        known = {caseless(known): known for known in self.all[:_MOST_COMPARED]}
+        if close := get_close_matches(caseless(name), known, n=1):
             return f"did you mean '{known[close[0]]}'?"
         return f"expected {listing(self.all, 'or', 20)}" if self.all else "none is declared"

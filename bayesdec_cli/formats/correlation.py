@@ -124,11 +124,11 @@ class MultiNormal(NamedTuple):
                 raise ProblemError(message, self.place, hint)
             for other, slope in zip(copula.names, slopes, strict=False):
                 if slope != 0.0:
-                    weight = _folded("/", _folded("*", slope, sd), term_of(self.sds[other]))
+                    weight = _applied("/", _applied("*", slope, sd), term_of(self.sds[other]))
                     centre = term_of(self.means[other])
                     departure = other if centre == 0.0 else call("-", other, centre)
                     mean = call("+", mean, call("*", weight, departure))
-            found[name] = self._normal(mean, _folded("*", sd, spread), name)
+            found[name] = self._normal(mean, _applied("*", sd, spread), name)
         return found
 
     def _normal(self, mean: Term, sd: Term, name: str) -> Formula:
@@ -173,15 +173,15 @@ def read_multi_normal(key: Scalar, node: YamlMapping, scope: Scope) -> MultiNorm
     for at, part in enumerate(parts):
         if isinstance(variance := entries[at, at], float) and variance < 0:
             raise ProblemError(f"the variance of '{part}' is negative", cells[at, at])
-        sds.append(_folded("sqrt", term_of(variance)))
+        sds.append(_applied("sqrt", term_of(variance)))
     pairs = []
     for (i, j), entry in entries.items():
         if i != j and entry != 0.0:
             cell = cells.get((i, j)) or cells[j, i]
-            if (scale := _folded("*", sds[i], sds[j])) == 0.0:
+            if (scale := _applied("*", sds[i], sds[j])) == 0.0:
                 raise ProblemError("a part with a variance of 0 has no covariance", cell)
             text = cell.as_scalar().text
-            rho = _number(_folded("/", term_of(entry), scale), text, cell)
+            rho = _number(_applied("/", term_of(entry), scale), text, cell)
             pairs.append(Pair(names[j], names[i], rho, cell, _number(scale, text, cell)))
     for copula in copulas(pairs, names):
         if not copula.needs:
@@ -268,7 +268,7 @@ def _symmetric(
     return found
 
 
-def _folded(name: str, *arguments: Term) -> Term:
+def _applied(name: str, *arguments: Term) -> Term:
     return simplified(call(name, *arguments))
 
 

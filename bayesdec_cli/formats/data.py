@@ -15,7 +15,7 @@ from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.core.expression import Expression, Number
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.formats.expressions import Scope, whole
+from bayesdec_cli.formats.expressions import Scope, whole_number
 from bayesdec_cli.formats.files import names_table
 from bayesdec_cli.formats.header import ReadContext
 from bayesdec_cli.formats.schema import NUMBER, TEXT, Fields, Key, KeySet, either, list_of, map_of
@@ -219,7 +219,7 @@ def _read_summary(node: YamlMapping, scope: Scope) -> SampleSummary:
     figures = scope.numbers_by_key(fields)
     # Beside an outcome, n may be an exposure, as in poisson(rate * n).
     if "x" not in fields and not isinstance(figures["n"], Expression):
-        whole(fields["n"], "n")
+        whole_number(fields["n"], "n")
     return SampleSummary(figures, fields, node)
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 from bayesdec_cli.core.algebra import substitute
 from bayesdec_cli.core.errors import Place, ProblemError, listing
 from bayesdec_cli.core.expression import CONSTANTS, OPERATORS, Call, Expression, Number, Term
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.distributions import continuous, discrete, parts
 from bayesdec_cli.distributions.base import (
     ABOVE_ZERO,
@@ -205,7 +205,7 @@ _SPELLINGS = {
 }
 
 
-class Scope(Protocol):
+class NameResolver(Protocol):
     """What is needed of `expressions.Scope`, which in turn reads the `D` of `cdf(D, x)` here."""
 
     names: Names
@@ -216,11 +216,11 @@ class Scope(Protocol):
 
     def defines(self, function: str) -> bool: ...
 
-    def written_out(self, use: Call, place: Place) -> "tuple[Term, Scope] | None": ...
+    def written_out(self, use: Call, place: Place) -> "tuple[Term, NameResolver] | None": ...
 
 
 def read_distribution(
-    node: YamlNode, scope: Scope, improper: bool = False, zero_counts: bool = False
+    node: YamlNode, scope: NameResolver, improper: bool = False, zero_counts: bool = False
 ) -> Formula:
     """The formula that `node` spells. A prior may be `improper`; a parameter has `zero_counts`."""
     text = node.as_scalar(_DUE)
@@ -228,7 +228,7 @@ def read_distribution(
 
 
 def formula_of(
-    term: Term, text: Scalar, scope: Scope, improper: bool = False, zero_counts: bool = False
+    term: Term, text: Scalar, scope: NameResolver, improper: bool = False, zero_counts: bool = False
 ) -> Formula:
     """The same from a parsed term, which may call a function that stands for a distribution."""
     while isinstance(term, Call) and (body := scope.written_out(term, text)):
@@ -249,7 +249,7 @@ def formula_of(
     return formula
 
 
-def read_belief(node: YamlNode, scope: Scope, improper: bool = False) -> Formula | Number:
+def read_belief(node: YamlNode, scope: NameResolver, improper: bool = False) -> Formula | Number:
     """A quantity that is either known, or uncertain with a distribution."""
     try:
         return scope.number(node)
@@ -295,7 +295,7 @@ def _family_name(term: Term) -> str | None:
     return _SPELLINGS.get(name.lower().replace("_", "")) if isinstance(name, str) else None
 
 
-def _holds_family(term: Term, scope: Scope) -> bool:
+def _holds_family(term: Term, scope: NameResolver) -> bool:
     """Whether it is a distribution, or arithmetic with one. The file's own names come first."""
     if not isinstance(term, Call):
         return False
@@ -304,7 +304,7 @@ def _holds_family(term: Term, scope: Scope) -> bool:
     return _family_name(term) is not None and not scope.defines(term.name)
 
 
-def _components(term: Term, node: Scalar, scope: Scope) -> list[tuple[Term, Call]]:
+def _components(term: Term, node: Scalar, scope: NameResolver) -> list[tuple[Term, Call]]:
     """The weights and the calls of a sum of weighted distributions."""
     match term:
         case str(name) if _family_name(name):
@@ -329,7 +329,9 @@ def _scaled(weight: Term, operator: str, factor: Term) -> Term:
     return factor if (weight, operator) == (1.0, "*") else Call(operator, (weight, factor))
 
 
-def _mixture(weights: list[Term], formulas: list[Formula], node: Scalar, scope: Scope) -> Formula:
+def _mixture(
+    weights: list[Term], formulas: list[Formula], node: Scalar, scope: NameResolver
+) -> Formula:
     if any(issubclass(formula.family, Vector) for formula in formulas):
         raise ProblemError("a mixture cannot hold a Dirichlet or a multinomial", node)
     if len({formula.discrete for formula in formulas}) > 1:
@@ -339,7 +341,7 @@ def _mixture(weights: list[Term], formulas: list[Formula], node: Scalar, scope: 
     return Formula(Mixture, numbers, node.text, node, stated=stated, components=formulas)
 
 
-def _shares(terms: dict[str, Term], node: Scalar, scope: Scope) -> dict[str, Number]:
+def _shares(terms: dict[str, Term], node: Scalar, scope: NameResolver) -> dict[str, Number]:
     """Probabilities, of which one may be `rest`."""
     rest = [name for name, t in terms.items() if isinstance(t, str) and t.lower() == "rest"]
     if len(rest) > 1:
@@ -352,12 +354,12 @@ def _shares(terms: dict[str, Term], node: Scalar, scope: Scope) -> dict[str, Num
     return {name: _number(term, node, scope) for name, term in terms.items()}
 
 
-def _number(term: Term, node: Scalar, scope: Scope) -> Number:
+def _number(term: Term, node: Scalar, scope: NameResolver) -> Number:
     expression = scope.compile(term, node)
     return expression if expression.names else float(expression({}))
 
 
-def _formula(call: Call, node: Scalar, scope: Scope) -> Formula:
+def _formula(call: Call, node: Scalar, scope: NameResolver) -> Formula:
     name = _family_name(call)
     assert name is not None
     if name == "multi_normal":
@@ -392,7 +394,7 @@ def _formula(call: Call, node: Scalar, scope: Scope) -> Formula:
 
 
 def _by_percentiles(
-    name: str, family: type[Distribution], call: Call, node: Scalar, scope: Scope
+    name: str, family: type[Distribution], call: Call, node: Scalar, scope: NameResolver
 ) -> Formula:
     from bayesdec_cli.distributions.percentiles import FITS
     from bayesdec_cli.formats.percentiles import by_two_percentiles
@@ -408,7 +410,7 @@ def _by_percentiles(
     return by_two_percentiles(family, stated, node)
 
 
-def _metalog(call: Call, node: Scalar, scope: Scope) -> Formula:
+def _metalog(call: Call, node: Scalar, scope: NameResolver) -> Formula:
     from bayesdec_cli.formats.percentiles import metalog_through
 
     hint = "write metalog(p10=45, p50=70, p90=110), with low= and high= for any bounds"
@@ -419,7 +421,7 @@ def _metalog(call: Call, node: Scalar, scope: Scope) -> Formula:
     return metalog_through(stated, *_ends("metalog", others, hint, node, scope), node)
 
 
-def _truncated(call: Call, node: Scalar, scope: Scope) -> Formula:
+def _truncated(call: Call, node: Scalar, scope: NameResolver) -> Formula:
     from bayesdec_cli.distributions.derived import Truncated
 
     hint = "write truncate(normal(2, 0.5), 1.8, inf)"
@@ -433,7 +435,7 @@ def _truncated(call: Call, node: Scalar, scope: Scope) -> Formula:
 
 
 def _ends(
-    name: str, given: list[tuple[str, Term]], hint: str, node: Scalar, scope: Scope
+    name: str, given: list[tuple[str, Term]], hint: str, node: Scalar, scope: NameResolver
 ) -> tuple[Number, Number]:
     """`low` and `high`, either of which may be infinite or left out."""
     ends: dict[str, Number] = {}
@@ -474,7 +476,7 @@ def _match(
     raise ProblemError(f"wrong arguments for {name}", node, f"write {ways}")
 
 
-def _parted(family: type[Parted], call: Call, node: Scalar, scope: Scope) -> Formula:
+def _parted(family: type[Parted], call: Call, node: Scalar, scope: NameResolver) -> Formula:
     positional, keywords = list(call.arguments), list(call.keywords)
     arguments: dict[str, Number] = {}
     for key in family.domains:
@@ -485,7 +487,7 @@ def _parted(family: type[Parted], call: Call, node: Scalar, scope: Scope) -> For
         keywords = [pair for pair in keywords if pair not in named]
     # The name of a Dirichlet stands for all its parts.
     whole = f"{positional[0]}." if len(positional) == 1 else None
-    if whole and (found := [n for n in scope.names if folded(n).startswith(folded(whole))]):
+    if whole and (found := [n for n in scope.names if caseless(n).startswith(caseless(whole))]):
         positional, keywords = [], [(name[len(whole) :], name) for name in found]
     parts = _parts(tuple(positional), tuple(keywords), node)
     stated = [Stated(f"{k} of {family.name}", arguments[k], d) for k, d in family.domains.items()]
@@ -500,7 +502,7 @@ def _parts(
     if positional and keywords:
         raise ProblemError("name all the parts, or none", node)
     parts = dict(keywords) or {str(at): term for at, term in enumerate(positional, 1)}
-    if len(set(map(folded, parts))) < len(keywords):
+    if len(set(map(caseless, parts))) < len(keywords):
         raise ProblemError("two parts have the same name", node)
     if len(parts) < 2:
         raise ProblemError("at least two parts are needed", node, "as in dirichlet(a=7, b=3)")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from bayesdec_cli.core.errors import Fault, ProblemError
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.formats.expressions import constant
 from bayesdec_cli.formats.yaml_nodes import Scalar, YamlList, YamlMapping, YamlNode, implied
 from bayesdec_cli.model.problem import Problem
@@ -100,7 +100,7 @@ def _agrees(wanted: Scalar, found: Any) -> bool:
     if isinstance(found, bool):
         return text.lower() in (("true", "yes") if found else ("false", "no"))
     if isinstance(found, str):
-        return folded(text) == folded(found)
+        return caseless(text) == caseless(found)
     if not isinstance(found, int | float):
         return False
     try:

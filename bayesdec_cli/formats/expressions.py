@@ -22,7 +22,7 @@ from bayesdec_cli.core.expression import (
     Number,
     Term,
 )
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.core.numbers import parse_number, plain_numbers
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.formats.grammar import COMPARISONS as COMPARISONS
@@ -66,7 +66,7 @@ class Scope:
         self.compiled = compiled
         self._own = Names("function", self.lookups)
         self._functions = {**FUNCTIONS, **self.lookups}
-        # Within a function or a sum: its arguments or indices by folded name, and how many sums.
+        # Within a function or a sum: its arguments or indices by caseless name, and how many sums.
         self._local: Mapping[str, Term] = {}
         self._indices = 0
 
@@ -103,7 +103,7 @@ class Scope:
     def size(self, node: YamlNode, what: str, least: int = 0) -> Number:
         """A count that may name parameters; a constant must be whole, and `least` or more."""
         number = self.number(node)
-        return float(whole(node, what, least)) if isinstance(number, float) else number
+        return float(whole_number(node, what, least)) if isinstance(number, float) else number
 
     def probabilities(
         self, what: str, outcomes: Sequence[str], cells: Sequence[YamlNode], at: YamlNode
@@ -164,7 +164,7 @@ class Scope:
         if function is None:
             special = term._replace(name=name)
             read = self._sum if name in _SUMS else self._query
-            return _bounded(read(special, place, depth), place)
+            return _within_limits(read(special, place, depth), place)
         if isinstance(function, Definition):
             return self._expanded(function, term._replace(name=name), place, depth)
         _check_arguments(name, term, function.least, function.most, place)
@@ -176,8 +176,8 @@ class Scope:
         return Names("function", dict.fromkeys([*self._functions, *_WRITTEN_OUT, *_SPECIAL]))
 
     def _named(self, name: str, place: Place) -> Term:
-        if self._local and folded(name) in self._local:
-            return self._local[folded(name)]
+        if self._local and caseless(name) in self._local:
+            return self._local[caseless(name)]
         if name not in self.names and name.lower() in CONSTANTS:
             return CONSTANTS[name.lower()]
         if name not in self.names and name in self._own:
@@ -191,7 +191,7 @@ class Scope:
         """The scope of a function's body, which sees its own arguments and not its caller's."""
         _check_arguments(use.name, use, len(own.arguments), len(own.arguments), place)
         given = [self._resolve(argument, place, depth + 1) for argument in use.arguments]
-        return self._with(dict(zip(map(folded, own.arguments), given, strict=True)))
+        return self._with(dict(zip(map(caseless, own.arguments), given, strict=True)))
 
     def _expanded(self, own: Definition, use: Call, place: Place, depth: int) -> Term:
         inner = self._called(own, use, place, depth)
@@ -204,7 +204,7 @@ class Scope:
             message = f"{fault.message}, in {use.name} as line {place.line} calls it"
             known = fault.place is not own.place
             raise error if known else ProblemError(message, own.place, fault.hint) from None
-        return _bounded(body, place)
+        return _within_limits(body, place)
 
     def _sum(self, use: Call, place: Place, depth: int) -> Term:
         from bayesdec_cli.core.sums import index_name, summed
@@ -215,8 +215,8 @@ class Scope:
         name, *limits, body = use.arguments
         first, last = (self._resolve(limit, place, depth + 1) for limit in limits)
         index = index_name(self._indices)
-        inner = self._with({**self._local, folded(str(name)): index}, indices=1)
-        body = _bounded(inner._resolve(body, place, depth + 1), place)
+        inner = self._with({**self._local, caseless(str(name)): index}, indices=1)
+        body = _within_limits(inner._resolve(body, place, depth + 1), place)
         return summed(use.name, index, first, last, body, place)
 
     def _query(self, use: Call, place: Place, depth: int) -> Term:
@@ -245,7 +245,7 @@ def _check_arguments(name: str, use: Call, least: int, most: float, place: Place
         raise ProblemError(f"{name} takes {bound}{due} argument{plural}, not {count}", place)
 
 
-def _bounded(term: Term, place: Place) -> Term:
+def _within_limits(term: Term, place: Place) -> Term:
     """The term, unless writing out its functions has made it too large."""
     size, height = extent(term)
     OPERATIONS.check(size, place, _SHORTEN)
@@ -281,7 +281,7 @@ def constant(node: YamlNode) -> float:
     return number
 
 
-def whole(node: YamlNode, what: str, least: int = 0) -> int:
+def whole_number(node: YamlNode, what: str, least: int = 0) -> int:
     value = constant(node)
     if not value.is_integer() or value < least:
         raise ProblemError(f"{what} must be a whole number, {least} or more", node)

@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from bayesdec_cli.core.errors import ProblemError, each
 from bayesdec_cli.core.expression import FUNCTIONS, Call, Definition, Term
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.formats.grammar import parse_term
 from bayesdec_cli.formats.yaml_nodes import Scalar, YamlNode, declare, implied
 
@@ -54,7 +54,7 @@ def _function(key: Scalar, body: YamlNode) -> tuple[str, Definition]:
     if head.name.lower() in FUNCTIONS:
         raise ProblemError(f"'{head.name}' is a built-in function", key, "choose another name")
     arguments = tuple(map(str, head.arguments))
-    if len(set(map(folded, arguments))) < len(arguments):
+    if len(set(map(caseless, arguments))) < len(arguments):
         raise ProblemError(f"two arguments of {head.name} have the same name", key)
     text = body.as_scalar("an expression")
     return head.name, Definition(arguments, parse_term(text.text, text), text)

@@ -1,7 +1,7 @@
 """The keys that kinds of problem share: the header, amounts, and a utility.
 
 Each kind's reader starts with `read_header`, which gives the fields of `Problem` and the scope of
-the file's expressions. Trees and diagrams then note their amounts in a `Ledger`, whose keys say
+the file's expressions. Trees and diagrams then note their amounts in `AmountsUsed`, whose keys say
 whether the file speaks of losses or of payoffs.
 """
 
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from bayesdec_cli.core.errors import POINTS, Faults, Place, ProblemError
 from bayesdec_cli.core.expression import Expression, Number
 from bayesdec_cli.core.names import Names
-from bayesdec_cli.formats.expressions import Scope, whole
+from bayesdec_cli.formats.expressions import Scope, whole_number
 from bayesdec_cli.formats.files import Folder
 from bayesdec_cli.formats.parameters import PARAMETER, parameter_names, read_parameters
 from bayesdec_cli.formats.schema import (
@@ -116,7 +116,7 @@ def read_header(
     `later` are names that get their values only while solving, such as `cycle`. `correlation` may
     name `nodes` as well as parameters; any such pairs are then among the arguments.
     """
-    if "format" in fields and whole(fields["format"], "format", 1) > FORMAT_VERSION:
+    if "format" in fields and whole_number(fields["format"], "format", 1) > FORMAT_VERSION:
         message = f"this version of bayesdec reads format {FORMAT_VERSION}"
         raise ProblemError(message, fields["format"], "upgrade bayesdec")
     common: dict[str, Any] = {"place": root, "expect": fields.get("expect")}
@@ -225,12 +225,12 @@ def read_points(fields: Fields) -> int | None:
     """How many values are to stand for a continuous node, where the file says."""
     if "points" not in fields:
         return None
-    points = whole(fields["points"], "points", 1)
+    points = whole_number(fields["points"], "points", 1)
     POINTS.check(points, fields["points"])
     return points
 
 
-class Ledger:
+class AmountsUsed:
     """`seen` holds a place where each kind of amount is used."""
 
     def __init__(self) -> None:

@@ -71,7 +71,7 @@ LOOKUP = _Lookup(
 )
 
 
-class _Rows(NamedTuple):
+class _LookupRows(NamedTuple):
     """`keys` are [key, row], by their `names`. `variable` has the cells that name parameters."""
 
     names: tuple[str, ...]
@@ -136,7 +136,7 @@ def _interpolates(node: YamlNode) -> bool:
     return node.as_word("kind of interpolation", _MANNERS) == "linear"
 
 
-def _grids(rows: _Rows, place: Place, in_file: bool) -> dict[tuple[int, ...], LookupGrid]:
+def _grids(rows: _LookupRows, place: Place, in_file: bool) -> dict[tuple[int, ...], LookupGrid]:
     """For each combination of levels, the other keys must have each of their combinations once."""
     worded = list(rows.levels)
     numeric = [at for at in range(len(rows.names)) if at not in rows.levels]
@@ -171,7 +171,7 @@ def _grids(rows: _Rows, place: Place, in_file: bool) -> dict[tuple[int, ...], Lo
     return grids
 
 
-def _written(node: YamlNode) -> _Rows:
+def _written(node: YamlNode) -> _LookupRows:
     indexed = isinstance(node, PandasSeries) and list(node.index) != list(range(len(node.items)))
     if isinstance(node, YamlList) and not indexed:
         keys, cells = np.arange(len(node.items)) + 1.0, node.items
@@ -181,7 +181,7 @@ def _written(node: YamlNode) -> _Rows:
     terms = each(_written_cell, cells)
     variable = {row: term for row, term in enumerate(terms) if not isinstance(term, float)}
     values = np.array([0.0 if row in variable else term for row, term in enumerate(terms)])
-    return _Rows(("",), keys[None], values, variable=variable)
+    return _LookupRows(("",), keys[None], values, variable=variable)
 
 
 def _written_key(key: Scalar) -> float:
@@ -198,7 +198,9 @@ def _written_cell(cell: YamlNode) -> Term:
         raise
 
 
-def _from_file(fields: Fields, node: YamlNode, folder: Folder, dialects: list[Dialect]) -> _Rows:
+def _from_file(
+    fields: Fields, node: YamlNode, folder: Folder, dialects: list[Dialect]
+) -> _LookupRows:
     named = fields["file"].as_scalar("the name of a file")
     given = [*listed(fields.get("key")), *listed(fields.get("column"))]
     wanted = [one.as_scalar("the name of a column").text for one in given]
@@ -235,7 +237,7 @@ def _from_file(fields: Fields, node: YamlNode, folder: Folder, dialects: list[Di
             place = one.place(int(one.missing.argmax()))
             raise ProblemError(f"the table's '{one.name}' is empty here", place)
     cells = np.array([one.cells for one in columns])
-    return _Rows(names.all, cells, values.cells, {at: one.all for at, one in levels.items()})
+    return _LookupRows(names.all, cells, values.cells, {at: one.all for at, one in levels.items()})
 
 
 def _key_column(table: FileTable, column: int | None) -> int:

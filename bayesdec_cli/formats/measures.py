@@ -16,7 +16,7 @@ from bayesdec_cli.core.algebra import call, substitute
 from bayesdec_cli.core.arrays import Array, Value
 from bayesdec_cli.core.errors import Faults, ProblemError, listing
 from bayesdec_cli.core.expression import Call, Expression, Function, Term, degree, names_in
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.formats.expressions import Scope, require_condition
 from bayesdec_cli.formats.grammar import COMPARISONS, parse_term, term_text
@@ -256,7 +256,7 @@ def _position(names: Names, term: Term, node: Scalar) -> int:
     """Where the name that `term` spells stands. It may look like a number, or like a sum."""
     text = term if isinstance(term, str) else term_text(term)
     for at, name in enumerate(names if text not in names else ()):
-        if folded(name).replace(" ", "") == folded(text).replace(" ", ""):
+        if caseless(name).replace(" ", "") == caseless(text).replace(" ", ""):
             return at
         if isinstance(term, float) and parse_number(name) == term:
             return at

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from bayesdec_cli.core.algebra import by_halves, term_of
 from bayesdec_cli.core.errors import Place, each
 from bayesdec_cli.core.expression import Expression, Number
-from bayesdec_cli.core.names import folded
-from bayesdec_cli.formats.header import AMOUNTS, Ledger, amount_keys
+from bayesdec_cli.core.names import caseless
+from bayesdec_cli.formats.header import AMOUNTS, AmountsUsed, amount_keys
 from bayesdec_cli.formats.schema import NUMBER, Fields, Key, either, map_of
 from bayesdec_cli.formats.yaml_nodes import YamlMapping, YamlNode, declare
 from bayesdec_cli.model.parts import OTHER, TALLY, is_part, kind_of
@@ -22,8 +22,8 @@ PART_KEYS = {
 class PartReader:
     """Reads the amounts of one file. `spellings` has each part, as it was first written."""
 
-    def __init__(self, number: Callable[[YamlNode], Number], ledger: Ledger) -> None:
-        self._number, self._ledger = number, ledger
+    def __init__(self, number: Callable[[YamlNode], Number], amounts_used: AmountsUsed) -> None:
+        self._number, self._amounts_used = number, amounts_used
         self.spellings: dict[str, str] = {}
 
     def amounts(self, fields: Fields) -> Amounts:
@@ -34,7 +34,7 @@ class PartReader:
 
     def amount(self, key: str, node: YamlNode) -> Amounts:
         if key in AMOUNTS:
-            self._ledger.seen.setdefault(key, node)
+            self._amounts_used.seen.setdefault(key, node)
             if type(node) is not YamlMapping:
                 return {key: self._number(node)}
         elif type(node) is not YamlMapping:
@@ -48,7 +48,7 @@ class PartReader:
         return {**parts} if key == TALLY else {key: added(numbers, node), **parts}
 
     def _spelt(self, channel: str) -> str:
-        return self.spellings.setdefault(folded(channel), channel)
+        return self.spellings.setdefault(caseless(channel), channel)
 
 
 def with_unnamed_parts(amounts: Amounts, place: Place) -> Amounts:

@@ -58,7 +58,7 @@ def _disorder(levels: Sequence[float], values: Sequence[float]) -> tuple[str, st
     return f"percentiles must rise, and these are {_shown(levels, values)}", hint
 
 
-class _TwoPercentiles(NamedTuple):
+class _TwoPercentileFit(NamedTuple):
     """Gives a family's arguments [argument, ...] from the values at its `levels`."""
 
     family: type[Distribution]
@@ -98,7 +98,7 @@ class _TwoPercentiles(NamedTuple):
         return message, f"the nearest is {member!r}, with {own}"
 
 
-class _Metalog(NamedTuple):
+class _MetalogFit(NamedTuple):
     """Gives the coefficients [term, ...] from the two bounds and the values at its `levels`."""
 
     levels: tuple[float, ...]
@@ -133,7 +133,7 @@ class _Metalog(NamedTuple):
 
 @dataclass(frozen=True)
 class _Argument:
-    fit: _TwoPercentiles | _Metalog
+    fit: _TwoPercentileFit | _MetalogFit
     at: int
 
     def __call__(self, *values: Value) -> Array:
@@ -149,7 +149,7 @@ def _solved(fit: Any, values: tuple[tuple[tuple[int, ...], bytes], ...]) -> Any:
 
 
 def _fitted(
-    fit: _TwoPercentiles | _Metalog, count: int, numbers: Sequence[Number], node: Scalar
+    fit: _TwoPercentileFit | _MetalogFit, count: int, numbers: Sequence[Number], node: Scalar
 ) -> tuple[list[Number], list[Stated]]:
     """The `count` arguments that `fit` makes of `numbers`, and the check that it could."""
     terms = tuple(map(term_of, numbers))
@@ -173,7 +173,7 @@ def by_two_percentiles(
 ) -> Formula:
     values = _by_level(stated, node)
     first, last = values
-    found, checks = _fitted(_TwoPercentiles(family, (first, last)), 2, [*values.values()], node)
+    found, checks = _fitted(_TwoPercentileFit(family, (first, last)), 2, [*values.values()], node)
     arguments = dict(zip(family.domains, found, strict=True))
     return Formula(family, arguments, node.text, node, stated=checks)
 
@@ -187,6 +187,6 @@ def metalog_through(
         raise ProblemError("a metalog needs three or more percentiles", node, hint)
     metalog.PERCENTILES.check(len(values), node)
     count = len(metalog.solver(levels := tuple(values)))
-    found, checks = _fitted(_Metalog(levels), count, [low, high, *values.values()], node)
+    found, checks = _fitted(_MetalogFit(levels), count, [low, high, *values.values()], node)
     arguments = {"low": low, "high": high} | {f"a{at}": a for at, a in enumerate(found, 1)}
     return Formula(metalog.Metalog, arguments, node.text, node, stated=checks)

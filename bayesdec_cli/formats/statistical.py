@@ -120,7 +120,7 @@ def _estimate(node: YamlNode, scope: Scope, unknowns: Sequence[str]) -> Estimati
     fields = ESTIMATE_BLOCK.read(node)
     candidates = [name for name in unknowns if name != NEXT]
     if "of" in fields:
-        of = _whole_name(fields["of"], unknowns) or scope.expression(fields["of"])
+        of = _unknown_named(fields["of"], unknowns) or scope.expression(fields["of"])
     elif len(candidates) == 1:
         of = Expression(candidates[0], candidates[0], node)
     else:
@@ -145,7 +145,7 @@ def _estimate(node: YamlNode, scope: Scope, unknowns: Sequence[str]) -> Estimati
     return Estimation(of, None, loss, node)
 
 
-def _whole_name(node: YamlNode, unknowns: Sequence[str]) -> Expression | None:
+def _unknown_named(node: YamlNode, unknowns: Sequence[str]) -> Expression | None:
     """An unknown named after a column may hold spaces or symbols."""
     names, text = Names("unknown", unknowns), node.as_scalar().text
     return Expression(names.spelling(text), text, node) if text in names else None

@@ -15,7 +15,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
 import yaml
 
 from bayesdec_cli.core.errors import Faults, Limit, Place, ProblemError, Source, each, listing
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 
 T = TypeVar("T")
 
@@ -456,11 +456,11 @@ def declare(what: str, nodes: Sequence[YamlNode], place: YamlNode) -> Names:
     texts = [node.as_scalar().text for node in nodes]
     if not texts:
         raise ProblemError(f"at least one {what} is needed", place)
-    if len(set(map(folded, texts))) < len(texts):
+    if len(set(map(caseless, texts))) < len(texts):
         faults = Faults()
         first: dict[str, int] = {}
         for at, text in enumerate(texts):
-            if (earlier := first.setdefault(folded(text), at)) != at:
+            if (earlier := first.setdefault(caseless(text), at)) != at:
                 same = texts[earlier] == text
                 hint = None if same else f"names ignore letter case, so it is '{texts[earlier]}'"
                 faults.add(f"duplicate {what} '{text}'", nodes[at], hint)

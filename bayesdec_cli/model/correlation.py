@@ -100,7 +100,7 @@ class Copula(NamedTuple):
             if all(isinstance(rho, float) for rho in own.values()):
                 found.append(regression(_filled(size, [*own], [*own.values()])).tolist())
                 continue
-            parts = (_Regression(size, tuple(own), at) for at in range(size))
+            parts = (_RegressionFigure(size, tuple(own), at) for at in range(size))
             calls = (Call(repr(part), tuple(own.values()), (), Function(part)) for part in parts)
             found.append([*map(simplified, calls)])
         return found
@@ -149,7 +149,7 @@ def copulas(pairs: Sequence[Pair], order: Iterable[str]) -> list[Copula]:
 
 
 @dataclass(frozen=True)
-class _Regression:
+class _RegressionFigure:
     """One figure of `regression`, as a function of the correlations in these `cells`."""
 
     size: int

@@ -22,7 +22,7 @@ class Parameter:
 
     Each part of a Dirichlet is a parameter of its own (`stage.early`), at index `part` of the
     `distribution` that they share. Each part of a `multi_normal` has a distribution of its own, and
-    the name of the `whole`. A pair of `correlations` is kept by its first parameter.
+    the name of its `vector`. A pair of `correlations` is kept by its first parameter.
     """
 
     value: Number | None
@@ -31,7 +31,7 @@ class Parameter:
     distribution: "Formula | None" = None
     part: int | None = None
     description: str | None = None
-    whole: str | None = None
+    vector: str | None = None
     correlations: "tuple[Pair, ...]" = ()
 
     @cached_property

@@ -263,7 +263,7 @@ class Document:
         for page in self._following:
             yield from page.blocks()
 
-    def whole(self) -> Iterator[Block]:
+    def all_blocks(self) -> Iterator[Block]:
         """The verdict, all that follows it, and any notes on how the problem was read."""
         return chain([Verdict(self.verdict())], self.blocks(), table_notes(self.problem))
 

@@ -64,7 +64,7 @@ def check_output(path: Path, inputs: Iterable[Path], replaceable: FileType | Non
         raise ProblemError(f"'{path}' exists, and is not {replaceable.name}", hint=hint)
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     try:
         if path.exists() and not path.is_file() and not path.is_dir():
             # A device or a pipe cannot be replaced.

@@ -33,7 +33,7 @@ def to_fragment(document: Document) -> str:
     """For a notebook, whose own elements the style leaves alone."""
     title = f"<h3>{escape(document.problem.title)}</h3>" if document.problem.title else ""
     blocks = (
-        _shortened(block) if isinstance(block, Lines) else block for block in document.whole()
+        _shortened(block) if isinstance(block, Lines) else block for block in document.all_blocks()
     )
     body = "\n".join(map(block_html, blocks))
     # These classes keep Jupyter from reading the text between two dollar signs as a formula.

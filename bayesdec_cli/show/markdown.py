@@ -31,7 +31,7 @@ _DEEPEST = 12
 def to_markdown(document: Document) -> Iterator[str]:
     if title := document.problem.title:
         yield f"# {_escaped(title)}\n\n"
-    for at, block in enumerate(document.whole()):
+    for at, block in enumerate(document.all_blocks()):
         yield "\n" * bool(at)
         yield from _block(block)
 

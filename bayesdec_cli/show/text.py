@@ -49,7 +49,7 @@ _SHAPES = {"decision": "□", "chance": "○", "end": "→"}
 
 
 def to_text(document: Document, width: int = 80, colour: bool = False) -> Iterator[str]:
-    blocks = document.whole()
+    blocks = document.all_blocks()
     if title := document.problem.title:
         yield _styled([(line, "dim") for line in _wrapped(title, width)], colour) + "\n"
     previous = None

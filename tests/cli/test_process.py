@@ -10,7 +10,7 @@ import pytest
 from support import invoke, refusal, sample
 
 import bayesdec_cli
-from bayesdec_cli.show.files import write_whole
+from bayesdec_cli.show.files import write_atomically
 
 BAYESDEC = str(Path(sys.executable).with_name("bayesdec"))
 
@@ -88,7 +88,7 @@ def test_an_interrupted_write_leaves_the_old_file_alone(tmp_path, monkeypatch):
     (tmp_path / "page.html").write_text("old")
     monkeypatch.setattr(Path, "replace", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        write_whole(tmp_path / "page.html", b"new")
+        write_atomically(tmp_path / "page.html", b"new")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"page.html": "old"}
 
 

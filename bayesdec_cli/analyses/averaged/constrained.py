@@ -70,7 +70,7 @@ def solve_constrained(model: Constrained, request: Request, sampler: JointSample
     remarks = ["The bounds hold on average over the parameters."] * bool(model.search.bounds)
     how = Averaging(
         method="points",
-        parameters=[*sampler.wholes],
+        parameters=[*sampler.parts_by_name],
         points=len(points.weights),
         seed=request.seed,
         policy_averaged=False,

@@ -21,7 +21,7 @@ from bayesdec_cli.analyses.increments import mean_increments, willingness_to_pay
 from bayesdec_cli.analyses.samples import Samples
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.names import folded
+from bayesdec_cli.core.names import caseless
 from bayesdec_cli.policy.breakdown import Breakdown, breakdown_of
 from bayesdec_cli.policy.choice import Chooser, pick
 from bayesdec_cli.policy.frontier import (
@@ -108,8 +108,8 @@ def _seen(given: Given, step: Step) -> Given:
     for name, seen in step.given.items():
         counts = {seen: 1} if isinstance(seen, str) else seen
         pairs += [(_REPEAT.sub("", name), o) for o, count in counts.items() for _ in range(count)]
-    named = {folded(name) for name, _ in pairs}
-    return (*(pair for pair in given if folded(pair[0]) not in named), *pairs)
+    named = {caseless(name) for name, _ in pairs}
+    return (*(pair for pair in given if caseless(pair[0]) not in named), *pairs)
 
 
 def averaged_frontier(evaluator: Evaluator, samples: Samples, rows: int | None) -> Frontier:

@@ -63,7 +63,10 @@ def _base_case_only(base: Result, sampler: JointSampler, error: ProblemError) ->
     fault = error.faults[0]
     reason = fault.message + (f" ({fault.hint})" if fault.hint else "")
     how = Averaging(
-        method="base-case", parameters=[*sampler.wholes], policy_averaged=False, reason=reason
+        method="base-case",
+        parameters=[*sampler.parts_by_name],
+        policy_averaged=False,
+        reason=reason,
     )
     return _beside(base, base, answer_of(base), how, None)
 
@@ -109,7 +112,7 @@ def _at_means(
         if isinstance(base, Solution) and not _same_choices(cast(Solution, found), base):
             evaluator = Evaluator(model)
             described = _following(base, evaluator, evaluator.optimise(means)[1])
-    how = Averaging(method="means", parameters=[*sampler.wholes])
+    how = Averaging(method="means", parameters=[*sampler.parts_by_name])
     answer, error = answer_of(found), numerical_error(found)
     result = _beside(base, described, answer, how, error)
     return replace(result, options_error=dict.fromkeys(answer.options, error))
@@ -132,7 +135,7 @@ def _from_points(
     )
     how = Averaging(
         method="points" if sampler.axes else "rows",
-        parameters=[*sampler.wholes],
+        parameters=[*sampler.parts_by_name],
         points=len(samples),
         seed=request.seed if sampler.axes else None,
         left_out=found.left_out,

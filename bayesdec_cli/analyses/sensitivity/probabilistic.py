@@ -157,7 +157,7 @@ def probabilistic(
     check_prices(problem, wtp)
     sampler = JointSampler(problem.parameters)
     draws = sampler.count(asked)
-    learnable = to_price(problem, sampler.wholes, groups)
+    learnable = to_price(problem, sampler.parts_by_name, groups)
     evaluator = Evaluator(sampler.covered(model))
     evaluator.check(draws, evaluator.at_base(sampler.formulas), "lower --draws")
     found = draw(evaluator, sampler, draws, seed)
@@ -338,18 +338,18 @@ def _as_in_solve(
 
 
 def to_price(
-    problem: Problem, wholes: dict[str, list[str]], groups: Sequence[Sequence[str]]
+    problem: Problem, parts_by_name: dict[str, list[str]], groups: Sequence[Sequence[str]]
 ) -> dict[str, list[str]]:
     """What is to be priced, by its label: each parameter, then each group."""
-    if not wholes:
+    if not parts_by_name:
         raise ProblemError(
             "nothing to draw: no parameter has a distribution",
             problem.place,
             "under 'parameters', write 'p: {distribution: \"beta(6, 4)\"}' and use the name",
         )
-    members = {name: [name] for names in wholes.values() for name in names} | wholes
+    members = {name: [name] for names in parts_by_name.values() for name in names} | parts_by_name
     known = Names("parameter", dict.fromkeys([*members, *problem.parameters.declared]))
-    found = dict(wholes)
+    found = dict(parts_by_name)
     for group in groups:
         names = list(dict.fromkeys(known.spelling(name) for name in group))
         for name in {*names} - members.keys():

@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from bayesdec_cli.core.errors import Place, Source, note
-from bayesdec_cli.core.names import folded
+from bayesdec_cli.core.names import caseless
 
 _TAG = "tag:yaml.org,2002:"
 # Persian words and many emoji are spelt with these.
@@ -69,8 +69,8 @@ class Namer:
 
     def __call__(self, wanted: str) -> str:
         name = wanted
-        while folded(name) in self._uses:
-            self._uses[folded(wanted)] += 1
-            name = self._pattern.format(wanted, self._uses[folded(wanted)])
-        self._uses[folded(name)] = 1
+        while caseless(name) in self._uses:
+            self._uses[caseless(wanted)] += 1
+            name = self._pattern.format(wanted, self._uses[caseless(wanted)])
+        self._uses[caseless(name)] = 1
         return name

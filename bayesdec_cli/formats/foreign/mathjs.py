@@ -197,7 +197,7 @@ def _is_number(term: Term) -> bool:
     return isinstance(term, float)
 
 
-class Definition(NamedTuple):
+class MathjsFunction(NamedTuple):
     """A function of the file's own, which is written out wherever it is called."""
 
     arguments: list[str]
@@ -206,7 +206,7 @@ class Definition(NamedTuple):
 
 
 # What each name of the file stands for at some node: if it could not be translated, the reason.
-Variables: TypeAlias = dict[str, Term | Definition | ProblemError]
+Variables: TypeAlias = dict[str, Term | MathjsFunction | ProblemError]
 
 
 class _RandomDraw(ProblemError):
@@ -238,7 +238,7 @@ class Translator:
                     raise _RandomDraw(statement.text)
                 body = parse(formula, self.draft.place)
                 if arguments is not None:
-                    scope[name] = Definition(arguments, body, scope)
+                    scope[name] = MathjsFunction(arguments, body, scope)
                 else:
                     scope[name] = self._declare(name, self._translated(body, scope))
             except _RandomDraw:
@@ -314,7 +314,7 @@ class Translator:
             raise own
         if not isinstance(term, Call):
             found = _CONSTANTS.get(name) if own is None else own
-            if found is None or isinstance(found, Definition):
+            if found is None or isinstance(found, MathjsFunction):
                 raise self._refusal(f"unknown variable '{name}'")
             # An argument counts again wherever it is written out.
             self._count(_size(found) - 1)
@@ -322,7 +322,7 @@ class Translator:
         if own is None and name in _RANDOM:
             raise _RandomDraw(f"the function '{name}' is not supported here", self.draft.place)
         arguments = [self._term(argument, scope, depth + 1) for argument in term.arguments]
-        if isinstance(own, Definition) and len(own.arguments) == len(arguments):
+        if isinstance(own, MathjsFunction) and len(own.arguments) == len(arguments):
             inner = own.scope | dict(zip(own.arguments, arguments, strict=True))
             return self._term(own.body, inner, depth + 1)
         if own is not None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import chain, count
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from bayesdec_cli.core.names import folded
+from bayesdec_cli.core.names import caseless
 from bayesdec_cli.model.graphs import Drawing, Variable
 from bayesdec_cli.model.problem import Problem
 
@@ -95,6 +95,6 @@ def _distinct(states: Sequence[str]) -> list[str]:
     taken, found = set[str](), []
     for state in reversed(states):
         names = chain([state], (f"{state} ({number})" for number in count(2)))
-        found.append(next(name for name in names if folded(name) not in taken))
-        taken.add(folded(found[-1]))
+        found.append(next(name for name in names if caseless(name) not in taken))
+        taken.add(caseless(found[-1]))
     return found[::-1]

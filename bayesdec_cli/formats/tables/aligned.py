@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from bayesdec_cli.core.errors import Place, ProblemError, Source
-from bayesdec_cli.core.names import folded
+from bayesdec_cli.core.names import caseless
 from bayesdec_cli.formats.tables.cells import UNIT, is_numeral
 
 # A line drawn under a heading.
@@ -17,7 +17,7 @@ def is_aligned(lines: list[str], names: set[str]) -> bool:
     A lone column may have spaces too, as in `1 234`, `12 USD` or `lot 7`. So there must also be
     two spaces in a row, two numbers that make no single one, or a heading among `names`.
     """
-    if any(folded(line.strip()) in names for line in lines):
+    if any(caseless(line.strip()) in names for line in lines):
         return False
     rows = [line.split() for line in lines]
     numeric = [
@@ -31,7 +31,7 @@ def is_aligned(lines: list[str], names: set[str]) -> bool:
     first = [line.strip() for line in lines].index(numeric[0][0])
     if first and 0 < lines[first].count(",") == lines[first - 1].count(","):
         return False
-    if any(len(row) == width and names & set(map(folded, row)) for row in rows):
+    if any(len(row) == width and names & set(map(caseless, row)) for row in rows):
         return True
     return any(
         (sum(map(is_numeral, row)) > 1 and not is_numeral(line))

@@ -11,7 +11,7 @@ from difflib import get_close_matches
 from functools import partial
 
 from bayesdec_cli.core.errors import Faults, Place, ProblemError, listing
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.formats.expressions import NAME
 from bayesdec_cli.formats.files import Folder, names_table
 from bayesdec_cli.formats.schema import TEXT, Key, KeySet
@@ -64,7 +64,9 @@ class TableFiles:
         Only a `triangle` may have empty cells, which are left out.
         """
         named, dialect = self._opened(node)
-        grid = read_grid(self.folder.file(named.text, named), named, {*map(folded, known)}, dialect)
+        grid = read_grid(
+            self.folder.file(named.text, named), named, {*map(caseless, known)}, dialect
+        )
         layout, columns = find_matrix(grid, known, dialect)
         table = FileTable(layout, dialect)
         (_, *across), *lines = table.scalars(columns)
@@ -153,7 +155,7 @@ def with_files_read(root: YamlMapping, files: TableFiles) -> YamlMapping:
                 for key, value in node.pairs()
             ]
             if any(new is not old for new, old in zip(values, node.values, strict=True)):
-                return _mapping(node, node.keys, values, whole=True)
+                return _mapping(node, node.keys, values, keep_empty=True)
         return node
 
     root = replaced(root, ["parameters"], files.parameters, lists=True).as_mapping()
@@ -236,18 +238,18 @@ def _filled(cell: Scalar, what: str) -> Scalar:
 def _require_distinct(names: list[Scalar]) -> None:
     first: dict[str, Scalar] = {}
     for name in names:
-        if (earlier := first.setdefault(folded(name.text), name)) is not name:
+        if (earlier := first.setdefault(caseless(name.text), name)) is not name:
             raise ProblemError(f"'{name.text}' is given twice", name, f"the first is at {earlier}")
 
 
 def _mapping(
-    place: Place, keys: list[Scalar], values: Sequence[YamlNode], whole: bool = False
+    place: Place, keys: list[Scalar], values: Sequence[YamlNode], keep_empty: bool = False
 ) -> YamlMapping:
-    """Unless it is to be `whole`, an empty cell leaves its key out."""
+    """Unless it is to `keep_empty`, an empty cell leaves its key out."""
     flat = [
         part
         for key, value in zip(keys, values, strict=True)
-        if whole or type(value) is not Scalar or value.text
+        if keep_empty or type(value) is not Scalar or value.text
         for part in (key, value)
     ]
     return YamlMapping(place.source, place.line, place.column, flat)
@@ -272,7 +274,7 @@ def _parameter_columns(table: FileTable) -> dict[str, int]:
     others = [at for at in table.variables() if at not in columns.values()]
     lacking = [key for key in _PARAMETER_COLUMNS if key not in columns]
     for at in others:
-        heading = folded(table.names[at])
+        heading = caseless(table.names[at])
         for meant in get_close_matches(_MEANT.get(heading, heading), lacking, 1, _ALIKE):
             message = f"unknown column '{table.names[at]}'"
             raise ProblemError(message, table.heading(at), f"did you mean '{meant}'?")

@@ -19,7 +19,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Faults, Place, ProblemError, Upgrade, listing, note
 from bayesdec_cli.core.expression import Expression
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.core.numbers import PLAIN
 from bayesdec_cli.formats.expressions import Scope
 from bayesdec_cli.formats.schema import Fields
@@ -74,9 +74,11 @@ def read_table(
     """The problem asks for the columns in `wanted`, and for rows that have one of `values`."""
     dialect = dialect or Dialect({})
     # A small number asks for a column by its position, and says nothing of a header.
-    names = {folded(name) for name in wanted if not (name.isdigit() and len(name) < 4)}
+    names = {caseless(name) for name in wanted if not (name.isdigit() and len(name) < 4)}
     grid = read_grid(path, named_at, names, dialect)
-    return FileTable(find_layout(grid, names, {*map(folded, values)}, dialect, summaries), dialect)
+    return FileTable(
+        find_layout(grid, names, {*map(caseless, values)}, dialect, summaries), dialect
+    )
 
 
 def read_where(
@@ -195,7 +197,7 @@ class DataTable(ABC):
         R quotes every name and leaves a missing one bare. Elsewhere NA is North America.
         """
         levels, answer = column.levels or (), self.dialect.answers.get("na")
-        doubtful = [code for code, level in enumerate(levels) if folded(level) in NO_NAME]
+        doubtful = [code for code, level in enumerate(levels) if caseless(level) in NO_NAME]
         if not doubtful:
             return column
         codes, cells = column.codes, column.cells.copy()
@@ -267,7 +269,7 @@ class DataTable(ABC):
 
     def _key(self, text: str) -> object:
         """What two cells share when they are the same value."""
-        return TRUTH.get(key := folded(text.strip()), key)
+        return TRUTH.get(key := caseless(text.strip()), key)
 
     def _among(self, column: DataColumn, values: Iterable[Scalar]) -> Array:
         keys = {self._key(value.text) for value in values}
@@ -312,7 +314,7 @@ class DataTable(ABC):
         codes = np.full(len(texts), np.nan)
         for nth, text in enumerate(texts):
             name = " ".join(text.split())
-            if (key := folded(name)) not in NO_NAME or name == "Nan" or key == "na":
+            if (key := caseless(name)) not in NO_NAME or name == "Nan" or key == "na":
                 codes[nth] = levels.setdefault(key, (len(levels), name))[0]
         names = tuple(name for _, name in levels.values())
         return replace(self._column(at, codes[which]), rows=rows, levels=names)
@@ -410,7 +412,7 @@ class FileTable(DataTable):
         )
         super().__init__(Names("column", names), len(layout.rows), place, dialect)
         self.file = layout.grid.source.name
-        self._uses = Counter(map(folded, names))
+        self._uses = Counter(map(caseless, names))
         for at, name in enumerate(names):
             if self._is_error(name):
                 raise cell_error(name, self.heading(at))
@@ -523,7 +525,7 @@ class FileTable(DataTable):
 
     def index(self, name: YamlNode | str) -> int:
         at = super().index(name)
-        if self._uses[folded(self.names[at])] > 1:
+        if self._uses[caseless(self.names[at])] > 1:
             raise ProblemError(f"two columns are named '{self.names[at]}'", self.place)
         return at
 
@@ -710,8 +712,8 @@ def _lacking(
 
 def _begin_alike(levels: Iterable[str], values: list[Scalar]) -> bool:
     """As `fail` and `failed` do."""
-    starts = {folded(value.text)[:3] for value in values}
-    return any(level[:3].isalpha() and folded(level)[:3] in starts for level in levels)
+    starts = {caseless(value.text)[:3] for value in values}
+    return any(level[:3].isalpha() and caseless(level)[:3] in starts for level in levels)
 
 
 def _cell(node: YamlNode) -> Scalar:

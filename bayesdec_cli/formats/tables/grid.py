@@ -22,7 +22,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, ProblemError, Source
-from bayesdec_cli.core.names import folded
+from bayesdec_cli.core.names import caseless
 from bayesdec_cli.formats.files import read_bytes, source_name, split_sheet
 from bayesdec_cli.formats.tables import aligned
 from bayesdec_cli.formats.tables.cells import MISSING, UNIT, Dialect, is_numeral
@@ -361,7 +361,7 @@ def _find_delimiter(text: str, names: set[str]) -> str:
         if not parted:
             continue
         width, count = Counter(map(len, parted)).most_common(1)[0]
-        named = any(folded(cell.strip()) in names for row in parted for cell in row)
+        named = any(caseless(cell.strip()) in names for row in parted for cell in row)
         if delimiter == "," and not named and _is_one_column(lines):
             continue
         usual = named or 2 * len(parted) > len(rows) or len(rows[-1]) == width

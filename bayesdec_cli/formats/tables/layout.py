@@ -19,7 +19,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, ProblemError, listing
-from bayesdec_cli.core.names import folded
+from bayesdec_cli.core.names import caseless
 from bayesdec_cli.formats.tables.cells import MISSING, Dialect, cell_value, is_numeral
 from bayesdec_cli.formats.tables.grid import CellGrid
 
@@ -153,14 +153,14 @@ def _two_rows_joined(
     """
     for lower in range(max(at, 1), min(at + 2, len(top) - 1)):
         pairs = list(zip_longest(top[lower - 1], top[lower], fillvalue=""))
-        uses = Counter(map(folded, top[lower]))
+        uses = Counter(map(caseless, top[lower]))
         upper = [above for above, _ in pairs]
         spread: Iterable[str] = accumulate(upper, lambda left, own: own or left)
         header = [
-            f"{over} {below}".strip() if below and uses[folded(below)] > 1 else below or above
+            f"{over} {below}".strip() if below and uses[caseless(below)] > 1 else below or above
             for over, (above, below) in zip(spread, pairs, strict=True)
         ]
-        found, before = (names & set(map(folded, row)) for row in (header, top[at]))
+        found, before = (names & set(map(caseless, row)) for row in (header, top[at]))
         told_apart = any(uses[name] > 1 for name in names)
         if (
             any(top[lower - 1])
@@ -238,7 +238,7 @@ def _find_start(top: list[list[str]], names: set[str]) -> int:
     counts = Counter(count for count in filled if count)
     usual = max(counts, key=lambda count: (counts[count], count))
     for at, row in enumerate(top):
-        if names & set(map(folded, row)) and filled[at] >= min(usual, 2):
+        if names & set(map(caseless, row)) and filled[at] >= min(usual, 2):
             return at
     full = [at for at, row in enumerate(top) if filled[at] and filled[at] + (not row[0]) >= usual]
     for at in full[1:_TITLE_ROWS]:
@@ -275,9 +275,9 @@ def _is_faulty(row: list[str]) -> bool:
 
 
 def _is_header(row: list[str], below: list[list[str]], names: set[str]) -> bool:
-    if names & set(map(folded, row)):
+    if names & set(map(caseless, row)):
         return True
-    if len(row) == 1 and any(folded(row[0]) == folded(other[0]) for other in below):
+    if len(row) == 1 and any(caseless(row[0]) == caseless(other[0]) for other in below):
         return any(is_numeral(other[0]) for other in below) and not is_numeral(row[0])
     numerals = [cell for cell in row if is_numeral(cell)]
     years = len(numerals) > 1 and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numerals)
@@ -322,7 +322,7 @@ class _SummarySearch:
     def label(self, cells: list[str]) -> str:
         """The first cell that is a word, unless the problem asks for it."""
         label = next((cell for cell in cells if cell and not is_numeral(cell)), "")
-        return "" if folded(label) in self.values else label
+        return "" if caseless(label) in self.values else label
 
     def is_apart(self, rows: Array, at: int) -> bool:
         """Whether an empty line lies above `rows[at]`."""
@@ -452,15 +452,15 @@ class _SummarySearch:
         text = " ".join(block.text for block in self.grid.blocks(first, 1))
         if not re.search(_SUBTOTAL_WORD, " ".join(set(text.translate(_ONLY_WORDS).split()))):
             return rows
-        found = self._subtotals(first, whole=len(first) == len(rows))
+        found = self._subtotals(first, complete=len(first) == len(rows))
         return np.delete(
             rows, self._subtotals(rows, True) if found and len(first) < len(rows) else found
         )
 
-    def _subtotals(self, rows: Array, whole: bool) -> list[int]:
+    def _subtotals(self, rows: Array, complete: bool) -> list[int]:
         """The word may be a value too, so each row that has it must sum up its own group.
 
-        The groups lie above their subtotals, or all below them. Unless `rows` are the `whole`
+        The groups lie above their subtotals, or all below them. Unless `rows` are the `complete`
         table, the last group may be cut short, and is not checked.
         """
         word, table = re.compile(_SUBTOTAL_WORD), self.cells(rows)
@@ -475,7 +475,7 @@ class _SummarySearch:
             proofs = (
                 _sums_group(table[at], marked[at], table[start + 1 : stop])
                 for at, (start, stop) in zip(marked, groups, strict=True)
-                if stop > start + 1 and (whole or stop < len(rows))
+                if stop > start + 1 and (complete or stop < len(rows))
             )
             if outermost[1] > outermost[0] + 1 and all(proofs):
                 return list(marked)

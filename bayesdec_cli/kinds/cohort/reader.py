@@ -6,7 +6,7 @@ from bayesdec_cli.core.algebra import call, substitute
 from bayesdec_cli.core.arrays import to_digits
 from bayesdec_cli.core.errors import Faults, Place, ProblemError, Upgrade, note
 from bayesdec_cli.core.expression import Expression, Number
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.formats.expressions import Scope
@@ -210,7 +210,7 @@ class _CohortReader:
             self.amounts(ONE_OFF.read(fields[when]), node) if when in fields else {}
             for when in ("on_entry", "at_end")
         )
-        clock = folded(fields["clock"].as_scalar("a name").text) if "clock" in fields else None
+        clock = caseless(fields["clock"].as_scalar("a name").text) if "clock" in fields else None
         state = State(key, amounts, on_entry, at_end, clock=clock)
         if "share" in fields:
             return state

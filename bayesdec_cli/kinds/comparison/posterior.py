@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp, softmax
 from bayesdec_cli.core.errors import Faults, ProblemError, listing
-from bayesdec_cli.core.names import folded
+from bayesdec_cli.core.names import caseless
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.empirical import Point
@@ -79,7 +79,7 @@ def infer(
     ]
     if found.trained and len(found.largest) > 1:
         found.remarks.append(
-            f"{listing(sorted(found.largest, key=folded))} have as many unknowns as each other, "
+            f"{listing(sorted(found.largest, key=caseless))} have as many unknowns as each other, "
             "so their geometric factor weighs them."
         )
     return found
@@ -113,7 +113,7 @@ class ComparisonPosterior(MixturePosterior):
         self.log_marginals = {name: own.log_marginal for name, own in fitted.items()}
         self.log_marginals |= self.trained.of_all_data if self.trained else {}
         support = {name: self._support(name) for name in fitted}
-        self.reference = min(self.largest, key=lambda name: (-support[name][0], folded(name)))
+        self.reference = min(self.largest, key=lambda name: (-support[name][0], caseless(name)))
         with np.errstate(divide="ignore"):
             before = np.log([chances[name] for name in fitted])
         logs = before[:, None] + np.array([*support.values()])

@@ -22,7 +22,7 @@ from bayesdec_cli.formats.header import (
     HEADER_KEYS,
     UTILITY_KEY,
     WILLINGNESS_KEY,
-    Ledger,
+    AmountsUsed,
     ReadContext,
     amount_keys,
     read_header,
@@ -129,13 +129,13 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
         faults.add(f"'{name}' names both a parameter and a node", nodes[numeric[name]].place)
     common, scope = read_header(root, top, context, numeric, names.all)
     tables = Tables(nodes, numeric, scope, common["parameters"])
-    ledger = Ledger()
+    amounts_used = AmountsUsed()
     with faults:
         tables.list_states(fields)
     if any(node.distributed and "chance" not in node.entries for node in tables.unlisted(fields)):
         raise faults.error()
     for at, node in list(nodes.items()):
-        ledger.amounts(fields[at])
+        amounts_used.amounts(fields[at])
         if not node.determined and all(
             parent in nodes and nodes[parent].kind != "value" for parent in node.parents
         ):
@@ -146,10 +146,10 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
     with faults:
         recall = top["recall"].as_word("recall", ["full", "limited"]) if "recall" in top else "full"
         common["limited"] = recall == "limited"
-    common |= ledger.close(top, scope, faults)
+    common |= amounts_used.close(top, scope, faults)
     if len(nodes) < len(names):
         raise faults.error()
-    if not ledger.seen:
+    if not amounts_used.seen:
         hint = "add a node with 'payoff', 'loss' or 'cost', and with 'given' for what it depends on"
         faults.add("the diagram has no amounts", block, hint)
     complete = list(nodes.values())

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesdec_cli.core.errors import Faults, Limit, ProblemError, listing
 from bayesdec_cli.core.expression import Number
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.formats.data import DATA, read_columns
 from bayesdec_cli.formats.distributions import read_belief
 from bayesdec_cli.formats.expressions import Scope
@@ -174,8 +174,8 @@ def _second_row(column: DataColumn) -> ProblemError:
 
 def _aliases(labels: Sequence[str], taken: Sequence[str]) -> dict[str, int]:
     """Each group goes by theta.NAME, and by its bare name where that is free."""
-    used = set(map(folded, taken))
-    bare = {label: at for at, label in enumerate(labels) if folded(label) not in used}
+    used = set(map(caseless, taken))
+    bare = {label: at for at, label in enumerate(labels) if caseless(label) not in used}
     bare = {label: at for label, at in bare.items() if not label.replace(".", "", 1).isdigit()}
     return bare | {f"theta.{label}": at for at, label in enumerate(labels)}
 
@@ -206,9 +206,9 @@ def _prediction(
     predictors: Sequence[str],
     scope: Scope,
 ) -> Prediction:
-    named = {folded(name): Key(NUMBER, "its value in the new group") for name in predictors}
+    named = {caseless(name): Key(NUMBER, "its value in the new group") for name in predictors}
     keys = KeySet(PREDICT.name, {**PREDICT.keys, **named}).read(node) if node else {}
-    given = {name: keys.pop(folded(name)) for name in predictors if folded(name) in keys}
+    given = {name: keys.pop(caseless(name)) for name in predictors if caseless(name) in keys}
     if given and (lacking := [name for name in predictors if name not in given]):
         raise ProblemError(f"the prediction lacks {listing(lacking)}", node)
     group = keys.pop("group").index_in(Names("group", labels)) if "group" in keys else None

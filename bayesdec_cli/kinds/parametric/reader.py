@@ -21,7 +21,7 @@ from bayesdec_cli.core.expression import (
     names_in,
     names_of,
 )
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.distributions.continuous import ByFormula, Haldane, Unstated
 from bayesdec_cli.distributions.empirical import Finite
@@ -35,7 +35,7 @@ from bayesdec_cli.formats.expressions import (
     parse_term,
     require_condition,
     require_name,
-    whole,
+    whole_number,
 )
 from bayesdec_cli.formats.grammar import term_text
 from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
@@ -162,7 +162,7 @@ def read(root: YamlMapping, context: ReadContext) -> Parametric:
                 hint = "it needs one sample, whose observations are numbers"
                 raise ProblemError("there is nothing to predict here", predict, hint)
             if not isinstance(predict, YamlMapping):
-                shared["predict"] = float(whole(predict, "predict", 1))
+                shared["predict"] = float(whole_number(predict, "predict", 1))
     faults.check()
     assert prior is not None
     assert samples is not None
@@ -467,7 +467,7 @@ def _with_sampling(
             message = f"with '{key}', {name} belongs to the new sample, and can name nothing else"
             raise ProblemError(message, fields[key], f"rename the other {name}")
     for action, amount in (problem.actions or {}).items():
-        if folded(action) == SAMPLE and key == "sampling":
+        if caseless(action) == SAMPLE and key == "sampling":
             raise ProblemError(f"'{action}' names the option to sample", amount.place, "rename it")
     sampling: Sampling | None = None
     rules: dict[str, StatedRule] = {}

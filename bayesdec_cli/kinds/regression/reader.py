@@ -14,7 +14,7 @@ from bayesdec_cli.core.algebra import term_of
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Faults, ProblemError, Upgrade, each, listing
 from bayesdec_cli.core.expression import Expression, Number, degree, names_in, names_of
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.distributions.continuous import Flat, Normal
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.formats.data import DATA, read_columns
@@ -350,7 +350,7 @@ def _category(
 
 def _natural(level: str) -> list[object]:
     """A key that puts L2 before L10."""
-    parts = re.split(r"([0-9]{1,18})", folded(level))
+    parts = re.split(r"([0-9]{1,18})", caseless(level))
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
 

@@ -14,11 +14,11 @@ from bayesdec_cli.core.algebra import call, term_of
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Faults, Limit, ProblemError, listing, note
 from bayesdec_cli.core.expression import Expression
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.formats.data import DATA, read_columns
 from bayesdec_cli.formats.distributions import read_belief, read_distribution
-from bayesdec_cli.formats.expressions import Scope, constant, whole
+from bayesdec_cli.formats.expressions import Scope, constant, whole_number
 from bayesdec_cli.formats.header import HEADER_KEYS, ReadContext, read_header
 from bayesdec_cli.formats.schema import (
     FLAG,
@@ -204,7 +204,7 @@ def _by_component(
     if isinstance(node, YamlList):
         return dict(enumerate(node.as_row(names, "the list")))
     for key in node.keys:
-        if folded(key.text) in ("slope", "growth") and key.text not in names:
+        if caseless(key.text) in ("slope", "growth") and key.text not in names:
             names = Names(names.what, [key.text if name == TREND else name for name in names])
     return by_name(node, names, faults)
 
@@ -268,7 +268,7 @@ def _declared(keys: Fields, series: YamlNode, table: DataTable) -> tuple[Fields,
         declare("regressor", named, node)
         for at, key in enumerate(named):
             name = table.names[table.index(key)]
-            if folded(name) in (LEVEL, TREND, SEASON, NEXT, TOTAL, VARIANCE, EVOLUTION, "steps"):
+            if caseless(name) in (LEVEL, TREND, SEASON, NEXT, TOTAL, VARIANCE, EVOLUTION, "steps"):
                 hint = "rename the column"
                 raise ProblemError(f"a regressor cannot be named '{name}'", key, hint)
             places[name] = key
@@ -303,9 +303,11 @@ def _component(name: str, place: YamlNode, own: Fields, scope: Scope) -> Compone
 def _cycle(own: Fields) -> tuple[float, int | None, int]:
     """The period, the harmonics, and the size of the season's state."""
     if "harmonics" not in own:
-        steps = whole(own["period"].as_scalar("the steps in a cycle"), "the season's period", 2)
+        steps = whole_number(
+            own["period"].as_scalar("the steps in a cycle"), "the season's period", 2
+        )
         return steps, None, steps - 1
-    period, harmonics = constant(own["period"]), whole(own["harmonics"], "harmonics", 1)
+    period, harmonics = constant(own["period"]), whole_number(own["harmonics"], "harmonics", 1)
     if 2 * harmonics > period:
         raise ProblemError("harmonics can be at most half the period", own["harmonics"])
     return period, harmonics, 2 * harmonics - (2 * harmonics == period)
@@ -424,7 +426,7 @@ def _forecast(
                 PlacedNumber(rest.expressions.get(row, x), place) for row, x in numbers
             )
     known = max(map(len, coming.values()), default=1)
-    horizon = known if steps is None else whole(steps, "forecast")
+    horizon = known if steps is None else whole_number(steps, "forecast")
     HORIZON.check(horizon, node)
     observed = observed.take(slice(count))
     for name, column in columns.items():

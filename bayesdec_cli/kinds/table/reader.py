@@ -26,7 +26,7 @@ from bayesdec_cli.core.errors import Faults, Limit, ProblemError, Upgrade, each,
 from bayesdec_cli.core.expression import Expression, Number, Term, names_in, names_of
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.formats.expressions import Scope, constant, require_name, whole
+from bayesdec_cli.formats.expressions import Scope, constant, require_name, whole_number
 from bayesdec_cli.formats.header import (
     HEADER_KEYS,
     UTILITY_KEY,
@@ -280,7 +280,7 @@ def _with_experiments(
     table: DecisionTable, fields: Fields, scope: Scope, inner: Scope, faults: Faults
 ) -> DecisionTable:
     cap = fields.get("max_experiments")
-    most = 1 if cap is None else whole(cap, "max_experiments")
+    most = 1 if cap is None else whole_number(cap, "max_experiments")
     experiments = []
     if "experiments" in fields and fields["experiments"].as_mapping("experiments by name").keys:
         block = fields["experiments"].as_mapping()
@@ -312,7 +312,9 @@ def _experiment(
     with faults:
         cost = scope.number(fields["cost"]) if "cost" in fields else cost
     with faults:
-        repeats = whole(fields["max_repeats"], "max_repeats", 1) if "max_repeats" in fields else 1
+        repeats = (
+            whole_number(fields["max_repeats"], "max_repeats", 1) if "max_repeats" in fields else 1
+        )
     with faults:
         required = "required" in fields and fields["required"].as_flag()
     written = fields["likelihood"]

@@ -15,7 +15,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, ProblemError, Source
 from bayesdec_cli.core.expression import Expression
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.kinds.tree.binding import TreeArrays
 from bayesdec_cli.kinds.tree.graph import Graph, Layer, Vertex
 from bayesdec_cli.kinds.tree.model import Node, Tree
@@ -51,7 +51,7 @@ def locate(tree: Tree, graph: Graph, given: Given) -> TreePosition:
     at = graph.root
     while at >= 0:
         node, _, _, children, _ = graph.vertices[at]
-        told = next((pair for pair in pending if folded(pair[0]) == folded(node.name)), None)
+        told = next((pair for pair in pending if caseless(pair[0]) == caseless(node.name)), None)
         if node.kind == "link" or (node.kind == "continuous" and node.name in pinned):
             branch = 0
         elif told and node.kind in ("decision", "chance"):
@@ -66,11 +66,11 @@ def locate(tree: Tree, graph: Graph, given: Given) -> TreePosition:
             break
         path.append((at, branch))
         at = children[branch]
-    known = {folded(name): outcome for name, outcome in pending}
+    known = {caseless(name): outcome for name, outcome in pending}
     if known:
-        ahead = {folded(graph.vertices[v].node.name) for v in graph.below(at)}
+        ahead = {caseless(graph.vertices[v].node.name) for v in graph.below(at)}
         for name, _ in pending:
-            if folded(name) not in ahead:
+            if caseless(name) not in ahead:
                 raise ProblemError(f"'{name}' does not come up after the rest that is given", ASKED)
         if len(known) < len(pending):
             hint = "a name may repeat only along a path that is given from the root"
@@ -103,7 +103,7 @@ def checked(tree: Tree, given: Given) -> tuple[list[tuple[str, str]], dict[str, 
     pending, pinned = [], {}
     for typed, outcome in given:
         name = names.spelling(typed, ASKED)
-        same = [node for node in nodes if folded(node.name) == folded(name)]
+        same = [node for node in nodes if caseless(node.name) == caseless(name)]
         if same[0].kind == "continuous":
             pinned[name] = reading(name, outcome)
         else:
@@ -116,7 +116,7 @@ def _leads(graph: Graph, name: str) -> dict[int, int]:
     """For each vertex, 1 if `name` is at or below it, and 2 if a decision then follows."""
     leads = {-1: 0}
     for at, (node, _, _, children, decides) in enumerate(graph.vertices):
-        here = 1 + decides if folded(node.name) == folded(name) else 0
+        here = 1 + decides if caseless(node.name) == caseless(name) else 0
         leads[at] = max(here, *[leads[child] for child in children])
     return leads
 
@@ -140,7 +140,7 @@ def condition(arrays: TreeArrays, position: TreePosition) -> Array:
     ahead = position.pinned.keys() - {graph.vertices[at].node.name for at, _ in position.path}
     if position.known or ahead:
         factors.append(
-            _Conditioning(arrays, position, [*position.known, *map(folded, ahead)]).weigh()
+            _Conditioning(arrays, position, [*position.known, *map(caseless, ahead)]).weigh()
         )
     for at, branch in position.path:
         index, row = graph.positions[at]
@@ -180,10 +180,10 @@ class _Conditioning:
 
     def inspect(self, at: int) -> None:
         node, _, _, children, _ = self.arrays.graph.vertices[at]
-        name = folded(node.name)
+        name = caseless(node.name)
         own = self.bits.get(name, 0) if node.kind != "markov" else 0
         told = self.position.known.get(name) if own else None
-        fits = [told is None or folded(one.label) == folded(told) for one in node.branches]
+        fits = [told is None or caseless(one.label) == caseless(told) for one in node.branches]
         if node.kind == "decision":
             fits, own = fits if any(fits) else [True] * len(fits), 0
         below = 0

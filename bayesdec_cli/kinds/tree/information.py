@@ -25,7 +25,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import CELLS, Place, Source, listing
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.kinds.tree.induction import TreeGraph
 from bayesdec_cli.kinds.tree.policy import TreePolicy
 from bayesdec_cli.policy.attitude import Attitude
@@ -61,12 +61,12 @@ def evpi_of(policy: TreePolicy, asked: Sequence[str]) -> tuple[dict[str, float |
     """The value of each event that is `asked` for, by default of all, and remarks on them."""
     position = policy.graph.position
     ahead = policy.graph.unfolded.below(position.start)
-    known = {*position.known, *map(folded, position.pinned)}
+    known = {*position.known, *map(caseless, position.pinned)}
     events: dict[str, list[int]] = defaultdict(list)
     spelt: dict[str, str] = {}
     for at in ahead:
         node = policy.vertices[at].node
-        if node.kind in ("chance", "continuous") and (name := folded(node.name)) not in known:
+        if node.kind in ("chance", "continuous") and (name := caseless(node.name)) not in known:
             events[spelt.setdefault(name, node.name)].append(at)
     names = Names("chance node", sorted(events, key=lambda name: _line(policy, events[name])))
     groups = [names.several(text, Place(Source("--evpi"))) for text in asked]
@@ -365,14 +365,14 @@ class _Foresight:
         comes: list[Array],
     ) -> _JointOutcomes | None:
         """For a listed event. Among several, its nodes may leave out impossible outcomes."""
-        names = sorted({folded(label) for _, labels in alike for label in labels})
+        names = sorted({caseless(label) for _, labels in alike for label in labels})
         if not self._cells and any(len(labels) < len(names) for _, labels in alike):
             return None
         numbers, tables, ways = {name: at for at, name in enumerate(names)}, [], []
         for (t, labels), members in alike.items():
             rows = [self._policy.positions[at][1] for at in members]
             way = np.full(len(names), len(labels))
-            way[[numbers[folded(label)] for label in labels]] = range(len(labels))
+            way[[numbers[caseless(label)] for label in labels]] = range(len(labels))
             p = graph.arrays.numbers(graph.layers[t]).p[:, rows]
             tables.append(_padded(p, len(labels) + 1)[way])
             ways.append((graph.layers[t], rows, way))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.expression import names_of
-from bayesdec_cli.core.names import folded
+from bayesdec_cli.core.names import caseless
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.kinds.tree.binding import TreeArrays
@@ -95,11 +95,11 @@ class TreeModel(Model[Tree]):
         events: dict[str, list[Node]] = {}
         for node in self.problem.nodes:
             if node.kind in ("chance", "continuous"):
-                events.setdefault(folded(node.name), []).append(node)
+                events.setdefault(caseless(node.name), []).append(node)
         for nodes in events.values():
             name, formulas = nodes[0].name, [node.distribution for node in nodes]
             if not any(formulas):
-                labels = {folded(one.label): one.label for node in nodes for one in node.branches}
+                labels = {caseless(one.label): one.label for node in nodes for one in node.branches}
                 yield ChanceNode(name, list(labels.values()))
             elif (first := formulas[0]) and all(
                 one and not one.names and one.text == first.text for one in formulas

@@ -10,14 +10,14 @@ from graphlib import CycleError, TopologicalSorter
 
 from bayesdec_cli.core.errors import Faults, Place, ProblemError, listing, note
 from bayesdec_cli.core.expression import Expression, Number, degree, names_of
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.formats.expressions import NAME, Scope
 from bayesdec_cli.formats.header import (
     HEADER_KEYS,
     UTILITY_KEY,
     WILLINGNESS_KEY,
-    Ledger,
+    AmountsUsed,
     ReadContext,
     read_header,
     read_points,
@@ -127,7 +127,7 @@ def read(root: YamlMapping, context: ReadContext) -> Tree:
         key = "utility" if curved else "criterion"
         message = f"a {key} cannot judge a Markov node, which gives only its cohort's mean"
         faults.add(message, fields[key], "drop it, or write the cycles out as chance nodes")
-    common |= reader.ledger.close(fields, scope, faults)
+    common |= reader.amounts_used.close(fields, scope, faults)
     if not faults.found:
         reader.check_settings(declared, common["parameters"].closure(frozenset(reader.used)))
     faults.check()
@@ -169,7 +169,7 @@ def _names_set_below(tops: list[YamlNode], text: str) -> dict[str, str]:
                     pending += [branch for branch in value.values if type(branch) is YamlMapping]
                 elif name == "then":
                     pending.append(value)
-    return {folded(name): name for name in found}
+    return {caseless(name): name for name in found}
 
 
 class _TreeReader:
@@ -181,8 +181,8 @@ class _TreeReader:
         self.scope = scope
         self.subtrees = subtrees
         self.faults = faults
-        self.ledger = Ledger()
-        self.parts = PartReader(self.number, self.ledger)
+        self.amounts_used = AmountsUsed()
+        self.parts = PartReader(self.number, self.amounts_used)
         self.cycle_names = cycle_names
         self.nodes: list[model.Node] = []
         self.due: list[tuple[int, Fields | None, YamlNode]] = []
@@ -415,7 +415,7 @@ class _TreeReader:
         for at, value in enumerate(node.values):
             if (key := node.keys[at].text) == "p":
                 p = value
-            elif key in self.ledger.seen and type(value) is Scalar:
+            elif key in self.amounts_used.seen and type(value) is Scalar:
                 try:
                     amounts[key] = self.numbers.get(value.text) or self.number(value)
                 except ProblemError:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from bayesdec_cli.core.names import folded
+from bayesdec_cli.core.names import caseless
 from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.policy.constrained.forward_pass import SCORE, ForwardPass, Seen
 from bayesdec_cli.policy.model import Given
@@ -158,7 +158,9 @@ class RuleTable:
 
     def find(self, given: Given) -> int | None:
         """The point whose history is what is `given`. The plan's own choices may be left out."""
-        waiting = [(ReachedPoint(0, (), frozenset(), 1.0, 0.0), [(folded(n), o) for n, o in given])]
+        waiting = [
+            (ReachedPoint(0, (), frozenset(), 1.0, 0.0), [(caseless(n), o) for n, o in given])
+        ]
         while waiting:
             visit, before = waiting.pop()
             for later in self._next(visit):
@@ -176,11 +178,11 @@ class RuleTable:
 def _without(left: list[tuple[str, str]], seen: Seen, chosen: bool) -> list[tuple[str, str]] | None:
     """What is still to be matched after one more step; None if that is not what was given."""
     name, outcome = seen
-    at = next((at for at, pair in enumerate(left) if pair[0] == folded(name)), None)
+    at = next((at for at, pair in enumerate(left) if pair[0] == caseless(name)), None)
     if at is None:
         return left if chosen else None
     if isinstance(outcome, str):
-        fits = folded(outcome) == folded(left[at][1])
+        fits = caseless(outcome) == caseless(left[at][1])
     else:
         (low, high), x = outcome, parse_number(left[at][1])
         fits = x is not None and (low is None or low < x or low == high == x)

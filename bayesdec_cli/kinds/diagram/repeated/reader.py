@@ -19,7 +19,7 @@ from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.formats.expressions import Scope, constant
 from bayesdec_cli.formats.grammar import term_text
-from bayesdec_cli.formats.header import AMOUNTS, Ledger, ReadContext, read_header, read_utility
+from bayesdec_cli.formats.header import AMOUNTS, AmountsUsed, ReadContext, read_header, read_utility
 from bayesdec_cli.formats.parameters import parameter_names
 from bayesdec_cli.formats.schema import Fields
 from bayesdec_cli.formats.yaml_nodes import (
@@ -70,15 +70,15 @@ def read(root: YamlMapping, context: ReadContext) -> RepeatedDiagram:
     plain = scope.only(common["parameters"].resolve())
     reader = _NodeReader(nodes, fields, Tables(nodes, numeric, scope, common["parameters"]))
     reader.list_states(plain, common["parameters"])
-    ledger, starts = Ledger(), {}
+    amounts_used, starts = AmountsUsed(), {}
     for at in fields:
-        ledger.amounts(fields[at])
+        amounts_used.amounts(fields[at])
         with faults:
             nodes[at] = reader.tables.complete(nodes[at], fields[at])
             _check_parents(at, nodes, once)
             if start := reader.start(at, at in once):
                 starts[at] = start
-    common |= ledger.close(top, scope, faults)
+    common |= amounts_used.close(top, scope, faults)
     with faults:
         common["utility"] = read_utility(top.get("utility"), scope)
     with faults:
@@ -86,7 +86,7 @@ def read(root: YamlMapping, context: ReadContext) -> RepeatedDiagram:
     for pair in (pair for pair in common.get("correlation", ()) if pair.first in numeric):
         hint = "make one node's distribution a formula in the other"
         faults.add("the nodes of a diagram with 'periods' cannot be correlated", pair.place, hint)
-    if not ledger.seen:
+    if not amounts_used.seen:
         hint = "add a node with 'payoff', 'loss' or 'cost', and with 'given' for what it depends on"
         faults.add("the diagram has no amounts", block, hint)
     faults.check()

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value
 from bayesdec_cli.core.errors import ProblemError
-from bayesdec_cli.core.names import folded
+from bayesdec_cli.core.names import caseless
 from bayesdec_cli.kinds.tree.given import (
     ASKED,
     DENSEST,
@@ -48,9 +48,13 @@ def start_of(dynamics: Dynamics, given: Given) -> Start:
     # A circle of links, as in an annuity, has one way for ever.
     while at < len(nodes) - 1 and at not in unasked:
         node, points, label = nodes[at], None, ""
-        told = next((pair for pair in pending if folded(pair[0]) == folded(node.name)), None)
+        told = next((pair for pair in pending if caseless(pair[0]) == caseless(node.name)), None)
         implied = _implied(nodes, node, pending[0][0]) if pending else None
-        if told and implied is not None and folded(told[1]) != folded(node.branches[implied].label):
+        if (
+            told
+            and implied is not None
+            and caseless(told[1]) != caseless(node.branches[implied].label)
+        ):
             # That choice is a later one, since the event that is given first needs another.
             told = None
         unasked.add(at)
@@ -114,7 +118,7 @@ def _implied(nodes: list[Node], node: Node, event: str) -> int | None:
         return (
             at is not None
             and nodes[at].kind != "decision"
-            and folded(nodes[at].name) == folded(event)
+            and caseless(nodes[at].name) == caseless(event)
         )
 
     ways = [way for way, edge in enumerate(node.branches) if leads(edge.to)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, ProblemError, Source
-from bayesdec_cli.core.names import Names, folded
+from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.kinds.tree.recurring.dynamics import NEGLIGIBLE
 from bayesdec_cli.kinds.tree.recurring.induction import Induction
 from bayesdec_cli.kinds.tree.recurring.policy import RecurringPolicy, risk_profile
@@ -98,7 +98,9 @@ def _information(best: Induction, asked: Sequence[str]) -> dict[str, float | Non
     nodes = [best.nodes[at] for at in best.graph.vertices]
     chances = (node.name for node in nodes if node.kind in ("chance", "continuous"))
     names, event = Names("chance node", dict.fromkeys(chances)), _single_event(best)
-    known = [name for name in names if event and folded(name) == folded(best.nodes[event[0]].name)]
+    known = [
+        name for name in names if event and caseless(name) == caseless(best.nodes[event[0]].name)
+    ]
     place = Place(Source("--evpi"))
     for name in [",".join(names.several(text, place)) for text in asked]:
         if name not in known:
@@ -126,12 +128,12 @@ def _single_event(best: Induction) -> list[int]:
 
     def event(at: int) -> Hashable:
         labels = [edge.label for edge in nodes[at].branches]
-        return folded(nodes[at].name), *zip(labels, best.branches[at].p.flat, strict=False)
+        return caseless(nodes[at].name), *zip(labels, best.branches[at].p.flat, strict=False)
 
     if len({*map(event, firsts)}) != 1:
         return []
     node, vertices = nodes[firsts[0]], [best.graph.vertices[at] for at in firsts]
-    uses = sum(folded(nodes[at].name) == folded(node.name) for at in best.branches)
+    uses = sum(caseless(nodes[at].name) == caseless(node.name) for at in best.branches)
     once = all(own.size == 1 and own.first not in best.process.cyclic for own in vertices)
     listed = not node.distribution and len(node.branches) <= MOST_UNASKED
     return firsts if listed and once and uses == len(firsts) else []
