@@ -121,7 +121,11 @@ def _log_marginal(piece: Joint, line: Unconstrain, x: Array) -> Array:
 
 def _tabulated(space: Space, peaks: Sequence[Peak], name: str, budget: _WorkLeft) -> Tabulated:
     """The marginal of one unknown, with the others integrated out."""
-    density, at, ridge = space.density, space.names.index(name), _Ridge(space, peaks, name)
+    density, at, ridge = (
+        space.density,
+        space.names.index(name),
+        _RidgeCoordinates(space, peaks, name),
+    )
     line, piece = ridge.line, ridge.piece
 
     def counted(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
@@ -140,7 +144,7 @@ def _tabulated(space: Space, peaks: Sequence[Peak], name: str, budget: _WorkLeft
         raise improper([name], density, float(fault.end)) from None
 
 
-class _Ridge:
+class _RidgeCoordinates:
     """Coordinates that follow the ridge through the main mode, with the unknown `first` outermost.
 
     The first is its position, and each later one is the asinh of a gap from the ridge. The `piece`
@@ -232,7 +236,10 @@ class QuadraturePosterior(Posterior):
         return self._marginals[name]
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint]:
-        table, ridge = self.table(self._order[0]), _Ridge(self.space, self.peaks, self._order[0])
+        table, ridge = (
+            self.table(self._order[0]),
+            _RidgeCoordinates(self.space, self.peaks, self._order[0]),
+        )
         edges = ridge.line.position(table.line.value(table.edges))
         piece = ridge.piece.weighted(-table.log_total)
         outer = Axis(distinct(edges.clip(-5 * _REACH, 5 * _REACH)))
@@ -258,7 +265,7 @@ class QuadraturePosterior(Posterior):
             rows = np.flatnonzero(weights > _NOTHING)
             values, weights = {name: x[rows]}, weights[rows]
             if self.peaks:
-                ridge = _Ridge(self.space, self.peaks, name)
+                ridge = _RidgeCoordinates(self.space, self.peaks, name)
                 coordinates, given, own = nodes_of(ridge.piece, [ridge.line.position(values[name])])
                 values = self.space.values(ridge.positions(coordinates))
                 weights, rows = weights[own] * given, rows[own]
@@ -363,7 +370,7 @@ class Reweighting:
         own = self.base.tables[name]
         x = own.far[np.isinf(np.array(own.support))]
         if self.base.peaks:
-            ridge = _Ridge(space, self.base.peaks, name)
+            ridge = _RidgeCoordinates(space, self.base.peaks, name)
             piece = ridge.piece._replace(peak=-np.inf)
             logs = _log_marginal(piece, ridge.line, x.ravel()).reshape(x.shape)
         else:
