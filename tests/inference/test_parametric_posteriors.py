@@ -369,3 +369,15 @@ def test_a_dirichlet_is_drawn_on_request():
     result = solved(problem | {"loss": {"only": "t.a * t.b"}}, "mcmc")
     assert (result.method, result.value) == ("mcmc", pytest.approx(1 / 6, abs=2e-3))
     assert abs(result.posterior["t.a"].mean - 0.5) < 4 * result.error["mean"]["t.a"]
+
+
+def test_a_scale_with_a_mean_but_no_variance_keeps_its_mean():
+    problem = {
+        "prior": {"m": "student_t(2, 0, 1)", "s": "half_cauchy(1)"},
+        "likelihood": "logistic(m, s)",
+        "data": [2.3],
+    }
+    found = api.solve(api.load(problem))
+    # By sums over fine grids of m and log s.
+    assert found.posterior["s"].mean == pytest.approx(1.5974999, rel=1e-6)
+    assert found.log_evidence == pytest.approx(-2.6846905, abs=1e-6)
