@@ -11,6 +11,7 @@ from support import answer, printed, refusal
 import bayesdec_cli as api
 from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.kinds.registry import model_of
+from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.continuous import integration as continuous
 
 approx = pytest.approx
@@ -279,3 +280,15 @@ def test_a_chain_of_precise_readings_reaches_evidence_far_in_the_tail(quick):
     found = api.solve(api.load(bet("diagram", nodes, "x")), {"z": "8"})
     assert found.options["go"] == approx(8 / 1.0008, abs=2 * found.discretisation["error"])
     assert found.discretisation["error"] < 0.5
+
+
+def test_an_option_that_is_closed_in_some_cases_leaves_the_others_their_accuracy():
+    risky = {"when": "s > 1.5", "chance": "lognormal(0, s)", "name": "x", "payoff": "x^2"}
+    safe = {"chance": "normal(1, 1)", "name": "y", "payoff": "y"}
+    tree = {"decision": "d", "options": {"risky": risky, "safe": safe}}
+    model = model_of(api.load({"parameters": {"s": 1}, "tree": tree}), ())
+    cases = {"s": np.array([1.0, 3.0])}
+    found = model.covering(cases).evaluate(cases, Chooser())
+    exact = np.array([1, math.exp(2 * 3**2)])
+    assert -found.loss == approx(exact, rel=1e-3)
+    assert (found.error <= 1e-2 * exact).all()

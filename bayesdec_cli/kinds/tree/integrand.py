@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.kinds.tree.binding import KnownGrids
 from bayesdec_cli.kinds.tree.graph import Sharing, graph_of
 from bayesdec_cli.kinds.tree.induction import TreeGraph
 from bayesdec_cli.kinds.tree.model import Tree
 from bayesdec_cli.policy.attitude import attitude_of
-from bayesdec_cli.policy.choice import Chooser
+from bayesdec_cli.policy.choice import Chooser, pick
 from bayesdec_cli.policy.continuous.breakpoints import Use
 from bayesdec_cli.policy.continuous.discretise import Grid, Mesh
 from bayesdec_cli.policy.continuous.integration import Integrand, Trial, mean_size
@@ -61,10 +63,14 @@ class TreeIntegrand(Integrand):
         return TreeGraph(self._tree, self._given, chooser, fixed, mesh, None, self._known_grids)
 
     def _trial(self, graph: TreeGraph, solved: Rollback, mesh: Mesh) -> Trial:
-        arrays, scores = graph.arrays, solved.by_option()
+        arrays, scores, sizes = graph.arrays, solved.by_option(), solved.by_option(SIZE)
+        if graph.unfolded.vertices[graph.top].node.conditions:
+            # A closed option has an infinite score and no error, so the best stands in for it.
+            closed, best = np.isinf(scores), scores.argmin(axis=0)
+            scores, sizes = (np.where(closed, pick(best, x), x) for x in (scores, sizes))
         efforts = {t: 1 + steps // _STEPS_A_CELL for t, steps in arrays.cohort_steps.items()}
         work = sum(efforts.get(layer.index, 1) * graph.cells(layer) for layer in graph.layers)
         losses = solved.losses(scores)
-        scale = mean_size(graph.attitude, losses, scores, solved.by_option(SIZE))
+        scale = mean_size(graph.attitude, losses, scores, sizes)
         unmet = self.breakpoints.unmet(arrays.uses(), mesh.joint)
         return Trial(losses, scale, work, graph.attitude, unmet)
