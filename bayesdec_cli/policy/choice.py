@@ -27,7 +27,7 @@ MOST_UNASKED = 20
 # are at least `_MANY_SCORES`, and for picking.
 _FEW_TO_CHOOSE, _MANY_SCORES, _FEW_TO_PICK = 100, 1000, 8
 # A price is sought up to this many times the gain in the certain equivalent.
-_DEAREST = 2**60
+_MOST_PRICE_RATIO = 2**60
 
 
 class Numbers(NamedTuple):
@@ -194,7 +194,7 @@ def unasked(count: int) -> str:
     return f"Of {count:,} chance nodes, --evpi NAME prices knowing any one."
 
 
-def own_points(names: Sequence[str], error: float) -> str:
+def own_points_remark(names: Sequence[str], error: float) -> str:
     """The remark where information on several nodes is not priced on the value's own points."""
     return f"Knowing {listing(names)} is priced on points of its own, to about {error:.2g}."
 
@@ -222,6 +222,6 @@ def buying_price(
         return (informed(attitude.charged(float(price))) - score).item()
 
     high = gain
-    while regret(high) < 0 and high < _DEAREST * gain:
+    while regret(high) < 0 and high < _MOST_PRICE_RATIO * gain:
         high *= 2
     return float(find_root(regret, 0.0, high, rtol=TIE))

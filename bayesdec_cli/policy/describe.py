@@ -39,7 +39,7 @@ NodeT = TypeVar("NodeT")
 # The stage of a path that has reached a leaf.
 END = -1
 # About this many paths are held at one time.
-HELD = 1_000_000
+PATHS_AT_ONCE = 1_000_000
 # Once totals are binned anyway, this many are carried through all the stages together...
 _CARRIED = 5_000_000
 # ...but each node keeps at least this many.
@@ -235,7 +235,7 @@ def risk_profile(ends: Iterable[Paths]) -> Profile:
     for paths in ends:
         held.append(Profile(paths.totals, paths.p, paths.exact))
         count += len(paths.p)
-        if count > 2 * HELD:
-            held = [gathered(HELD // 4)]
+        if count > 2 * PATHS_AT_ONCE:
+            held = [gathered(PATHS_AT_ONCE // 4)]
             count = len(held[0].losses)
     return gathered(None)

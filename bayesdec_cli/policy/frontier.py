@@ -30,8 +30,8 @@ _EXTREME = 1e8
 # A new corner must lie below an edge by this share of the edge's cost, or it is only rounding.
 _SAVING = 1e-9
 # A name holds this many choices, each after its last few outcomes.
-_NAMED = 16
-_SEEN = 6
+_CHOICES_NAMED = 16
+_OUTCOMES_NAMED = 6
 
 # The outcomes seen, and the option then taken.
 Choice: TypeAlias = tuple[tuple[str, ...], str]
@@ -48,17 +48,17 @@ class Plan(NamedTuple):
     def name(self) -> str:
         """Such as `test; treat if positive; wait if negative`."""
         parts = [
-            f"{option} if {', '.join(seen[-_SEEN:])}" if seen else option
-            for seen, option in self.choices[:_NAMED]
+            f"{option} if {', '.join(seen[-_OUTCOMES_NAMED:])}" if seen else option
+            for seen, option in self.choices[:_CHOICES_NAMED]
         ]
-        return "; ".join(parts + ["..."] * (len(self.choices) > _NAMED)) or "no decision"
+        return "; ".join(parts + ["..."] * (len(self.choices) > _CHOICES_NAMED)) or "no decision"
 
     def paying(self, cost: float, effect: float) -> "Plan":
         return self._replace(cost=self.cost + cost, effect=self.effect + effect)
 
     def making(self, choices: Iterable[Choice]) -> "Plan":
         """With as many of `choices` as its name needs."""
-        return self._replace(choices=tuple(islice(choices, _NAMED + 1)))
+        return self._replace(choices=tuple(islice(choices, _CHOICES_NAMED + 1)))
 
 
 def plans_at_decision(options: Mapping[str, Sequence[Plan]]) -> list[Plan]:
@@ -76,7 +76,7 @@ def plans_at_chance(outcomes: Mapping[str, Sequence[Plan]], p: Iterable[float]) 
             so_far.paying(weight * plan.cost, weight * plan.effect).making(
                 [
                     *so_far.choices,
-                    *[(told + seen[-_SEEN:], option) for seen, option in plan.choices],
+                    *[(told + seen[-_OUTCOMES_NAMED:], option) for seen, option in plan.choices],
                 ]
             )
             for so_far, plan in islice(product(together, plans), MOST_LISTED + 1)

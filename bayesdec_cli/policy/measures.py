@@ -107,11 +107,11 @@ def value_of(statistic: Statistic, x: Array, p: Array, problem: Problem, values:
         raise ProblemError(message, statistic.argument.place, "write 0.1 or 10%")
     if statistic.form == "quantile":
         return quantiles_of(profile_of(x, p), 1, [level])[0]
-    side = _badness(statistic, problem)
+    side = _worse_side(statistic, problem)
     return side * tail_mean(profile_of(side * x, p), level)
 
 
-def _badness(statistic: Statistic, problem: Problem) -> int:
+def _worse_side(statistic: Statistic, problem: Problem) -> int:
     """1 if high values of the argument are the worst, and -1 if low ones are."""
     side = {TOTAL: problem.sign, COST: 1, EFFECT: -1}.get(str(statistic.argument.term))
     if side is None:

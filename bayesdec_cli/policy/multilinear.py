@@ -30,7 +30,7 @@ class Degree(NamedTuple):
 
 CONSTANT = Degree()
 # Anything else. Sums and products with it stay so.
-CURVED = Degree(frozenset([""]), -1)
+NOT_MULTILINEAR = Degree(frozenset([""]), -1)
 
 
 class LossForm(NamedTuple):
@@ -41,8 +41,8 @@ class LossForm(NamedTuple):
     loss lets the corners of a box prove bounds.
     """
 
-    loss: Degree = CURVED
-    amounts: Degree = CURVED
+    loss: Degree = NOT_MULTILINEAR
+    amounts: Degree = NOT_MULTILINEAR
     ratio: bool = False
     at_corners: bool = False
 
@@ -54,8 +54,8 @@ def sum_of(degrees: Iterable[Degree]) -> Degree:
 # A large tree asks for the same few sums and products at every node.
 @lru_cache
 def _sum(distinct: frozenset[Degree]) -> Degree:
-    if CURVED in distinct:
-        return CURVED
+    if NOT_MULTILINEAR in distinct:
+        return NOT_MULTILINEAR
     inputs = frozenset[str]().union(*(one.inputs for one in distinct))
     return Degree(inputs, max((one.total for one in distinct), default=0))
 
@@ -66,8 +66,8 @@ def product_of(*degrees: Degree) -> Degree:
 
 
 def _times(left: Degree, right: Degree) -> Degree:
-    if CURVED in (left, right) or left.inputs & right.inputs:
-        return CURVED
+    if NOT_MULTILINEAR in (left, right) or left.inputs & right.inputs:
+        return NOT_MULTILINEAR
     return Degree(left.inputs | right.inputs, left.total + right.total)
 
 
@@ -116,14 +116,16 @@ class Degrees:
 
     def function_of(self, names: Iterable[str]) -> Degree:
         """The degree of an unknown function of `names`."""
-        return CURVED if any(self._known.get(n, CONSTANT).inputs for n in names) else CONSTANT
+        return (
+            NOT_MULTILINEAR if any(self._known.get(n, CONSTANT).inputs for n in names) else CONSTANT
+        )
 
     def chances(self, rows: Iterable[object]) -> Degree:
         """The degree of one chance node, only one of whose `rows` is on any path."""
         found = set[Degree]()
         for row in rows:
             if not isinstance(row, ProbabilityRow):
-                return CURVED
+                return NOT_MULTILINEAR
             if (own := self.of(row.cells)) != CONSTANT:
                 self.rows[tuple(None if c is None else term_of(c) for c in row.cells)] = row
                 found.add(own)
@@ -154,7 +156,9 @@ class Degrees:
             names = names_of(*numbers) | (names_of(utility.formula) - {"x"})
             if form.amounts != CONSTANT or self.function_of(names) != CONSTANT:
                 return False
-        return form.loss != CURVED and (self._problem.criterion == "mean" or form.loss == CONSTANT)
+        return form.loss != NOT_MULTILINEAR and (
+            self._problem.criterion == "mean" or form.loss == CONSTANT
+        )
 
     def _parameter(self, name: str) -> Degree:
         parameter = self._problem.parameters.declared[name]
@@ -185,4 +189,4 @@ class Degrees:
                 return parts[0]
             case "if" | "npv" if parts[0] == CONSTANT:
                 return sum_of(parts)
-        return CONSTANT if sum_of(parts) == CONSTANT else CURVED
+        return CONSTANT if sum_of(parts) == CONSTANT else NOT_MULTILINEAR

@@ -43,25 +43,27 @@ _LATTICE, _GRID, _FINER = 2**17, 2**14, 16
 _PLAN_LATTICE, _PLAN_GRID, _FEWER_SEEN = 2**15, 2**12, 4
 # Of a float's 52 binary places, these are rounding, which must not keep two states apart.
 _NOISY_BITS = np.uint64(12)
-_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
+_HASH_MULTIPLIERS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
 
 # From an index: a node, and its outcome or the range of values that its point stands for.
 Labels: TypeAlias = Callable[[int], tuple[str, str | list[float | None]]]
 
 
-def mixed(code: Array, column: Array) -> Array:
+def rehashed(code: Array, column: Array) -> Array:
     """A 64-bit hash of `code`, itself a hash, with one more `column`."""
     if column.dtype.kind == "f":
         column = ((column + 0.0).view(np.uint64) + (np.uint64(1) << _NOISY_BITS - 1)) >> _NOISY_BITS
-    code = (code + column.astype(np.uint64, copy=False) + _ODD[1]) * _ODD[0]
-    code = (code ^ code >> np.uint64(31)) * _ODD[1]
+    code = (code + column.astype(np.uint64, copy=False) + _HASH_MULTIPLIERS[1]) * _HASH_MULTIPLIERS[
+        0
+    ]
+    code = (code ^ code >> np.uint64(31)) * _HASH_MULTIPLIERS[1]
     return np.asarray(code ^ code >> np.uint64(29))
 
 
 def hashed(columns: Iterable[Array], count: int) -> Array:
     code = np.zeros(count, dtype=np.uint64)
     for column in columns:
-        code = mixed(code, column)
+        code = rehashed(code, column)
     return code
 
 

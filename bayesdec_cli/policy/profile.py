@@ -35,13 +35,13 @@ _REMOTE = 1e-9
 # A total that is likelier than this is never put in a bin with others.
 _ATOM = 0.01
 # With fewer bins than this, their spread is stretched back to that of the totals.
-_WIDE = 2_000
+_FEW_BINS = 2_000
 # Bins are laid along amount and probability together, a length of 2, with room left for atoms.
 _BINS_A_UNIT = 0.48
 # Totals near zero are equal within `TIE` of this share of the mean absolute total.
 _CANCELLED = 1e-3
 # A share that counts for nothing but is not zero, a divisor likewise, and a number safe to square.
-_TRACE, _TINY, _HUGE = 1e-100, 1e-300, 1e150
+_LEAST_SHARE, _TINY, _HUGE = 1e-100, 1e-300, 1e150
 
 # Work that nobody asked for stops at so many paths or rows: about a hundredth of a second.
 _UNASKED = 100_000
@@ -117,7 +117,7 @@ def _binned(totals: Totals, most: int) -> Totals:
     lasts = firsts + counts - 1
     shares = p / np.add.reduceat(p, firsts).repeat(counts)
     gaps = losses - np.add.reduceat(shares * losses, firsts).repeat(counts)
-    typical = np.add.reduceat((shares + _TRACE) * np.abs(gaps), firsts)
+    typical = np.add.reduceat((shares + _LEAST_SHARE) * np.abs(gaps), firsts)
     sizes = np.arcsinh(gaps / np.where(typical > 0, typical, 1).repeat(counts))
     widths = np.maximum(sizes[lasts] - sizes[firsts], 1.0)
     # Bins narrow in both amount and probability serve the tails as well as the bulk.
@@ -129,19 +129,19 @@ def _binned(totals: Totals, most: int) -> Totals:
     starts = _starts((bins[1:] != bins[:-1]) | alone[1:] | alone[:-1])
     mass = np.add.reduceat(p, starts)
     means = np.add.reduceat(p / mass.repeat(np.diff(starts, append=len(p))) * losses, starts)
-    if most < _WIDE:
+    if most < _FEW_BINS:
         # Wide bins would shrink the spread at every step, so it is stretched back.
         row = np.arange(len(firsts)).repeat(counts)
-        was = _spread(row, losses, np.where(alone, 0, p))[1]
+        was = _mean_and_root_sum_of_squares(row, losses, np.where(alone, 0, p))[1]
         row, loose = row[starts], ~alone[starts]
-        centre, now = _spread(row, means, mass * loose)
+        centre, now = _mean_and_root_sum_of_squares(row, means, mass * loose)
         stretch = np.divide(was, now, out=np.ones(len(was)), where=now > 0)
         means += loose * (means - centre[row]) * (stretch - 1)[row]
         means = means.clip(losses[firsts][row], losses[lasts][row])
     return Totals(rows[starts], means, mass, False)
 
 
-def _spread(rows: Array, losses: Array, p: Array) -> tuple[Array, Array]:
+def _mean_and_root_sum_of_squares(rows: Array, losses: Array, p: Array) -> tuple[Array, Array]:
     """Each row's mean, and the root of its sum of squares."""
     mean = np.bincount(rows, p * losses) / np.maximum(np.bincount(rows, p), _TINY)
     return mean, np.sqrt(np.bincount(rows, p * np.minimum(np.abs(losses - mean[rows]), _HUGE) ** 2))

@@ -178,7 +178,7 @@ def _learners(network: Network, attitude: Attitude) -> list[int]:
     return [decision for decision in network.decisions if network.stages[decision] > first]
 
 
-class _Pool:
+class _FactorPool:
     """The factors in hand, and which variable should go next.
 
     Dictionaries stand in for sets, so that sums are always taken in the same order.
@@ -278,7 +278,7 @@ class Elimination:
         self._above = network.ancestry()
         self._pending = list(network.decisions)
         self._steps: deque[Callable[[], None]] = deque()
-        self._pool = _Pool(network)
+        self._pool = _FactorPool(network)
 
     def run(self) -> None:
         for _ in track(range(len(self._steps)), "Eliminating variables"):

@@ -2,7 +2,7 @@
 
 `situation_of` binds the tables and enters the evidence, and `optimise` solves the network that
 results, by variable elimination (`elimination`) or as a limited memory diagram (`limited_memory`).
-`Batches` does both for sweeps and draws, on grids that all their cases share.
+`BatchSolver` does both for sweeps and draws, on grids that all their cases share.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -47,7 +47,7 @@ from bayesdec_cli.policy.continuous.discretise import (
 from bayesdec_cli.policy.continuous.integration import (
     AdaptiveFold,
     Integrand,
-    Trial,
+    MeshResult,
     mean_size,
 )
 from bayesdec_cli.policy.model import CannotHappen, Evaluation, Given, reading
@@ -187,7 +187,9 @@ def optimise(
 class DiagramIntegrand(Integrand):
     """For the base case alone, or for `batches` of the parameters' values."""
 
-    def __init__(self, problem: Diagram, given: Given, batches: "Batches | None" = None) -> None:
+    def __init__(
+        self, problem: Diagram, given: Given, batches: "BatchSolver | None" = None
+    ) -> None:
         self._problem, self._given, self._batches = problem, given, batches
         nodes, dimensions = problem.nodes, sum(map(len, lattice_groups(problem)))
         apart = {nodes[problem.names.index(name)].name for name, _ in given}
@@ -200,14 +202,14 @@ class DiagramIntegrand(Integrand):
     def situation(self, values: Values, mesh: Mesh) -> Situation:
         return situation_of(self._problem, values, self._given, Chooser(), mesh)
 
-    def trial(self, values: Values, mesh: Mesh) -> Trial:
+    def solve(self, values: Values, mesh: Mesh) -> MeshResult:
         situation = self.situation(values, mesh)
-        return self.trial_of(situation, optimise(situation.network, situation.attitude, Chooser()))
+        return self.result_of(situation, optimise(situation.network, situation.attitude, Chooser()))
 
-    def fold(self, values: Values, chooser: Chooser, mesh: Mesh) -> tuple[Evaluation, Trial]:
+    def fold(self, values: Values, chooser: Chooser, mesh: Mesh) -> tuple[Evaluation, MeshResult]:
         assert self._batches is not None
         evaluation, situation, optimum = self._batches.on_mesh(values, chooser, mesh)
-        return evaluation, self.trial_of(situation, optimum)
+        return evaluation, self.result_of(situation, optimum)
 
     def uses(self, values: Values, mesh: Mesh) -> Iterable[Use]:
         return self.situation(values, mesh).arrays.uses()
@@ -217,12 +219,12 @@ class DiagramIntegrand(Integrand):
         nodes, stages = arrays.problem.nodes, self._problem.stages
         return [(nodes[at].name, grid) for at, grid in arrays.grids.items() if at in stages]
 
-    def trial_of(self, situation: Situation, optimum: OptimalPolicy) -> Trial:
+    def result_of(self, situation: Situation, optimum: OptimalPolicy) -> MeshResult:
         attitude, scores = situation.attitude, optimum.options.array
         losses, joint = attitude.certain(scores), bool(situation.mesh and situation.mesh.joint)
         scale = mean_size(attitude, losses, scores, optimum.options.channels[SIZE])
         unmet = self.breakpoints.unmet(situation.arrays.uses(), joint)
-        return Trial(losses, scale, _cells(situation, optimum), attitude, unmet)
+        return MeshResult(losses, scale, _cells(situation, optimum), attitude, unmet)
 
 
 def _cells(situation: Situation, optimum: OptimalPolicy) -> int:
@@ -231,7 +233,7 @@ def _cells(situation: Situation, optimum: OptimalPolicy) -> int:
     return optimum.cells + sum(grid.points[..., 0].size for grid in grids if grid.grain) // 2
 
 
-class Batches:
+class BatchSolver:
     """Evaluates batches of parameter values. The base case fixes the shape of their policies."""
 
     def __init__(self, problem: Diagram, given: Given) -> None:

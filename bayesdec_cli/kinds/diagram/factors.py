@@ -235,7 +235,7 @@ class Network:
         decisions = [decision for decision in self.decisions if decision not in policy]
         return replace(self, chances=chances, decisions=decisions)
 
-    def widened(self, size: int) -> "Network":
+    def with_variable(self, size: int) -> "Network":
         """With one more variable, which is numbered after the nodes and earlier than all."""
         new = len(self.problem.nodes)
         return replace(self, sizes={**self.sizes, new: size}, ranks={**self.ranks, new: -1})

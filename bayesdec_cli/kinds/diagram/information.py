@@ -25,7 +25,13 @@ from bayesdec_cli.kinds.diagram.limited_memory import least_score
 from bayesdec_cli.kinds.diagram.model import Diagram, lattice_groups
 from bayesdec_cli.kinds.diagram.running_total import scored
 from bayesdec_cli.policy.attitude import Attitude
-from bayesdec_cli.policy.choice import MOST_UNASKED, Chooser, buying_price, own_points, unasked
+from bayesdec_cli.policy.choice import (
+    MOST_UNASKED,
+    Chooser,
+    buying_price,
+    own_points_remark,
+    unasked,
+)
 from bayesdec_cli.policy.continuous import integration
 from bayesdec_cli.policy.continuous.discretise import Mesh
 from bayesdec_cli.policy.model import Given, Request
@@ -103,7 +109,7 @@ def _price(
     elif lattice:
         seeing, error = _seeing(written, given, deciding, variables)
         if error:
-            say(own_points([node.name for node in nodes], error))
+            say(own_points_remark([node.name for node in nodes], error))
 
     def informed(attitude: Attitude) -> Array:
         if seeing:

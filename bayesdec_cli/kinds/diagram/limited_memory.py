@@ -110,7 +110,7 @@ def optimise_limited(
     later = {d: factor for d, factor in policy.items() if d not in opening}
     options = as_options(query(network.following(later), opening, attitude)[1])
     if opening and later and free:
-        options = _with_own_sequels(network, attitude, options, choice)
+        options = _with_best_later_policies(network, attitude, options, choice)
     elimination = Elimination(network.following(policy), attitude, record)
     elimination.table(())
     if record:
@@ -148,7 +148,7 @@ def least_score(network: Network, attitude: Attitude) -> Array:
     return query(network.following(policy), (), attitude)[1].array
 
 
-def _with_own_sequels(
+def _with_best_later_policies(
     network: Network, attitude: Attitude, options: Factor, choice: Array
 ) -> Factor:
     """The opening `options`, each followed by the policy that is best after it."""
@@ -195,7 +195,9 @@ def _search(network: Network, attitude: Attitude, pooled: bool) -> tuple[dict[in
         return _best(network, attitude, pooled, pruned), True
     if others <= log2(max(_BATCH_POLICIES, _MANY_POLICIES * min(1, 2**8 / network.batch))):
         return _best(network, attitude, pooled, _all_policies(network, largest)), True
-    optima = [_updated(network, attitude, pooled, start) for start in _starts(network)]
+    optima = [
+        _single_policy_updating(network, attitude, pooled, start) for start in _starts(network)
+    ]
     del bits[largest]
     candidates = {d: np.concatenate([found[d] for found in optima], axis=-2) for d in bits}
     return _best(network, attitude, pooled, candidates), False
@@ -219,7 +221,7 @@ def _among(network: Network, candidates: Candidates) -> tuple[Network, dict[int,
     which = len(network.problem.nodes)
     count = max((choices.shape[-2] for choices in candidates.values()), default=1)
     policies = {d: Factor((*_scope(network, d), which), c) for d, c in candidates.items()}
-    return network.widened(count), policies, which
+    return network.with_variable(count), policies, which
 
 
 def _best(
@@ -267,7 +269,9 @@ def _starts(network: Network) -> list[Candidates]:
     return [{}, drawn]
 
 
-def _updated(network: Network, attitude: Attitude, pooled: bool, start: Candidates) -> Candidates:
+def _single_policy_updating(
+    network: Network, attitude: Attitude, pooled: bool, start: Candidates
+) -> Candidates:
     """Single policy updating: each decision responds to the others, until none would change."""
     wider, policy, which = _among(network, start)
     for _ in range(_MOST_SWEEPS):
@@ -307,7 +311,7 @@ class _Pruning:
 
     def __init__(self, network: Network, attitude: Attitude) -> None:
         case = len(network.problem.nodes)
-        self._network, self._attitude = network.widened(network.batch), attitude
+        self._network, self._attitude = network.with_variable(network.batch), attitude
         self._chances, self._losses = (
             [Factor((*f.scope, case), f.array[..., None]) for f in factors]
             for factors in (network.chances.values(), network.losses)

@@ -207,7 +207,7 @@ class Diagram(Problem):
         return Breakpoints(self.expressions(), self.parameters, continuous, numbers)
 
     @cached_property
-    def pinned(self) -> frozenset[int]:
+    def tabulated(self) -> frozenset[int]:
         """The nodes for each of whose states some table has a cell."""
         return frozenset(
             parent
@@ -236,15 +236,15 @@ class Diagram(Problem):
         return max(sum(self.nodes[v].distributed for v in node.parents) for node in self.nodes)
 
     @cached_property
-    def sketch(self) -> "Diagram":
+    def for_checking(self) -> "Diagram":
         """The diagram that is checked: where too many nodes meet, they share one point."""
         if self.most_together <= AXES.most // 2:
             return self
         return _on_lattice(self, Mesh(1))
 
     def bind(self, fixed: Values, discretiser: "Discretiser | None" = None) -> "DiagramArrays":
-        """Without a `discretiser`, the median stands for each distribution of the `sketch`."""
-        return DiagramArrays(self if discretiser else self.sketch, fixed, discretiser)
+        """Without a `discretiser`, the median stands for each distribution."""
+        return DiagramArrays(self if discretiser else self.for_checking, fixed, discretiser)
 
 
 def check_cells(cells: int, node: DiagramNode, hint: str | None = None) -> None:
@@ -375,7 +375,7 @@ class DiagramArrays:
             order = values.argsort(axis=0)
             rising = np.take_along_axis(values, order, axis=0)
             ranks = (np.diff(rising, axis=0, prepend=rising[:1]) > 0).cumsum(axis=0)
-            if at in self.problem.pinned:
+            if at in self.problem.tabulated:
                 raise self._unlisted(node, moved, "take other values")
             if at in self.problem.stages and (more := ranks[-1] >= len(listed)).any():
                 case = failing_case(more, self.problem.shaped_by, self.values)
@@ -601,7 +601,7 @@ def whole_numbers(node: DiagramNode, values: Values) -> Array:
     return np.arange(low, high + 1) + 0.0
 
 
-def reachable(
+def reachable_values(
     node: DiagramNode,
     nodes: Mapping[int, DiagramNode] | Sequence[DiagramNode],
     parameters: Parameters,
@@ -629,13 +629,15 @@ def relisted(problem: Diagram, cases: Values) -> Diagram:
     batches = [parameters.resolve(fixed) for fixed in ([{}, cases] if cases else [{}])]
     for at in problem.order:
         node = nodes[at]
-        if at in problem.pinned or "p" in node.entries:
+        if at in problem.tabulated or "p" in node.entries:
             continue
         if node.ends:
             found = np.concatenate([whole_numbers(node, values) for values in batches])
             nodes[at] = with_numbers(node, np.arange(found.min(), found.max() + 1))
         elif "is" in node.entries:
-            base, *others = [reachable(node, nodes, parameters, values) for values in batches]
+            base, *others = [
+                reachable_values(node, nodes, parameters, values) for values in batches
+            ]
             whole = [other for other in others if not (other % 1).any()]
             nodes[at] = with_numbers(node, distinct(np.concatenate([base, *whole])))
     same = all(new.numbers == old.numbers for new, old in zip(nodes, problem.nodes, strict=True))

@@ -20,7 +20,7 @@ from bayesdec_cli.core.arrays import Array, Values, batch_size
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Call, Expression
 from bayesdec_cli.kinds.diagram.evaluation import (
-    Batches,
+    BatchSolver,
     DiagramIntegrand,
     Situation,
     optimise,
@@ -107,7 +107,7 @@ class DiagramPaths(Process[Diagram]):
         problem, given = self.problem, self.given
         if not problem.continuous:
             return None
-        return DiagramIntegrand(problem, given, Batches(problem, given) if batches else None)
+        return DiagramIntegrand(problem, given, BatchSolver(problem, given) if batches else None)
 
     def run(
         self, walk: Walk, fixed: Values | None, mesh: Mesh | None, chooser: Chooser | None
@@ -115,7 +115,7 @@ class DiagramPaths(Process[Diagram]):
         situation = situation_of(self.problem, fixed or {}, self.given, chooser or Chooser(), mesh)
         network, policy = situation.network, {}
         if chooser:
-            bins = None if fixed is None else Batches(self.problem, self.given).bins
+            bins = None if fixed is None else BatchSolver(self.problem, self.given).bins
             optimum = optimise(network, situation.attitude, chooser, batch_bins=bins)
             network, policy = optimum.network, optimum.policy
             walk.exact &= not network.binning
@@ -307,7 +307,7 @@ class _DiagramWalk:
                 yield _Task(tuple(union(values.values())), test, bool(condition.variables.sums))
                 continue
             terms = [self._term(term, values) for term in condition.terms]
-            left = {term: _ends(term) for term in terms}
+            left = {term: _extremes(term) for term in terms}
             for term in terms:
                 yield _Task(term.scope, partial(self._partial_sum, at, term, left))
 
@@ -342,7 +342,7 @@ class _DiagramWalk:
         return self._walk.forbid(rows, ~((low <= signs) & (signs <= high)).any(axis=0), at)
 
 
-def _ends(term: Factor) -> Array:
+def _extremes(term: Factor) -> Array:
     """Its least and its greatest value, [2, batch]."""
     cells = term.array.reshape(-1, term.batch)
     return np.stack([cells.min(axis=0), cells.max(axis=0)])

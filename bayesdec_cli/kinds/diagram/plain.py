@@ -6,7 +6,7 @@ from typing import Self
 
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.kinds.diagram.elimination import check_blank_rows
-from bayesdec_cli.kinds.diagram.evaluation import Batches
+from bayesdec_cli.kinds.diagram.evaluation import BatchSolver
 from bayesdec_cli.kinds.diagram.factors import network_of
 from bayesdec_cli.kinds.diagram.model import Diagram, relisted
 from bayesdec_cli.kinds.diagram.solve import Structure, solve
@@ -24,7 +24,7 @@ class DiagramModel(Model[Diagram]):
             problem = chained(problem, [name for name, _ in given])
         super().__init__(problem, given)
         # The second made the policies that `solve` may be asked to follow.
-        self._batches = self._origin = Batches(self._to_solve(), given)
+        self._batches = self._origin = BatchSolver(self._to_solve(), given)
 
     def _to_solve(self, *priced: str) -> Diagram:
         if not any(node.determined and node.distributed for node in self.problem.nodes):

@@ -58,7 +58,7 @@ from bayesdec_cli.kinds.diagram.model import (
     Entry,
     Index,
     blank_row_error,
-    reachable,
+    reachable_values,
     whole_numbers,
     with_numbers,
 )
@@ -112,7 +112,7 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
         with faults:
             fields[at] = NODE.read(body)
             _check_unrepeated(fields[at], faults)
-            nodes[at] = outline(key, fields[at], names)
+            nodes[at] = node_without_tables(key, fields[at], names)
     for at, node in list(nodes.items()):
         for parent in node.parents:
             if parent in nodes and nodes[parent].kind == "value":
@@ -128,7 +128,7 @@ def read(root: YamlMapping, context: ReadContext) -> Diagram:
     for name in filter(parameters.__contains__, numeric):
         faults.add(f"'{name}' names both a parameter and a node", nodes[numeric[name]].place)
     common, scope = read_header(root, top, context, numeric, names.all)
-    tables = Tables(nodes, numeric, scope, common["parameters"])
+    tables = TableReader(nodes, numeric, scope, common["parameters"])
     amounts_used = AmountsUsed()
     with faults:
         tables.list_states(fields)
@@ -170,7 +170,7 @@ def _check_unrepeated(fields: Fields, faults: Faults) -> None:
         faults.add(f"'{key}' goes with 'periods'", fields[key], hint)
 
 
-def outline(key: Scalar, fields: Fields, names: Names) -> DiagramNode:
+def node_without_tables(key: Scalar, fields: Fields, names: Names) -> DiagramNode:
     """A node's kind, states and parents: what the tables of the others need."""
     name = key.text
     marks = [mark for mark in ("chance", "decision", "is", *AMOUNTS, TALLY) if mark in fields]
@@ -299,7 +299,7 @@ def nests(table: YamlNode) -> bool:
     return not all(isinstance(cell, Scalar) for cell in table.children())
 
 
-class Tables:
+class TableReader:
     """Reads the tables that nest by a node's parents. `numeric` nodes can be named in them."""
 
     def __init__(
@@ -342,7 +342,9 @@ class Tables:
             if at in needs:
                 node = self.complete(nodes[at], fields[at])
                 if all(nodes[parent].states for parent in node.parents):
-                    nodes[at] = with_numbers(node, reachable(node, nodes, self._parameters, values))
+                    nodes[at] = with_numbers(
+                        node, reachable_values(node, nodes, self._parameters, values)
+                    )
                 else:
                     sure = [e._replace(cell=_sure(e.cell, node.place)) for e in node.entries["is"]]
                     nodes[at] = replace(node, entries={"chance": sure})

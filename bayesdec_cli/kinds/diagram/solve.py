@@ -15,7 +15,7 @@ from bayesdec_cli.core.errors import LimitError, listing
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.kinds.diagram.elimination import OptimalPolicy, Removal, query
 from bayesdec_cli.kinds.diagram.evaluation import (
-    Batches,
+    BatchSolver,
     DiagramIntegrand,
     Situation,
     optimise,
@@ -35,7 +35,7 @@ from bayesdec_cli.policy.choice import Chooser, pick, tied_best
 from bayesdec_cli.policy.continuous import integration
 from bayesdec_cli.policy.continuous.accuracy import Accuracy
 from bayesdec_cli.policy.continuous.discretise import Mesh
-from bayesdec_cli.policy.continuous.integration import Trial
+from bayesdec_cli.policy.continuous.integration import MeshResult
 from bayesdec_cli.policy.frontier import (
     MOST_LISTED,
     Frontier,
@@ -75,7 +75,7 @@ class BinnedTotal(Part):
     binning: Binning
 
 
-def solve(problem: Diagram, request: Request, batches: Batches) -> Solution:
+def solve(problem: Diagram, request: Request, batches: BatchSolver) -> Solution:
     """A policy that is followed was made by `batches`, and is indexed by their points and bins."""
     following, chooser = request.follow is not None, Chooser(request.follow)
 
@@ -100,9 +100,9 @@ def solve(problem: Diagram, request: Request, batches: Batches) -> Solution:
     class Recording(DiagramIntegrand):
         """Any mesh that could be the last is solved with all that describing it needs."""
 
-        def trial(self, values: Values, mesh: Mesh) -> Trial:
+        def solve(self, values: Values, mesh: Mesh) -> MeshResult:
             candidate = mesh.weighted and not (mesh.probes or mesh.trim)
-            return self.trial_of(*solved_on(mesh)) if candidate else super().trial(values, mesh)
+            return self.result_of(*solved_on(mesh)) if candidate else super().solve(values, mesh)
 
     accuracy = integration.refine(Recording(problem, request.given), integration.ONE_CASE, {})
     return _described(problem, request, *solved_on(accuracy.mesh), accuracy)

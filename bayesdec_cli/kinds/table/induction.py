@@ -37,7 +37,7 @@ from bayesdec_cli.kinds.table.evidence_lattice import (
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.policy.attitude import Attitude, attitude_of
 from bayesdec_cli.policy.choice import Chooser, Decision
-from bayesdec_cli.policy.describe import END, HELD, OutlineNode, Paths, merged, walk
+from bayesdec_cli.policy.describe import END, PATHS_AT_ONCE, OutlineNode, Paths, merged, walk
 from bayesdec_cli.policy.model import Evaluation, Given
 from bayesdec_cli.policy.profile import Budget
 from bayesdec_cli.policy.solution import Branch, Step
@@ -318,7 +318,9 @@ class TablePolicy:
         self._budget.spend(max(len(paths.p), graph.levels.sizes[t]) * len(self.table.states))
         level, loss = graph.levels[t], graph.loss(t)[..., 0]
         if graph.on_branches:
-            room = HELD // (len(self.table.states) * np.count_nonzero(np.bincount(paths.places[0])))
+            room = PATHS_AT_ONCE // (
+                len(self.table.states) * np.count_nonzero(np.bincount(paths.places[0]))
+            )
             paths = merged(paths.take(paths.p > 0), max(_FEWEST_TOTALS, int(room)))
             paths = paths.take(paths.places[0].argsort(kind="stable"))
         owner = np.diff(paths.places[0], prepend=paths.places[0, 0]).astype(bool).cumsum()

@@ -144,7 +144,7 @@ class PathValues:
         if len(first.peers) == len(parent.peers) == 1:
             return self._frames[parent]
         fixed = dict(self.fixed)
-        for name in parent.marks.keys() - self._frames[parent.peers[0]].timed:
+        for name in parent.fingerprints.keys() - self._frames[parent.peers[0]].timed:
             parts = [self._frames[source].fixed[name] for source, _, _ in first.sources]
             if np.ndim(parts[0]) < 2 and all(part is parts[0] for part in parts):
                 fixed[name] = parts[0]
@@ -230,7 +230,7 @@ class PathValues:
                 self._known_grids[node.distribution, mesh] = grid
         seen = None
         if context.seen and self.chooser:
-            seen = self.chooser, Numbers(context.marks[node.name])
+            seen = self.chooser, Numbers(context.fingerprints[node.name])
         (grid,) = adapted(
             node.name,
             [grid],

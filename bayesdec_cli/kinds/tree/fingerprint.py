@@ -1,9 +1,10 @@
 """Fingerprints of formulas, to tell when two paths reach a subtree in the same state.
 
-This is polynomial identity testing (Schwartz, 1980). A number that no parameter moves is its own
-fingerprint, or mark. Any other is marked by its value in a prime field, with each parameter at a
-pseudo-random point and each function but + - * / a hash. Equal formulas then have equal marks,
-whatever the order of their terms; two different ones of degree d agree with a chance of d / 2^127.
+This is polynomial identity testing (Schwartz, 1980). A number that depends on no parameter is its
+own fingerprint, a float. Any other has its value in a prime field, an int: each parameter is put at
+a pseudo-random point, and each function but + - * / is replaced by a hash. So the order of a
+formula's terms does not matter, and two different polynomials of degree d have the same fingerprint
+with a chance of at most d / (2^127 - 1). Constants are compared to 14 or 15 significant digits.
 """
 
 import math
@@ -13,25 +14,25 @@ from typing import TypeAlias
 
 from bayesdec_cli.core.expression import Call, Expression, Number, Term
 
-Mark: TypeAlias = float | int
+Fingerprint: TypeAlias = float | int
 
 _PRIME = 2**127 - 1
 
 
 def unknown(*identity: object) -> int:
-    """The mark of a quantity about which only `identity` is known."""
+    """The fingerprint of a quantity about which only `identity` is known."""
     from hashlib import blake2b
 
     return int.from_bytes(blake2b(repr(identity).encode(), digest_size=16).digest()) % _PRIME
 
 
-def settled(mark: Mark) -> str | int:
+def rounded(fingerprint: Fingerprint) -> str | int:
     """Without the last digits, in which sums taken in different orders differ."""
-    return f"{mark + 0.0:.13e}" if isinstance(mark, float) else mark
+    return f"{fingerprint + 0.0:.13e}" if isinstance(fingerprint, float) else fingerprint
 
 
-def _residue(mark: Mark) -> int:
-    return mark if isinstance(mark, int) else _decimal_residue(mark)
+def _residue(fingerprint: Fingerprint) -> int:
+    return fingerprint if isinstance(fingerprint, int) else _decimal_residue(fingerprint)
 
 
 @lru_cache
@@ -47,28 +48,28 @@ def _inverse(residue: int) -> int:
     return pow(residue, -1, _PRIME)
 
 
-def plus(a: Mark, b: Mark) -> Mark:
+def plus(a: Fingerprint, b: Fingerprint) -> Fingerprint:
     if isinstance(a, float) and isinstance(b, float):
         return a + b
     return (_residue(a) + _residue(b)) % _PRIME
 
 
-def times(a: Mark, b: Mark) -> Mark:
+def times(a: Fingerprint, b: Fingerprint) -> Fingerprint:
     if isinstance(a, float) and isinstance(b, float):
         return a * b
     return _residue(a) * _residue(b) % _PRIME
 
 
-def mark_of(number: Number, marks: Mapping[str, Mark]) -> Mark:
-    return _mark(number.term, marks) if isinstance(number, Expression) else number
+def fingerprint_of(number: Number, fingerprints: Mapping[str, Fingerprint]) -> Fingerprint:
+    return _of_term(number.term, fingerprints) if isinstance(number, Expression) else number
 
 
-def _mark(term: Term, marks: Mapping[str, Mark]) -> Mark:
+def _of_term(term: Term, fingerprints: Mapping[str, Fingerprint]) -> Fingerprint:
     if isinstance(term, str):
-        return marks[term] if term in marks else unknown(term)
+        return fingerprints[term] if term in fingerprints else unknown(term)
     if not isinstance(term, Call):
         return float(term)
-    parts = [_mark(argument, marks) for argument in term.arguments]
+    parts = [_of_term(argument, fingerprints) for argument in term.arguments]
     if int not in map(type, parts):
         assert term.function is not None
         return float(term.function.apply(*parts))
@@ -83,4 +84,4 @@ def _mark(term: Term, marks: Mapping[str, Mark]) -> Mark:
             return times(a, b)
         case "/", [a, b] if _residue(b):
             return times(a, _inverse(_residue(b)))
-    return unknown(term.name, *map(settled, parts))
+    return unknown(term.name, *map(rounded, parts))

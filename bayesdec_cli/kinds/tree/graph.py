@@ -2,14 +2,13 @@
 
 A subtree may be used on many paths. It gets one vertex for each state in which it is reached: the
 `with` values that it uses and, where they matter, the total or the history so far (`Sharing`). So
-a recombining lattice of n steps has about n^2 vertices, and not 2^n.
+a recombining lattice of n steps has of the order of n^2 vertices, and not 2^n. States are compared
+by the fingerprints of their formulas (see `fingerprint`).
 
 Vertices of one kind, none of which is below another, make a `Layer`. That is a stage of
 `policy.staged`, whose arrays are [branch, row, *axes, case] on the branches and [row, *axes, case]
-at the vertices. Nothing here depends on the values of the parameters, so a tree is unfolded once.
-
-States are compared by their marks: hashes that are equal for equal formulas (see `fingerprint`). An
-axis runs over the points of one continuous chance node, or "draw", on the path so far.
+at the vertices. An axis runs over the points of one continuous chance node, or "draw", on the path
+so far. A graph is built once for each `Sharing`; a `varied` one holds at all parameter values.
 """
 
 from collections import defaultdict
@@ -26,7 +25,14 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import AXES, Limit
 from bayesdec_cli.core.expression import Expression, Number, names_of
 from bayesdec_cli.core.probabilities import ProbabilityRow
-from bayesdec_cli.kinds.tree.fingerprint import Mark, mark_of, plus, settled, times, unknown
+from bayesdec_cli.kinds.tree.fingerprint import (
+    Fingerprint,
+    fingerprint_of,
+    plus,
+    rounded,
+    times,
+    unknown,
+)
 from bayesdec_cli.kinds.tree.model import Conditions, Edge, Node, NodeKind, Tree
 from bayesdec_cli.model.parts import is_part
 from bayesdec_cli.model.problem import OUTLAY
@@ -65,8 +71,8 @@ class Sharing(NamedTuple):
 class Context:
     """The names that the path so far has set: those of `parent`, after one change.
 
-    The change is a `with`, the draw of a continuous node, or forgetting all but `kept`. `marks`
-    and `axes` hold, for each name set, its mark and how many continuous axes its value may span.
+    The change is a `with`, the draw of a continuous node, or forgetting all but `kept`. Each name
+    that is set has its entry in `fingerprints`, and in `axes` how many continuous axes it may span.
     `draws` are the contexts that made its axes. A draw is `seen` when a decision follows it.
     Its `height` is the most draws below it on a path, and `next` the one that follows at once.
 
@@ -81,7 +87,7 @@ class Context:
         self.height = 0
         self.next: Context | None = None
         self.kept: frozenset[str] | None = None
-        self.marks: dict[str, Mark] = dict(parent.marks) if parent else {}
+        self.fingerprints: dict[str, Fingerprint] = dict(parent.fingerprints) if parent else {}
         self.axes: dict[str, int] = dict(parent.axes) if parent else {}
         self.draws: tuple[Context, ...] = parent.draws if parent else ()
         self.peers, self.rank = [self], 0
@@ -135,7 +141,7 @@ class Graph:
         self.root = len(vertices) - 1
         self.blurred = blurred
         self.base: dict[int, BranchNumbers] = {}
-        self.layers, self.positions = stratify(vertices)
+        self.layers, self.positions = layers_of(vertices)
 
     def below(self, start: int) -> list[int]:
         """`start` and all that it leads to, children first."""
@@ -147,11 +153,11 @@ class Graph:
 
 
 class _SoFar(NamedTuple):
-    """Marks of a path's total and, up to a constant, of its probability."""
+    """Fingerprints of a path's total and, up to a constant, of its probability."""
 
-    total: Mark = 0.0
+    total: Fingerprint = 0.0
     depth: int = 0
-    chance: Mark = 1
+    chance: Fingerprint = 1
 
 
 class _TooManyHistories(Exception):
@@ -190,16 +196,18 @@ def _unfold(tree: Tree, sharing: Sharing) -> Graph:
 
 
 class _Coalescing:
+    """Builds the vertices. `built` has the one for each state of a subtree that has been met."""
+
     def __init__(self, tree: Tree, sharing: Sharing) -> None:
         self.tree = tree
         self.sharing = sharing
         self.shared = set(tree.subtrees.values())
         self.vertices: list[Vertex] = []
-        self.solved: dict[Hashable, int] = {}
+        self.built: dict[Hashable, int] = {}
         self.top = Context()
         # Those made by a `with` or by forgetting, each after its parent.
         self.contexts: list[Context] = []
-        self.resolved: dict[Context, dict[str, Mark]] = {}
+        self.resolved: dict[Context, dict[str, Fingerprint]] = {}
         self.draws = 0
         self.decides = {at: count > 0 for at, count in self.most_on_a_path("decision").items()}
         self.heights = self.most_on_a_path("continuous") if tree.draws else {}
@@ -240,7 +248,7 @@ class _Coalescing:
             if context in used and (parent := context.parent):
                 levels[context] = levels[parent] + 1
                 change = context.kept, *context.settings.items()
-                context.peers = groups[levels[context], change, frozenset(parent.marks)]
+                context.peers = groups[levels[context], change, frozenset(parent.fingerprints)]
                 context.rank = len(context.peers)
                 context.peers.append(context)
 
@@ -250,8 +258,8 @@ class _Coalescing:
         # A draw leaves behind the axes of earlier ones that nothing below it uses.
         if index in self.shared or (node.distribution and context.depth):
             key, context = self.state(index, context, past)
-            if key in self.solved:
-                return self.solved[key]
+            if key in self.built:
+                return self.built[key]
         if type(node.p) is Conditions:
             node = node._replace(branches=[self.if_open(one, context) for one in node.branches])
         here = context if node.distribution is None else self.draw(node, context)
@@ -274,13 +282,13 @@ class _Coalescing:
                 here.next = self.vertices[child].inner[0].draws[-1]
         self.vertices.append(Vertex(node, context, inner, children, self.decides[index]))
         if key is not None:
-            self.solved[key] = len(self.vertices) - 1
+            self.built[key] = len(self.vertices) - 1
             self.check_size(node)
         return len(self.vertices) - 1
 
     def if_open(self, branch: Edge, context: Context) -> Edge:
         """An option that is sure to be closed is left bare, since its numbers need not exist."""
-        closed = branch.when is not None and self.mark(branch.when, context) == 0.0
+        closed = branch.when is not None and self.identify(branch.when, context) == 0.0
         return Edge(branch.label, {}, when=branch.when) if closed else branch
 
     def check_size(self, node: Node) -> None:
@@ -294,21 +302,22 @@ class _Coalescing:
 
     def state(self, index: int, context: Context, past: _SoFar) -> tuple[Hashable, Context]:
         """What the subtree at `index` depends on, and a context with nothing else in it."""
-        kept = sorted(context.marks.keys() & self.tree.needs[index]) if context.marks else []
-        key: list[Hashable] = [index, *[(name, settled(context.marks[name])) for name in kept]]
+        named = context.fingerprints
+        kept = sorted(named.keys() & self.tree.needs[index]) if named else []
+        key: list[Hashable] = [index, *[(name, rounded(named[name])) for name in kept]]
         depth = max([context.axes[name] for name in kept], default=0)
         history = self.sharing.histories and self.decides[index]
         if self.sharing.totals or (history and self.tree.utility):
-            key.append(settled(past.total))
+            key.append(rounded(past.total))
             depth = max(depth, past.depth)
         if history:
             key.append(past.chance)
         if not kept and not depth:
             return tuple(key), self.top
-        if len(kept) < len(context.marks) or depth < context.depth:
+        if len(kept) < len(named) or depth < context.depth:
             self.contexts.append(context := Context(context))
             context.kept, context.draws = frozenset(kept), context.draws[:depth]
-            context.marks = {name: context.marks[name] for name in kept}
+            context.fingerprints = {name: named[name] for name in kept}
             context.axes = {name: context.axes[name] for name in kept}
         return (*key, depth), context
 
@@ -316,8 +325,8 @@ class _Coalescing:
         self.contexts.append(context := Context(outer))
         context.settings = settings
         for name, number in settings.items():
-            context.marks[name] = self.mark(number, outer)
-            context.axes[name] = self.span(number, outer)
+            context.fingerprints[name] = self.identify(number, outer)
+            context.axes[name] = self.axes_of(number, outer)
         return context
 
     def draw(self, node: Node, outer: Context) -> Context:
@@ -326,7 +335,7 @@ class _Coalescing:
         context.draws += (context,)
         AXES.check(context.depth, node.place, "put each amount right after the nodes that it names")
         self.draws += 1
-        context.marks[node.name] = unknown(node.name, self.draws)
+        context.fingerprints[node.name] = unknown(node.name, self.draws)
         context.axes[node.name] = context.depth
         return context
 
@@ -336,10 +345,10 @@ class _Coalescing:
             if is_part(key):
                 continue
             weight = OUTLAY.get(key) or times(-1.0, self.worth)
-            total = plus(total, times(weight, self.mark(number, inner)))
-            depth = max(depth, self.span(number, inner))
+            total = plus(total, times(weight, self.identify(number, inner)))
+            depth = max(depth, self.axes_of(number, inner))
         if self.sharing.histories and type(node.p) is ProbabilityRow:
-            cells = [0.0 if cell is None else self.mark(cell, outer) for cell in node.p.cells]
+            cells = [0.0 if cell is None else self.identify(cell, outer) for cell in node.p.cells]
             p = cells[at]
             if node.p.cells[at] is None:
                 p = 1.0
@@ -348,32 +357,32 @@ class _Coalescing:
             chance = times(chance, p) if isinstance(p, int) else chance
         return _SoFar(total, depth, chance)
 
-    def mark(self, number: Number, context: Context) -> Mark:
+    def identify(self, number: Number, context: Context) -> Fingerprint:
         if isinstance(number, float):
             return number
         if context not in self.resolved:
-            marks = self.resolved[context] = dict(context.marks)
+            fingerprints = self.resolved[context] = dict(context.fingerprints)
             parameters = self.tree.parameters
             for name in parameters.order:
-                if name not in marks:
-                    marks[name] = self.parameter_mark(name, marks)
-        return mark_of(number, self.resolved[context])
+                if name not in fingerprints:
+                    fingerprints[name] = self.identify_parameter(name, fingerprints)
+        return fingerprint_of(number, self.resolved[context])
 
-    def parameter_mark(self, name: str, marks: Mapping[str, Mark]) -> Mark:
+    def identify_parameter(self, name: str, named: Mapping[str, Fingerprint]) -> Fingerprint:
         parameter = self.tree.parameters.declared[name]
         if self.sharing.varied or parameter.value is None:
-            return unknown(name, *[settled(marks.get(n, 0)) for n in sorted(parameter.needs)])
-        return mark_of(parameter.value, marks)
+            return unknown(name, *[rounded(named.get(n, 0)) for n in sorted(parameter.needs)])
+        return fingerprint_of(parameter.value, named)
 
-    def span(self, number: Number, context: Context) -> int:
+    def axes_of(self, number: Number, context: Context) -> int:
         if not context.depth:
             return 0
         names = self.tree.parameters.closure(names_of(number))
         return max([context.axes.get(name, 0) for name in names], default=0)
 
     @cached_property
-    def worth(self) -> Mark:
-        return self.mark(self.tree.willingness_to_pay or 0.0, self.top)
+    def worth(self) -> Fingerprint:
+        return self.identify(self.tree.willingness_to_pay or 0.0, self.top)
 
     def most_on_a_path(self, kind: NodeKind) -> dict[int | None, int]:
         """For each node, counting itself."""
@@ -493,7 +502,7 @@ def _levels(vertices: Sequence[Vertex], span: int) -> list[int]:
     return levels
 
 
-def stratify(vertices: Sequence[Vertex]) -> tuple[list[Layer], list[list[int]]]:
+def layers_of(vertices: Sequence[Vertex]) -> tuple[list[Layer], list[list[int]]]:
     """The layers, each after those below it, and the layer and row of each vertex."""
     span, block = len(vertices), max(len(vertices) // _BLOCKS, _SMALLEST_BLOCK)
     levels = _levels(vertices, span)

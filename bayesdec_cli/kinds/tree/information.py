@@ -34,7 +34,7 @@ from bayesdec_cli.policy.choice import (
     Chooser,
     Decision,
     buying_price,
-    own_points,
+    own_points_remark,
     unasked,
 )
 from bayesdec_cli.policy.staged import SCORE, SIZE, Channels, Stage, rollback
@@ -52,7 +52,7 @@ _CELLS = 2**22
 # The most points of the continuous events together, and of one alone.
 _MOST_POINTS, _MOST_ALONE = 2**16, 2**9
 # The points that are kept for no unknown continuous node on a path, for one, and for more.
-_KEPT = (1, 2**6, 2**9)
+_POINTS_FOR_UNKNOWN = (1, 2**6, 2**9)
 # The error is judged by how far the price moves on this many times fewer cells.
 _FEWER = 4
 
@@ -94,7 +94,7 @@ def evpi_of(policy: TreePolicy, asked: Sequence[str]) -> tuple[dict[str, float |
             continue
         found[label] = price
         if error and len(group) > 1:
-            remarks.append(own_points(group, error))
+            remarks.append(own_points_remark(group, error))
     return found, remarks
 
 
@@ -168,16 +168,16 @@ def _price(
     """
     mesh, first = policy.arrays.mesh, policy.vertices[events[0][0]].node
     if len(events) == 1 and not (first.distribution and mesh and mesh.coarse):
-        solved = _with_room_for(policy, first.name) if first.distribution else policy
-        return _Foresight(solved, ahead, events, None).price(), 0.0
-    price = _Foresight(policy, ahead, events, _CELLS).price()
+        solved = _on_mesh_for(policy, first.name) if first.distribution else policy
+        return _Clairvoyance(solved, ahead, events, None).price(), 0.0
+    price = _Clairvoyance(policy, ahead, events, _CELLS).price()
     if price is None or mesh is None:
         return price, 0.0
-    rougher = _Foresight(policy, ahead, events, _CELLS // _FEWER).price()
+    rougher = _Clairvoyance(policy, ahead, events, _CELLS // _FEWER).price()
     return price, 0.0 if rougher is None else abs(price - rougher)
 
 
-def _with_room_for(policy: TreePolicy, name: str) -> TreePolicy:
+def _on_mesh_for(policy: TreePolicy, name: str) -> TreePolicy:
     """On points that leave room for each one of the continuous node `name` to be a case."""
     tree, mesh = policy.graph.tree, policy.arrays.mesh
     assert mesh is not None
@@ -199,7 +199,7 @@ def _unknown_axes(policy: TreePolicy, known: Sequence[str]) -> int:
     )
 
 
-class _Foreseen:
+class _InformedTree:
     """A tree in which some chance nodes take a known branch in each case.
 
     Their layers become decisions whose `choices` [row, *axes, case] are imposed. The options are
@@ -257,7 +257,7 @@ class _JointOutcomes(NamedTuple):
         return _JointOutcomes(joint, pinned, branches, point), outcome, case
 
 
-class _Foresight:
+class _Clairvoyance:
     """Prices `events` on the points of `policy`, or on points of its own within so many `cells`."""
 
     def __init__(
@@ -275,7 +275,9 @@ class _Foresight:
         """Of all the continuous events together: a power of two, as a lattice needs."""
         assert self._cells is not None
         most = _MOST_ALONE if len(self._continuous) == 1 else _MOST_POINTS
-        return min(most * self._cells // _CELLS, self._cells // _KEPT[min(self._axes, 2)])
+        return min(
+            most * self._cells // _CELLS, self._cells // _POINTS_FOR_UNKNOWN[min(self._axes, 2)]
+        )
 
     def price(self) -> float | None:
         cases, due = _JointOutcomes(np.ones(1), {}, {}), list(self._events)
@@ -306,7 +308,7 @@ class _Foresight:
         known.pop(graph.start.stage, None)
 
         def informed(attitude: Attitude) -> Array:
-            found = rollback(_Foreseen(graph, choices), copy(attitude), Chooser(choices), known)
+            found = rollback(_InformedTree(graph, choices), copy(attitude), Chooser(choices), known)
             return attitude.mean(p, found.value()[:, None] + np.zeros(p.shape))
 
         return buying_price(self._policy.attitude, now.value(), informed, now.value(SIZE))
@@ -376,7 +378,7 @@ class _Foresight:
             p = graph.arrays.numbers(graph.layers[t]).p[:, rows]
             tables.append(_padded(p, len(labels) + 1)[way])
             ways.append((graph.layers[t], rows, way))
-        if (agreed := _agreed(tables, comes)) is None:
+        if (agreed := _common_numbers(tables, comes)) is None:
             return None
         known, outcome, _ = cases.split(agreed)
         for layer, rows, way in ways:
@@ -400,7 +402,7 @@ class _Foresight:
             grids = [self._own_grid(one, cases) for one in distributions]
         longest = max(len(points) for points, _ in grids)
         points, p = (
-            _agreed([_padded(x, longest)[:, None] for x in part], comes)
+            _common_numbers([_padded(x, longest)[:, None] for x in part], comes)
             for part in zip(*grids, strict=True)
         )
         if points is None or p is None:
@@ -428,7 +430,7 @@ def _padded(rows: Array, count: int) -> Array:
     return np.concatenate([rows, np.zeros((count - len(rows), *rows.shape[1:]))])
 
 
-def _agreed(tables: Sequence[Array], comes: Sequence[Array]) -> Array | None:
+def _common_numbers(tables: Sequence[Array], comes: Sequence[Array]) -> Array | None:
     """[outcome, case], if the nodes that a case can come to all have the same numbers.
 
     Each table is [outcome, node, ..., case], and `comes` [node, case] goes with it, unless every

@@ -13,7 +13,7 @@ from bayesdec_cli.policy.attitude import attitude_of
 from bayesdec_cli.policy.choice import Chooser, pick
 from bayesdec_cli.policy.continuous.breakpoints import Use
 from bayesdec_cli.policy.continuous.discretise import Grid, Mesh
-from bayesdec_cli.policy.continuous.integration import Integrand, Trial, mean_size
+from bayesdec_cli.policy.continuous.integration import Integrand, MeshResult, mean_size
 from bayesdec_cli.policy.model import Evaluation, Given
 from bayesdec_cli.policy.staged import SIZE, Rollback
 
@@ -38,14 +38,14 @@ class TreeIntegrand(Integrand):
         dimensions = on_a_path if self.most_together > 2 else 0
         self.lattice = Mesh(joint=True, apart=apart, mean_shift=(0.0,) * dimensions)
 
-    def trial(self, values: Values, mesh: Mesh) -> Trial:
+    def solve(self, values: Values, mesh: Mesh) -> MeshResult:
         graph = self._graph(values, Chooser(), mesh)
-        return self._trial(graph, graph.fold(), mesh)
+        return self._result(graph, graph.fold(), mesh)
 
-    def fold(self, values: Values, chooser: Chooser, mesh: Mesh) -> tuple[Evaluation, Trial]:
+    def fold(self, values: Values, chooser: Chooser, mesh: Mesh) -> tuple[Evaluation, MeshResult]:
         graph = self._graph(values, chooser, mesh)
         solved = graph.fold()
-        return graph.evaluation(solved), self._trial(graph, solved, mesh)
+        return graph.evaluation(solved), self._result(graph, solved, mesh)
 
     def uses(self, values: Values, mesh: Mesh) -> Iterable[Use]:
         return self._graph(values, Chooser(), mesh).arrays.uses()
@@ -62,7 +62,7 @@ class TreeIntegrand(Integrand):
         fixed = values if self._batches else None
         return TreeGraph(self._tree, self._given, chooser, fixed, mesh, None, self._known_grids)
 
-    def _trial(self, graph: TreeGraph, solved: Rollback, mesh: Mesh) -> Trial:
+    def _result(self, graph: TreeGraph, solved: Rollback, mesh: Mesh) -> MeshResult:
         arrays, scores, sizes = graph.arrays, solved.by_option(), solved.by_option(SIZE)
         if graph.unfolded.vertices[graph.top].node.conditions:
             # A closed option has an infinite score and no error, so the best stands in for it.
@@ -73,4 +73,4 @@ class TreeIntegrand(Integrand):
         losses = solved.losses(scores)
         scale = mean_size(graph.attitude, losses, scores, sizes)
         unmet = self.breakpoints.unmet(arrays.uses(), mesh.joint)
-        return Trial(losses, scale, work, graph.attitude, unmet)
+        return MeshResult(losses, scale, work, graph.attitude, unmet)

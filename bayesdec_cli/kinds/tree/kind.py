@@ -21,7 +21,7 @@ from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.model import ChanceNode, Evaluation, Given, Model, Request
 from bayesdec_cli.policy.multilinear import (
     CONSTANT,
-    CURVED,
+    NOT_MULTILINEAR,
     Degree,
     Degrees,
     LossForm,
@@ -127,7 +127,7 @@ class TreeModel(Model[Tree]):
             below[at] = product_of(
                 row, sum_of([own, *{below[b.to] for b in node.branches if b.to is not None}])
             )
-            if below[at] == CURVED:
+            if below[at] == NOT_MULTILINEAR:
                 return LossForm()
             chances.add(row)
             amounts.add(own)

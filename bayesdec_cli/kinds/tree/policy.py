@@ -17,7 +17,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.kinds.tree.graph import BranchNumbers, Layer
 from bayesdec_cli.kinds.tree.induction import TreeGraph
 from bayesdec_cli.model.ranges import Ranges, narrowed
-from bayesdec_cli.policy.describe import END, HELD, OutlineNode, Paths, merged, walk
+from bayesdec_cli.policy.describe import END, PATHS_AT_ONCE, OutlineNode, Paths, merged, walk
 from bayesdec_cli.policy.profile import Budget
 from bayesdec_cli.policy.solution import Branch, NodeChances, Step, check_rows
 from bayesdec_cli.policy.staged import SCORE, Rollback, rollback
@@ -242,13 +242,15 @@ class TreePolicy:
         vertex = layer.vertices[0]
         grid = self.arrays.grid(vertex)
         count, groups = len(grid.points), int(np.prod(paths.places.max(axis=1) + 1))
-        paths = merged(paths, max(2, HELD // (count * groups)))
+        paths = merged(paths, max(2, PATHS_AT_ONCE // (count * groups)))
         exact = paths.exact and (grid.discrete or vertex.node.name in self.arrays.pinned)
         known = len(paths.p)
         self._budget.spend(known * count)
         # Too many go on in parts. Parts never meet again, so they would multiply at a later draw.
-        if known > 1 and known * count > 2 * HELD and not vertex.inner[0].draws[-1].height:
-            for part in np.array_split(np.arange(known), min(known, known * count // HELD)):
+        if known > 1 and known * count > 2 * PATHS_AT_ONCE and not vertex.inner[0].draws[-1].height:
+            for part in np.array_split(
+                np.arange(known), min(known, known * count // PATHS_AT_ONCE)
+            ):
                 for ended in walk(range(t, -1, -1), self._advance, paths.take(part)):
                     yield END, ended
             return
@@ -298,7 +300,7 @@ class RowSearch:
     def __init__(self, policy: TreePolicy) -> None:
         self.policy, self.vertices = policy, policy.vertices
         # Vertices from which no decision has turned out to be reachable.
-        self._barren: set[int] = set()
+        self._dead_ends: set[int] = set()
         # Many paths pass through each vertex of a shared subtree.
         self._known: dict[int, list[tuple[Array, Array]]] = {}
 
@@ -335,7 +337,7 @@ class RowSearch:
 
     def _leads_on(self, at: int, branch: int) -> bool:
         child = self.vertices[at].children[branch]
-        return child >= 0 and self.vertices[child].decides and child not in self._barren
+        return child >= 0 and self.vertices[child].decides and child not in self._dead_ends
 
     def _next_decisions(self, start: TreePath) -> Iterator[TreePath]:
         found = 0
@@ -346,7 +348,7 @@ class RowSearch:
             if path is None:
                 stack.pop()
                 if at >= 0 and found == found_before and not self.vertices[at].context.depth:
-                    self._barren.add(at)
+                    self._dead_ends.add(at)
             elif self.vertices[path.at].node.kind == "decision":
                 found += 1
                 yield path

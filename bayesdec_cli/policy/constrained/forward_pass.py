@@ -37,7 +37,7 @@ from bayesdec_cli.policy.paths import (
     Rows,
     grouped,
     hashed,
-    mixed,
+    rehashed,
 )
 from bayesdec_cli.policy.utility_scale import UtilityScale
 
@@ -201,7 +201,7 @@ class ForwardPass(PlanWalk):
 
     def decide(self, rows: Rows, question: Question) -> tuple[Rows, Array]:
         label, (points, edges) = self.label(rows, question), self._levels[-1]
-        heads, edge = grouped(mixed(label, rows.state[_SEQUENCE]))
+        heads, edge = grouped(rehashed(label, rows.state[_SEQUENCE]))
         scale = np.bincount(edge, rows.p) / self._cases
         source, rest = rows.state[_SEQUENCE][heads], self._settle(rows, edge, heads)
         offered = np.broadcast_to(question.offered, (len(question.offered), rows.size))

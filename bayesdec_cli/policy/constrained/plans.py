@@ -16,7 +16,7 @@ from bayesdec_cli.core.errors import LimitError
 from bayesdec_cli.model.measures import Variables
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.constrained.sequence_form import SequenceForm
-from bayesdec_cli.policy.paths import ROOM, Labels, Question, Rows, Walk, mixed
+from bayesdec_cli.policy.paths import ROOM, Labels, Question, Rows, Walk, rehashed
 
 if TYPE_CHECKING:
     from bayesdec_cli.policy.continuous.discretise import Mesh
@@ -53,7 +53,7 @@ class Controller(NamedTuple):
 
     def find(self, memory: Array, label: Array) -> tuple[Array, Array]:
         """The place of each row's entry, and whether it has one."""
-        keys = mixed(memory, label)
+        keys = rehashed(memory, label)
         at = self.keys.searchsorted(keys).clip(max=len(self.keys) - 1)
         return at, self.keys[at] == keys
 
@@ -77,9 +77,9 @@ def plan_of(form: SequenceForm, choice: Array, live: Array, setting: Setting) ->
     used = taken[form.source] & live[form.target]
     options, keys = form.option[choice], np.zeros(len(used), dtype=np.uint64)
     for points, _, edges in form.steps:
-        keys[edges] = mixed(memory[form.owner[form.source[edges]]], form.label[edges])
+        keys[edges] = rehashed(memory[form.owner[form.source[edges]]], form.label[edges])
         np.add.at(memory, form.target[edges], keys[edges] * used[edges])
-        memory[points] = mixed(memory[points], options[points])
+        memory[points] = rehashed(memory[points], options[points])
     order = np.flatnonzero(used)[keys[used].argsort()]
     targets = form.target[order]
     plan = Controller(keys[order], options[targets], memory[targets], setting)
@@ -113,7 +113,7 @@ class PlanWalk(Walk):
 
     def observe(self, rows: Rows, labels: Labels, index: Array, apart: bool = True) -> None:
         if apart:
-            rows.state[SEEN] = mixed(rows.state[SEEN], index)
+            rows.state[SEEN] = rehashed(rows.state[SEEN], index)
 
     def label(self, rows: Rows, question: Question) -> Array:
         """What each row has seen since its last decision, which it then forgets."""

@@ -38,17 +38,17 @@ from bayesdec_cli.policy.staged import widened
 # How far out points may go, in normal scores. Beyond the last, a tail is too small for a float.
 REACHES = (7.0, 12.0, 20.0, 30.0, 36.0)
 # With fewer points a node than this, agreement may mean only that all of them missed something.
-CONVINCING = 64
+FEWEST_TO_SETTLE = 64
 # Up to this many points, Gauss and Hermite's rule is the better one.
-_GAUSS = 16
+_MOST_GAUSS = 16
 # Steps of the score widen beyond about this many standard deviations.
 _STRETCH = 4.0
 # Several distributions are outlined by this many points each, to find where a common grid goes.
-_SKETCH = 48
+_PILOT_POINTS = 48
 # A discrete distribution keeps every value when it has no more than these.
-_WHOLE_SUPPORT = 1_000
+_FULL_SUPPORT = 1_000
 # A discrete family's values go at least this far into its tails.
-_NO_DIGITS = 1e-16
+_DISCRETE_TAIL = 1e-16
 
 # A grid needs this many points to give some to each piece between cuts.
 _FEWEST_TO_CUT = 8
@@ -120,12 +120,16 @@ class Mesh:
     @property
     def grid_count(self) -> int:
         """The points of a node that is not on the lattice."""
-        return max(isqrt(self.count), 2 * _GAUSS) if self.joint and not self.probes else self.count
+        return (
+            max(isqrt(self.count), 2 * _MOST_GAUSS)
+            if self.joint and not self.probes
+            else self.count
+        )
 
     @property
     def coarse(self) -> bool:
         """A few points may give a smooth value exactly, but not the kink that information adds."""
-        return not self.joint and self.count < CONVINCING
+        return not self.joint and self.count < FEWEST_TO_SETTLE
 
     def of(self, name: str, points: int | None, seen: bool) -> "Mesh":
         """For one node that is not on the lattice, whose own `points` come first."""
@@ -143,13 +147,13 @@ class Mesh:
     def tail_test(self, reach: float) -> tuple["Mesh", "Mesh"]:
         """Two coarse grids with the same points, which differ in the tails out to `reach`."""
         count = isqrt(self.count * (self.seen or self.count))
-        coarse = max(count // 4, _GAUSS + 2) if count >= 2 * _GAUSS else count
+        coarse = max(count // 4, _MOST_GAUSS + 2) if count >= 2 * _MOST_GAUSS else count
         wide = replace(self, count=coarse, seen=0).widened(reach)
         return replace(wide, trim=self.reach), wide
 
     def widened(self, reach: float) -> "Mesh":
         """With the same points, and more beyond them."""
-        if self.count <= _GAUSS:
+        if self.count <= _MOST_GAUSS:
             return replace(self, reach=reach)
         end, wider = np.arcsinh(np.array([self.reach, reach]) / _STRETCH)
         step = 2 * end / (self.count - 1)
@@ -250,7 +254,7 @@ def adapted(
         parameters = breakpoints.parameters
         grids = _around_evidence(name, grids, distributions, readings, parameters, values)
     if seen:
-        grids = _kept_grids(seen[1], distributions, grids, seen[0])
+        grids = _on_policy_points(seen[1], distributions, grids, seen[0])
     if breakpoints:
         known = values if mesh.conditional and not seen else _of_batch(values)
         grids = _cut_at_jumps(name, grids, distributions, breakpoints, known)
@@ -265,7 +269,7 @@ def _of_batch(values: Values) -> Values:
 def discretise(distribution: Distribution, mesh: Mesh) -> Grid:
     """Points for each setting of the arguments; a discrete family keeps its own values."""
     if distribution.discrete:
-        return _counting([distribution], mesh)[0]
+        return _integer_grids([distribution], mesh)[0]
     z, p = _scores(mesh)
     points = at_scores(distribution, z)
     return Grid(points, p.reshape(-1, *[1] * (points.ndim - 1)), False, *tails([distribution]))
@@ -281,16 +285,16 @@ def common_grids(
     if all(d.discrete or isinstance(d, Sure) for d in distributions) and any(
         d.discrete for d in distributions
     ):
-        return _counting(distributions, mesh)
+        return _integer_grids(distributions, mesh)
     if len(distributions) == 1 and len(distributions[0].batch_shape) <= 1:
         return [discretise(distributions[0], mesh)]
-    z = _scores(Mesh(_SKETCH).widened(mesh.reach) if mesh.count > _SKETCH else mesh)[0]
+    z = _scores(Mesh(_PILOT_POINTS).widened(mesh.reach) if mesh.count > _PILOT_POINTS else mesh)[0]
     pooled = stacked([by_case(at_scores(distribution, z)) for distribution in distributions])
     points, flags = evenly_ranked(pooled, mesh.count), tails(distributions)
     if not weighed:
         return [Grid(points, np.empty(0), False, *flags) for _ in distributions]
     far = mesh.reach > REACHES[0]
-    return [Grid(points, _masses(d, points, far), False, *flags) for d in distributions]
+    return [Grid(points, _cell_probabilities(d, points, far), False, *flags) for d in distributions]
 
 
 def _cut_at_jumps(
@@ -360,7 +364,7 @@ def _trimmed(grid: Grid, mesh: Mesh) -> Grid:
     """Without the probability of the tails beyond the mesh's `trim`."""
     if not mesh.trim:
         return grid
-    least = min(special().ndtr(-mesh.trim), _NO_DIGITS if grid.discrete else 1)
+    least = min(special().ndtr(-mesh.trim), _DISCRETE_TAIL if grid.discrete else 1)
     beyond = np.minimum(grid.p.cumsum(axis=0), grid.p[::-1].cumsum(axis=0)[::-1])
     points = _within_floats(grid.points, mesh.trim)
     return grid._replace(points=points, p=np.where(beyond < least, 0.0, grid.p))
@@ -376,7 +380,7 @@ def evenly_ranked(values: Array, count: int) -> Array:
     return ranked[below] + share * (ranked[np.minimum(below + 1, last)] - ranked[below])
 
 
-def _masses(distribution: Distribution, points: Array, far: bool = False) -> Array:
+def _cell_probabilities(distribution: Distribution, points: Array, far: bool = False) -> Array:
     """The probability that each of `points` is the nearest; `far` if the far tails matter."""
     points = _lined_up(points, distribution)
     edges = (points[:-1] + points[1:]) / 2
@@ -415,28 +419,34 @@ def tails(distributions: Sequence[Distribution]) -> tuple[bool, bool]:
     return bool(endless), not all(np.isfinite(d.sd).all() for d in endless)
 
 
-def _counting(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid]:
+def _integer_grids(distributions: Sequence[Distribution], mesh: Mesh) -> list[Grid]:
     """On whole numbers: all that are likely, or an even choice of them where they are many."""
     if mesh.lengths:
-        return _counting_out(distributions, mesh.lengths[0][1], mesh.reach)
+        return _integer_grids_of_length(distributions, mesh.lengths[0][1], mesh.reach)
     count = mesh.count
     low = min(np.min(d.support[0]) for d in distributions)
     high = max(np.max(d.support[1]) for d in distributions)
-    if endless := bool(high - low >= _WHOLE_SUPPORT):
-        tail = min(special().ndtr(-mesh.reach), _NO_DIGITS)
+    if endless := bool(high - low >= _FULL_SUPPORT):
+        tail = min(special().ndtr(-mesh.reach), _DISCRETE_TAIL)
         low = min(d.quantile(tail).min() for d in distributions)
         high = max(d.quantile(tail, upper=True).max() for d in distributions)
-    if count and high - low < max(count, _WHOLE_SUPPORT):
+    if count and high - low < max(count, _FULL_SUPPORT):
         points = np.arange(low, high + 1, dtype=float)
     else:
-        z = _stretched(_SKETCH, mesh.reach)[0] if count > _GAUSS else _gauss(count)[0]
+        z = (
+            _sinh_trapezoid(_PILOT_POINTS, mesh.reach)[0]
+            if count > _MOST_GAUSS
+            else _gauss_hermite(count)[0]
+        )
         pooled = np.concatenate([at_scores(d, z).ravel() for d in distributions])
         points = np.unique(np.round(evenly_ranked(pooled, count)))
     points, far = points[:, None], mesh.reach > REACHES[0]
-    return [Grid(points, _masses(d, points, far), True, endless) for d in distributions]
+    return [Grid(points, _cell_probabilities(d, points, far), True, endless) for d in distributions]
 
 
-def _counting_out(distributions: Sequence[Distribution], length: int, reach: float) -> list[Grid]:
+def _integer_grids_of_length(
+    distributions: Sequence[Distribution], length: int, reach: float
+) -> list[Grid]:
     """Just `length` whole numbers around each case's likely ones; some may be impossible."""
     least = _outermost(np.minimum, [d.support[0] for d in distributions])
     tail, far = special().ndtr(-reach), reach > REACHES[0]
@@ -447,7 +457,8 @@ def _counting_out(distributions: Sequence[Distribution], length: int, reach: flo
     start = np.maximum((low + high - step * (length - 1)) // 2, least)
     points = start + step * np.arange(length)[:, None]
     return [
-        Grid(points, _masses(d, points, far), True, *tails(distributions)) for d in distributions
+        Grid(points, _cell_probabilities(d, points, far), True, *tails(distributions))
+        for d in distributions
     ]
 
 
@@ -457,17 +468,21 @@ def _outermost(pick: np.ufunc, ends: Iterable[Value]) -> Array:
 
 
 def _scores(mesh: Mesh) -> tuple[Array, Array]:
-    return _gauss(mesh.count) if mesh.count <= _GAUSS else _stretched(mesh.count, mesh.reach)
+    return (
+        _gauss_hermite(mesh.count)
+        if mesh.count <= _MOST_GAUSS
+        else _sinh_trapezoid(mesh.count, mesh.reach)
+    )
 
 
 @lru_cache
-def _gauss(count: int) -> tuple[Array, Array]:
+def _gauss_hermite(count: int) -> tuple[Array, Array]:
     """A count of 0 asks only for the median."""
     z, weights = np.polynomial.hermite_e.hermegauss(max(count, 1))
     return z, weights / weights.sum()
 
 
-def _stretched(count: int, reach: float) -> tuple[Array, Array]:
+def _sinh_trapezoid(count: int, reach: float) -> tuple[Array, Array]:
     steps = np.linspace(-1, 1, count) * np.arcsinh(reach / _STRETCH)
     z = _STRETCH * np.sinh(steps)
     weights = np.exp(-(z**2) / 2) * np.cosh(steps)
@@ -555,7 +570,8 @@ def _around_evidence(
     moved = np.where(sharp, np.sort(np.concatenate(both), axis=0), points)
     return [
         grid._replace(
-            points=moved, p=np.where(sharp, _masses(d, moved, True), _lined_up(grid.p, d))
+            points=moved,
+            p=np.where(sharp, _cell_probabilities(d, moved, True), _lined_up(grid.p, d)),
         )
         for grid, d in zip(grids, distributions, strict=True)
     ]
@@ -587,7 +603,7 @@ def _modes(log_density: LogDensity, scan: Array) -> Array:
     return np.stack([mode, sd / 2, extent])
 
 
-def _kept_grids(
+def _on_policy_points(
     key: Hashable, distributions: Sequence[Distribution], grids: Sequence[Grid], chooser: Chooser
 ) -> Sequence[Grid]:
     """`grids`, moved onto the points that the chooser's policy speaks of.
@@ -612,7 +628,7 @@ def _kept_grids(
     reaching[0], reaching[-1] = np.minimum(points[0], middle), np.maximum(points[-1], middle)
     moved = []
     for distribution, grid in zip(distributions, grids, strict=True):
-        p = _masses(distribution, points)
+        p = _cell_probabilities(distribution, points)
         if len(points) == len(grid.p):
             p = np.where((points == own).all(axis=0), grid.p, p)
         moved.append(_capped(grid._replace(points=reaching, p=p), distributions))

@@ -35,7 +35,7 @@ from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, ExponentialUtility
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.continuous.accuracy import Accuracy, Discretisation
 from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, Use
-from bayesdec_cli.policy.continuous.discretise import CONVINCING, REACHES, Grid, Mesh
+from bayesdec_cli.policy.continuous.discretise import FEWEST_TO_SETTLE, REACHES, Grid, Mesh
 from bayesdec_cli.policy.continuous.qmc import importance_mesh
 from bayesdec_cli.policy.model import CannotHappen, Evaluation, cases, even_parts
 
@@ -44,15 +44,15 @@ _MOST_ON_A_GRID = 12
 # An error above this share of the amounts has not settled.
 _UNSETTLED = 2e-3
 # If this many points of a grid leave this share of the amounts in doubt, a pole is the cause.
-_PLENTY, _HOPELESS = 1000, 2e-2
+_MANY_POINTS, _POLE_ERROR = 1000, 2e-2
 # A utility's size is turned into an amount by the slope over the first share of it, and then
 # counts at the second.
-_NUDGE, _UTILITY_SHARE = 1e-6, 1e-2
+_SLOPE_STEP, _UTILITY_SHARE = 1e-6, 1e-2
 # Evidence may fall between a few points, and so seem impossible; then the next count is tried.
 _FIRST_COUNTS = (2, 16, 128, 1024, 8192)
 _FIRST_LATTICES = (256, 8192)
 # The score at which a lattice's tails are tested, where a Cauchy's values still fit in a float.
-_FAR_OUT = REACHES[2]
+_TAIL_SCORE = REACHES[2]
 
 # A mesh serves a case of a batch if the error is within the first share of the amounts, or within
 # the second many times the share in the case that the mesh was fitted to.
@@ -96,7 +96,7 @@ MANY_CASES = PointBudgets(
 )
 
 
-class Trial(NamedTuple):
+class MeshResult(NamedTuple):
     """What one mesh gave: the options' `losses` [option, case], and the work done, in `cells`.
 
     `scale` [case] is the mean absolute amount. `unmet` marks, for a formula, the cases in which a
@@ -111,11 +111,11 @@ class Trial(NamedTuple):
 
 
 def mean_size(attitude: Attitude, losses: Array, scores: Array, sizes: Array) -> Array:
-    """A trial's `scale`, from the options' certain `losses` and their `scores` and `sizes`."""
+    """A result's `scale`, from the options' certain `losses` and their `scores` and `sizes`."""
     if not attitude.additive:
         # A utility's size is mostly its arbitrary origin, so it only keeps the scale from zero.
-        moved = attitude.certain(scores + _NUDGE * sizes) - losses
-        sizes = moved * (_UTILITY_SHARE / _NUDGE)
+        moved = attitude.certain(scores + _SLOPE_STEP * sizes) - losses
+        sizes = moved * (_UTILITY_SHARE / _SLOPE_STEP)
     return np.asarray(np.maximum(sizes, np.abs(losses)).max(axis=0))
 
 
@@ -134,11 +134,11 @@ class Integrand(ABC):
     correlated = False
 
     @abstractmethod
-    def trial(self, values: Values, mesh: Mesh) -> Trial:
+    def solve(self, values: Values, mesh: Mesh) -> MeshResult:
         """Solve each case, for the options' values alone."""
 
     @abstractmethod
-    def fold(self, values: Values, chooser: Chooser, mesh: Mesh) -> tuple[Evaluation, Trial]:
+    def fold(self, values: Values, chooser: Chooser, mesh: Mesh) -> tuple[Evaluation, MeshResult]:
         """As `Model.evaluate`, on one mesh."""
 
     @abstractmethod
@@ -174,7 +174,7 @@ class _MeshSearch:
 
     def __init__(self, integrand: Integrand, budgets: PointBudgets, values: Values) -> None:
         self._integrand, self._budgets, self._values = integrand, budgets, values
-        self._trial = cache(partial(integrand.trial, values))
+        self._solve = cache(partial(integrand.solve, values))
 
     def by_either_rule(self) -> "_Refinement":
         integrand, budget = self._integrand, self._budgets.grid
@@ -182,11 +182,11 @@ class _MeshSearch:
             return self.on_grid(Mesh())
         if integrand.most_together > _MOST_ON_A_GRID:
             return self.on_lattice(Mesh())
-        least = 0 if integrand.breakpoints.smooth and not integrand.correlated else CONVINCING
+        least = 0 if integrand.breakpoints.smooth and not integrand.correlated else FEWEST_TO_SETTLE
         with suppress(LimitError):
-            refinement = _Refinement(self._trial, budget, Mesh(), least)
+            refinement = _Refinement(self._solve, budget, Mesh(), least)
             converged = not least and refinement.within(budget.tolerance)
-            enough = refinement.mesh.count >= CONVINCING and (
+            enough = refinement.mesh.count >= FEWEST_TO_SETTLE and (
                 refinement.settled or not integrand.correlated
             )
             if enough or refinement.exact or converged:
@@ -199,10 +199,10 @@ class _MeshSearch:
 
     def on_grid(self, kind: Mesh) -> "_Refinement":
         budget, breakpoints = self._budgets.grid, self._integrand.breakpoints
-        refinement = _Refinement(self._trial, budget, kind)
+        refinement = _Refinement(self._solve, budget, kind)
         reach, beyond = self._reach(refinement)
         if reach > kind.reach:
-            refinement = _Refinement(self._trial, budget, replace(kind, reach=reach))
+            refinement = _Refinement(self._solve, budget, replace(kind, reach=reach))
         refinement.beyond = beyond
         if breakpoints.shared_jumps and not (refinement.settled or kind.conditional):
             # Cuts at every point of the other nodes cost several times as much, so they come last.
@@ -211,7 +211,7 @@ class _MeshSearch:
                 # A band that is too narrow even for cuts is better reported as unmet.
                 if finer.settled or not refinement.unmet:
                     return finer
-        doubtful = refinement.mesh.count > _PLENTY and not refinement.within(_HOPELESS)
+        doubtful = refinement.mesh.count > _MANY_POINTS and not refinement.within(_POLE_ERROR)
         if doubtful and breakpoints.may_have_poles:
             raise ConvergenceError(
                 "the value does not exist or is out of reach: more points do not settle it",
@@ -236,9 +236,9 @@ class _MeshSearch:
 
     def _tail(self, inner: Mesh, outer: Mesh) -> tuple[float, float]:
         """What the tails add, and the scale of the amounts. Evidence may lie wholly in them."""
-        wide = self._trial(outer)
+        wide = self._solve(outer)
         try:
-            middle = self._trial(inner)
+            middle = self._solve(inner)
         except CannotHappen:
             return inf, wide.scale.item()
         return _tail_error(middle, wide).item(), middle.scale.item()
@@ -256,30 +256,30 @@ class _MeshSearch:
         attitude = middle.attitude if middle else None
         tolerance = attitude.tolerance if isinstance(attitude, ExponentialUtility) else None
         placed = importance_mesh(
-            integrand.lattice, lambda mesh: self._trial(mesh).losses, limit_states, tolerance
+            integrand.lattice, lambda mesh: self._solve(mesh).losses, limit_states, tolerance
         )
         kind = replace(placed, seen=like.seen, lengths=like.lengths)
-        refinement = _Refinement(self._trial, self._budgets.lattice, kind)
+        refinement = _Refinement(self._solve, self._budgets.lattice, kind)
         if self._outgrows_tails(refinement.last):
             raise self._no_value()
         return refinement
 
-    def _outgrows_tails(self, found: Trial) -> bool:
+    def _outgrows_tails(self, found: MeshResult) -> bool:
         """Whether a far tail of one node alone would unsettle what a lattice `found`."""
         axes = np.eye(len(self._integrand.lattice.mean_shift))
-        if not (far := self._probed(_FAR_OUT * np.vstack([axes, -axes]))):
+        if not (far := self._probed(_TAIL_SCORE * np.vstack([axes, -axes]))):
             return False
-        log_chance, attitude = special().log_ndtr(-_FAR_OUT), found.attitude
+        log_chance, attitude = special().log_ndtr(-_TAIL_SCORE), found.attitude
         if isinstance(attitude, ExponentialUtility):
             excess = (far.losses - found.losses) / attitude.tolerance
             return bool(excess.max() + log_chance > log(_UNSETTLED))
         added = far.scale.max() * np.exp(log_chance)
         return attitude is NEUTRAL and bool(added > _UNSETTLED * (found.scale.item() or np.inf))
 
-    def _probed(self, z: Array) -> Trial | None:
+    def _probed(self, z: Array) -> MeshResult | None:
         """At single points, by their scores; None if a formula has no value at one of them."""
         try:
-            return self._trial(self._integrand.lattice.probing(z))
+            return self._solve(self._integrand.lattice.probing(z))
         except ProblemError:
             return None
 
@@ -292,16 +292,16 @@ class _MeshSearch:
 
 
 class _Refinement:
-    """Trials of one `kind` of mesh at rising counts, until they settle or use up the `budget`.
+    """Results of one `kind` of mesh at rising counts, until they settle or use up the `budget`.
 
-    It stops early once the budget is seen not to afford `least` points. The trials are `exact` when
+    It stops early once the budget is seen not to afford `least` points. It is `exact` when
     more points change nothing at all. `beyond` is the part of the error that lies in the tails.
     """
 
     def __init__(
-        self, trial: Callable[[Mesh], Trial], budget: PointBudget, kind: Mesh, least: int = 0
+        self, solve: Callable[[Mesh], MeshResult], budget: PointBudget, kind: Mesh, least: int = 0
     ) -> None:
-        self._trial, self._budget, self._kind = trial, budget, kind
+        self._solve, self._budget, self._kind = solve, budget, kind
         self.beyond = 0.0
         impossible = None
         for first in _FIRST_LATTICES if kind.joint else _FIRST_COUNTS:
@@ -317,14 +317,14 @@ class _Refinement:
         raise impossible
 
     def _double(self, first: int, least: int) -> None:
-        trial, budget, kind = self._trial, self._budget, self._kind
-        self._counts, self._trials = [first], [trial(replace(kind, count=first))]
+        solve, budget, kind = self._solve, self._budget, self._kind
+        self._counts, self._results = [first], [solve(replace(kind, count=first))]
         count = first * (4 if self.last.cells < 2**8 or kind.joint else 3) // 2
         while count > self._counts[-1]:
             self._add(count)
-            before, last = self._trials[-2:]
+            before, last = self._results[-2:]
             self.exact = last.cells == before.cells and np.array_equal(last.losses, before.losses)
-            enough = budget.least_points if last.cells < budget.cheap_cells else CONVINCING
+            enough = budget.least_points if last.cells < budget.cheap_cells else FEWEST_TO_SETTLE
             settled = count >= enough and self.within(budget.tolerance) and not last.unmet
             if self.exact or settled or self._affordable() < least:
                 return
@@ -332,7 +332,7 @@ class _Refinement:
         if len(self._counts) == 2:
             # One change alone may be small by luck, so that from fewer points counts too.
             with suppress(CannotHappen):
-                self._trials.insert(0, trial(replace(kind, count=first // 2)))
+                self._results.insert(0, solve(replace(kind, count=first // 2)))
                 self._counts.insert(0, first // 2)
 
     @property
@@ -340,12 +340,12 @@ class _Refinement:
         return replace(self._kind, count=self._counts[-1])
 
     @property
-    def last(self) -> Trial:
-        return self._trials[-1]
+    def last(self) -> MeshResult:
+        return self._results[-1]
 
     @property
     def error(self) -> float:
-        estimate = _richardson(self._counts[-3:], self._trials[-3:], self._kind.joint)
+        estimate = _richardson(self._counts[-3:], self._results[-3:], self._kind.joint)
         return float(estimate.item()) + self.beyond
 
     @property
@@ -360,12 +360,12 @@ class _Refinement:
         return bool(self.error <= share * self.last.scale.item())
 
     def _add(self, count: int) -> None:
-        self._trials.append(self._trial(replace(self._kind, count=count)))
+        self._results.append(self._solve(replace(self._kind, count=count)))
         self._counts.append(count)
 
     def _affordable(self) -> float:
         """The count at which the work, growing as it has, would use up the budget."""
-        (fewer, count), (before, last) = self._counts[-2:], self._trials[-2:]
+        (fewer, count), (before, last) = self._counts[-2:], self._results[-2:]
         dimension = max(log(last.cells / before.cells) / log(count / fewer), 0.1)
         return float(count * min(self._budget.most_cells / last.cells, 1e9) ** (1 / dimension))
 
@@ -379,20 +379,20 @@ class _Refinement:
         return following if following >= 1.2 * count else count
 
 
-def _richardson(counts: Sequence[int], trials: Sequence[Trial], joint: bool) -> Array:
+def _richardson(counts: Sequence[int], results: Sequence[MeshResult], joint: bool) -> Array:
     """For each case, what the last changes would leave if errors fell only as 1 / count.
 
     The largest is taken, because two counts may agree by luck. A lattice errs at random, so
     its changes are only a small sample, and count twice.
     """
     sizes = np.array(counts, dtype=float)
-    losses = np.broadcast_arrays(*(trial.losses for trial in trials))
+    losses = np.broadcast_arrays(*(result.losses for result in results))
     changes = np.abs(np.diff(losses, axis=0)).max(axis=1)
     shares = -np.diff(1 / sizes) * sizes[-1]
     return np.asarray((1 + joint) * (changes / np.where(shares, shares, 1)[:, None]).max(axis=0))
 
 
-def _tail_error(inner: Trial, outer: Trial) -> Array:
+def _tail_error(inner: MeshResult, outer: MeshResult) -> Array:
     """For each case, what the tails of `outer` add to `inner`, which has the same points.
 
     The amounts count too, since tails that cancel leave an answer still.
@@ -450,8 +450,8 @@ class AdaptiveFold:
         free = chooser.free
         mesh = self.mesh
         if free:
-            evaluation, trial = self._integrand.fold(values, chooser, mesh)
-            fits, error = self._assigned(values, trial)
+            evaluation, result = self._integrand.fold(values, chooser, mesh)
+            fits, error = self._assigned(values, result)
         else:
             # Its choices bind the whole batch, so they must see every case's tails.
             fits, error = self._assigned(values, None)
@@ -470,7 +470,7 @@ class AdaptiveFold:
             error=error if evaluation.error is None else error + evaluation.error
         )
 
-    def _assigned(self, values: Values, first: Trial | None) -> tuple[Array, Array]:
+    def _assigned(self, values: Values, first: MeshResult | None) -> tuple[Array, Array]:
         """The number of each case's mesh, and its error there; `first` is on the base case's."""
         keys = _keys(values)
         if all(key in self._remembered for key in keys):
@@ -506,15 +506,15 @@ class AdaptiveFold:
         mesh = refine(self._integrand, MANY_CASES, own, self.mesh).mesh
         return _Fit(mesh, self._check(own, mesh))
 
-    def _check(self, values: Values, mesh: Mesh, full: Trial | None = None) -> _Check:
-        trials = {mesh: full} if full else {}
+    def _check(self, values: Values, mesh: Mesh, full: MeshResult | None = None) -> _Check:
+        results = {mesh: full} if full else {}
 
-        def trial(on: Mesh) -> Trial:
-            if on not in trials:
-                trials[on] = self._integrand.trial(values, on)
-            return trials[on]
+        def solve(on: Mesh) -> MeshResult:
+            if on not in results:
+                results[on] = self._integrand.solve(values, on)
+            return results[on]
 
-        full, count = trial(mesh), batch_size(values)
+        full, count = solve(mesh), batch_size(values)
         error = np.zeros(count)
         try:
             half = mesh.halved()
@@ -522,7 +522,7 @@ class AdaptiveFold:
             if mesh.seen:
                 # The error at a threshold swings with its place between two points.
                 meshes.insert(0, replace(quarter, seen=quarter.halved().seen))
-            error += _richardson([1, 2, 4, 8][: len(meshes)], [*map(trial, meshes)], mesh.joint)
+            error += _richardson([1, 2, 4, 8][: len(meshes)], [*map(solve, meshes)], mesh.joint)
         except CannotHappen:
             # Fewer points miss the evidence altogether, so no digit is sure.
             error += full.scale
@@ -538,9 +538,9 @@ class AdaptiveFold:
 
     def _tail(self, values: Values, inner: Mesh, outer: Mesh) -> Array:
         """What the tails add in each case: everything, where the evidence lies wholly in them."""
-        wide = self._integrand.trial(values, outer)
+        wide = self._integrand.solve(values, outer)
         try:
-            return _tail_error(self._integrand.trial(values, inner), wide)
+            return _tail_error(self._integrand.solve(values, inner), wide)
         except CannotHappen as fault:
             error = np.broadcast_to(wide.scale, batch_size(values)).copy()
             others = np.flatnonzero(~fault.cases[0]) if fault.cases else np.arange(0)

@@ -47,7 +47,7 @@ _COUNTS = 2**13
 # Shifted scores also spread, by this share of the shift, which keeps the weights bounded.
 _SPREAD = 0.4
 # Beyond this score, a probability below it rounds to one.
-_LAST_DIGIT = 8.0
+_UPPER_TAIL = 8.0
 
 # Finding a mean shift takes two lattices of the first size for each node, up to the second many.
 _PILOT, _MOST_SHIFTED = 2048, 30
@@ -58,7 +58,7 @@ _DIFFERENCE = 0.5
 # A search moves at most the first distance a step, and has arrived when it moves under the second.
 _LONGEST_STEP, _ARRIVED, _MOST_STEPS = 2.0, 0.1, 24
 # Plain points cover what is nearer than this; and so near to a design point, a second adds nothing.
-_COMMON, _ALIKE = 2.0, 0.7
+_LEAST_DISTANCE, _LEAST_APART = 2.0, 0.7
 # So many searches are made at most, and so many of their answers kept.
 _MOST_SOUGHT, _MOST_DESIGN_POINTS = 32, 16
 # A slope below this share of the amounts is rounding.
@@ -78,7 +78,7 @@ def index_grid(mesh: Mesh, dimensions: tuple[int, ...]) -> Grid:
         # The log of each part's density, over the standard normal's.
         logs = np.zeros((1 + len(mesh.design_points), mesh.count))
         for dimension in dimensions:
-            z, (centres, spreads) = _scores(mesh, dimension), _parts(mesh, dimension)
+            z, (centres, spreads) = _scores(mesh, dimension), _components(mesh, dimension)
             for part in np.flatnonzero(centres):
                 standard = (z - centres[part]) / spreads[part]
                 logs[part] += (z**2 - standard**2) / 2 - np.log(spreads[part])
@@ -108,10 +108,10 @@ def on_lattice(distribution: Distribution, index: Array, mesh: Mesh, dimension: 
 
 
 def _quantiles(distribution: Distribution, z: Array) -> Array:
-    points = distribution.quantile(special().ndtr(np.minimum(z, _LAST_DIGIT)))
-    if z.max() > _LAST_DIGIT:
+    points = distribution.quantile(special().ndtr(np.minimum(z, _UPPER_TAIL)))
+    if z.max() > _UPPER_TAIL:
         upper = distribution.quantile(special().ndtr(-np.maximum(z, 0)), upper=True)
-        points = np.where(z > _LAST_DIGIT, upper, points)
+        points = np.where(z > _UPPER_TAIL, upper, points)
     return points
 
 
@@ -131,12 +131,12 @@ def _scores(mesh: Mesh, dimension: int) -> Array:
     count, cycle = mesh.count, _cycle(mesh)
     shift = np.random.default_rng([count, dimension]).integers(count)
     ranks = (np.arange(count) * pow(_MULTIPLIER, dimension, count) + shift) & (count - 1)
-    centres, spreads = _parts(mesh, dimension)
+    centres, spreads = _components(mesh, dimension)
     z = _standard_scores(count).take(ranks).reshape(-1, len(cycle))
     return np.asarray(centres[cycle] + spreads[cycle] * z).ravel().clip(-REACHES[-1], REACHES[-1])
 
 
-def _parts(mesh: Mesh, dimension: int) -> tuple[Array, Array]:
+def _components(mesh: Mesh, dimension: int) -> tuple[Array, Array]:
     """The mean and the sd of each part of the mixture along one dimension."""
     shift = mesh.mean_shift[dimension] if mesh.mean_shift else 0.0
     centres = np.array([shift, *(point[dimension] for point in mesh.design_points)])
@@ -243,7 +243,9 @@ def _far_apart(found: list[Array]) -> list[Array]:
     """The points that neither plain points nor a likelier one of them would cover."""
     kept: list[Array] = []
     for point in sorted(found, key=_norm):
-        if _norm(point) > _COMMON and all(_norm(point - other) > _ALIKE for other in kept):
+        if _norm(point) > _LEAST_DISTANCE and all(
+            _norm(point - other) > _LEAST_APART for other in kept
+        ):
             kept.append(point)
     return kept[:_MOST_DESIGN_POINTS]
 

@@ -32,14 +32,19 @@ from bayesdec_cli.formats.yaml_nodes import (
     is_word,
     listed,
 )
-from bayesdec_cli.kinds.diagram.model import DiagramNode, reachable, whole_numbers, with_numbers
+from bayesdec_cli.kinds.diagram.model import (
+    DiagramNode,
+    reachable_values,
+    whole_numbers,
+    with_numbers,
+)
 from bayesdec_cli.kinds.diagram.reader import (
     NODE,
     PROBLEM,
-    Tables,
+    TableReader,
     nests,
     node_order,
-    outline,
+    node_without_tables,
     written_ends,
 )
 from bayesdec_cli.kinds.diagram.repeated.model import PERIOD, PREVIOUS, RepeatedDiagram
@@ -68,7 +73,7 @@ def read(root: YamlMapping, context: ReadContext) -> RepeatedDiagram:
     hidden = PERIOD in parameters or PERIOD in Names("node", [n.name for n in nodes.values()])
     common, scope = read_header(root, top, context, [*numeric, *[PERIOD] * (not hidden)])
     plain = scope.only(common["parameters"].resolve())
-    reader = _NodeReader(nodes, fields, Tables(nodes, numeric, scope, common["parameters"]))
+    reader = _NodeReader(nodes, fields, TableReader(nodes, numeric, scope, common["parameters"]))
     reader.list_states(plain, common["parameters"])
     amounts_used, starts = AmountsUsed(), {}
     for at in fields:
@@ -113,7 +118,7 @@ def _outlines(
                 hint = "that names a node of the period before; declare it without 'previous.'"
                 raise ProblemError(f"'{key.text}' cannot name a node", key, hint)
             fields[at] = NODE.read(body)
-            nodes[at] = outline(key, fields[at], names)
+            nodes[at] = node_without_tables(key, fields[at], names)
     if len(nodes) < len(own):
         raise faults.error()
     for at, node in list(nodes.items()):
@@ -163,7 +168,7 @@ class _NodeReader:
     """Lists the states that tables need, and reads what stands for a node in period 1."""
 
     def __init__(
-        self, nodes: dict[int, DiagramNode], fields: dict[int, Fields], tables: Tables
+        self, nodes: dict[int, DiagramNode], fields: dict[int, Fields], tables: TableReader
     ) -> None:
         self._nodes, self._fields, self.tables = nodes, fields, tables
 
@@ -222,7 +227,7 @@ class _NodeReader:
             before = [nodes[own].numbers for own, _ in forms]
             for own, form in reversed(forms):
                 if all(nodes[parent].states for parent in form.parents):
-                    found = reachable(form, nodes, parameters, values)
+                    found = reachable_values(form, nodes, parameters, values)
                     numbers = distinct(np.append(found, nodes[own].numbers or []))
                     nodes[own], nodes[own + count] = (
                         with_numbers(nodes[twin], numbers) for twin in (own, own + count)

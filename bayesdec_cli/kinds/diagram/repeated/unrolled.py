@@ -13,7 +13,13 @@ from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.core.expression import Expression, Term
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.kinds.diagram import export
-from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode, Entry, reachable, with_numbers
+from bayesdec_cli.kinds.diagram.model import (
+    Diagram,
+    DiagramNode,
+    Entry,
+    reachable_values,
+    with_numbers,
+)
 from bayesdec_cli.kinds.diagram.repeated.given import timed
 from bayesdec_cli.kinds.diagram.repeated.model import PERIOD, RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.schedule import (
@@ -124,7 +130,7 @@ def _listed(
     if not node.determined or node.states:
         return node
     if all(nodes[parent].states for parent in node.parents):
-        return with_numbers(node, reachable(node, nodes, problem.parameters, values))
+        return with_numbers(node, reachable_values(node, nodes, problem.parameters, values))
     from bayesdec_cli.policy.continuous.discretise import Determined
 
     sure = [
