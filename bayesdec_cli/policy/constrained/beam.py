@@ -1,9 +1,10 @@
-"""The policies that are best without the bounds, where decisions see nothing and are many.
+"""Beam search for the k best policies without the bounds, where decisions observe nothing.
 
-A bound on the chance of a total keeps every combination of such decisions apart. Without the bounds
-they are a small dynamic program, whose values tell exactly how much each choice loses. Keeping the
-k least losses at each decision therefore keeps the k best policies (Lawler, 1972). If one of them
-meets the bounds, the best that does is the best of all.
+A bound on the chance of a total stops histories from merging, so the sequence form would hold every
+combination of such decisions. Without the bounds they are a small dynamic program, whose values
+give the exact regret of each choice. Keeping the k least regrets at each decision therefore keeps
+the k best policies (the problem of Lawler, 1972). Each first option has its own k. If some of its k
+policies meet the bounds, the best of those is the best pure policy that starts with that option.
 """
 
 import numpy as np
@@ -18,10 +19,10 @@ WIDTH = 2000
 
 
 class Beam:
-    """Over an `unbranched` form with these `costs`. No policy that it drops costs under `floor`."""
+    """For an `unbranched` form and its `costs`. No dropped policy costs under `least_dropped`."""
 
     def __init__(self, form: SequenceForm, costs: Array) -> None:
-        self._form, self.floor = form, np.inf
+        self._form, self.least_dropped = form, np.inf
         self._ahead, choice = form.fold(costs)
         with np.errstate(invalid="ignore"):
             self._regrets = self._ahead - self._ahead[choice[form.owner]]
@@ -55,7 +56,7 @@ class Beam:
             if len(dropped := own[regrets.flat[own].argsort(kind="stable")[share:]]):
                 kept.flat[dropped] = False
                 least = self._before + self._ahead[opening] + regrets.flat[dropped[0]]
-                self.floor = min(self.floor, float(least))
+                self.least_dropped = min(self.least_dropped, float(least))
         return np.asarray(kept[:, point])
 
     def advance(self, rows: Rows, option: Array) -> None:

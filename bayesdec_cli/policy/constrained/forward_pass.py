@@ -24,7 +24,7 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.attitude import NEUTRAL, attitude_of
 from bayesdec_cli.policy.choice import TIE
 from bayesdec_cli.policy.constrained.beam import Beam
-from bayesdec_cli.policy.constrained.plans import MEMORY, Controller, PlanWalk, Setting
+from bayesdec_cli.policy.constrained.plans import MEMORY, HistoryPlan, PlanWalk, WalkSetting
 from bayesdec_cli.policy.constrained.sequence_form import SequenceForm
 from bayesdec_cli.policy.measures import masses
 from bayesdec_cli.policy.model import cases as some_cases
@@ -55,13 +55,13 @@ SCORE = "score"
 Seen = tuple[str, str | list[float | None]]
 
 
-class Unfolded(NamedTuple):
+class UnfoldedProblem(NamedTuple):
     """A form, with what each sequence adds [sequence, case] to each statistic, sum and score.
 
     `barred` marks the sequences that are not open, or that break a constraint on paths. `live`
     marks the points that a case can reach. `peak` is the most rows that were held, and `ranged`
     tells whether a decision sees points that stand for a distribution. No policy that a `Beam` has
-    left out costs less than `floor`.
+    left out costs less than `least_dropped`.
     """
 
     form: SequenceForm
@@ -70,12 +70,12 @@ class Unfolded(NamedTuple):
     live: Array
     options: tuple[str, ...]
     scoring: UtilityScale
-    setting: Setting
+    setting: WalkSetting
     exact: bool
     ranged: bool
     peak: int
     log_evidence: Array | None
-    floor: float
+    least_dropped: float
 
 
 class ForwardPass(PlanWalk):
@@ -99,8 +99,8 @@ class ForwardPass(PlanWalk):
         values: Values,
         statistics: Mapping[str, Statistic],
         summed: frozenset[str],
-        setting: Setting,
-        plan: Controller | None = None,
+        setting: WalkSetting,
+        plan: HistoryPlan | None = None,
         reporting: bool = False,
     ) -> None:
         super().__init__(problem, setting.variables, summed | {TOTAL}, setting, plan)
@@ -291,7 +291,7 @@ class ForwardPass(PlanWalk):
             rows.state[_FIRST] = option
         return rows, option
 
-    def finish(self) -> Unfolded:
+    def finish(self) -> UnfoldedProblem:
         owner, option = map(np.concatenate, zip(*self._sequences, strict=True))
         source, target, scale, label = map(np.concatenate, zip(*self._edges, strict=True))
         form = SequenceForm(
@@ -318,7 +318,7 @@ class ForwardPass(PlanWalk):
         barred = np.zeros((self._count, self._cases), dtype=bool)
         for cells in self._barred:
             barred.flat[cells] = True
-        return Unfolded(
+        return UnfoldedProblem(
             form,
             gains,
             barred,
@@ -330,7 +330,7 @@ class ForwardPass(PlanWalk):
             ranged=self._ranged,
             peak=self.peak,
             log_evidence=self.log_evidence,
-            floor=self.beam.floor if self.beam else np.inf,
+            least_dropped=self.beam.least_dropped if self.beam else np.inf,
         )
 
     def _scored(self) -> UtilityScale:

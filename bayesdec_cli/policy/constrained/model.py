@@ -1,10 +1,12 @@
 """A problem with `subject_to`, as a `Model` that stands in for its kind's own.
 
-A bound ties together choices on different branches, so it is a promise about the whole policy, made
-at the start. After a history that the best policy reaches, `--given` therefore goes on with that
-policy. After any other, the bounds are applied afresh to what is known then.
+The method is in `search`, `sequence_form` and `optimum`. This module adapts it to the analyses, for
+which a policy is the first choice and the index of a plan for each first option.
 
-To an analysis, a policy is the first choice and the number of a plan for each first option.
+A bound on an expectation couples the choices on different branches, so Bellman's principle fails:
+the rest of the best policy need not be best from a later history. After a history that the best
+policy reaches, `--given` therefore goes on with that policy. After any other, the bounds are
+applied afresh to what is known then.
 """
 
 from collections.abc import Mapping
@@ -32,8 +34,8 @@ from bayesdec_cli.policy.choice import (
 )
 from bayesdec_cli.policy.constrained import report
 from bayesdec_cli.policy.constrained.beam import WIDTH
-from bayesdec_cli.policy.constrained.forward_pass import SCORE, Unfolded
-from bayesdec_cli.policy.constrained.plans import Controller
+from bayesdec_cli.policy.constrained.forward_pass import SCORE, UnfoldedProblem
+from bayesdec_cli.policy.constrained.plans import HistoryPlan
 from bayesdec_cli.policy.constrained.report import OptionPlans
 from bayesdec_cli.policy.constrained.rule_table import RuleTable
 from bayesdec_cli.policy.constrained.search import BestPolicies, PolicySearch
@@ -57,7 +59,7 @@ _AFRESH = (
 )
 
 
-class Solved(NamedTuple):
+class ConstrainedAnswer(NamedTuple):
     """The `answer` here, and the `optimum` of the `search` that it comes from."""
 
     answer: OptionPlans
@@ -71,7 +73,7 @@ class Constrained(Model[Problem]):
         assert problem.constraints is not None
         self.free: Model[Problem] = problem.constraints.model(problem, given)
         self.search = PolicySearch(problem.constraints.process(self.free.problem, given))
-        self._plans: list[Controller] = []
+        self._plans: list[HistoryPlan] = []
         self._numbers: dict[bytes, int] = {}
 
     def of(self, problem: Problem, given: Given | None = None) -> Self:
@@ -84,7 +86,7 @@ class Constrained(Model[Problem]):
         """That of the whole problem, where what is given may lie on its best policy."""
         return self.of(self.problem, ()).search if self.given and self.search.bounds else None
 
-    def found(self, fixed: Values, weights: Array | None = None) -> Solved:
+    def found(self, fixed: Values, weights: Array | None = None) -> ConstrainedAnswer:
         """The best plans for one case, or on average over several."""
         if (from_start := self._from_start) and (
             optimum := from_start.optimum(fixed, weights)
@@ -97,13 +99,13 @@ class Constrained(Model[Problem]):
                 unfolded = self.search.following(plan, fixed).finish()
                 score = _means(unfolded)[SCORE] @ (np.ones(1) if weights is None else weights)
                 losses = {name: unfolded.scoring.pooled(float(score))}
-                return Solved(
+                return ConstrainedAnswer(
                     OptionPlans(options, {name: plan}, losses, [name]), optimum, from_start
                 )
         optimum = self.search.optimum(fixed, weights)
         if not optimum.best:
             raise report.infeasible(self.search, optimum, fixed)
-        return Solved(OptionPlans.of(optimum), optimum, self.search)
+        return ConstrainedAnswer(OptionPlans.of(optimum), optimum, self.search)
 
     def solve(self, request: Request) -> Result:
         if request.explain:
@@ -129,7 +131,7 @@ class Constrained(Model[Problem]):
             )
         return self._with_measures(solution, found.answer.plan)
 
-    def _with_measures(self, solution: Solution, plan: Controller | None = None) -> Solution:
+    def _with_measures(self, solution: Solution, plan: HistoryPlan | None = None) -> Solution:
         if not self.problem.measures:
             return solution
         if plan is None:
@@ -139,12 +141,12 @@ class Constrained(Model[Problem]):
         parts.insert(1, report.measured(self.search, plan))
         return replace(solution, parts=tuple(parts))
 
-    def remarks(self, found: Solved) -> list[str]:
+    def remarks(self, found: ConstrainedAnswer) -> list[str]:
         caveats = (one.caveat for one in self.search.statistics.values())
         remarks = [*filter(None, dict.fromkeys(caveats))]
         if self._from_start:
             remarks.append(_AFRESH if found.search is self.search else _KEPT_TO)
-        if found.optimum.unfolded.floor < np.inf:
+        if found.optimum.unfolded.least_dropped < np.inf:
             remarks.append(
                 f"Only the {WIDTH:,} policies that are best without the bounds were tried. A "
                 "mixture with others may do better, and an option without a value may have one."
@@ -154,7 +156,7 @@ class Constrained(Model[Problem]):
         return remarks
 
     def feasibility(
-        self, found: Solved, request: Request, fixed: Values, weights: Array | None
+        self, found: ConstrainedAnswer, request: Request, fixed: Values, weights: Array | None
     ) -> Feasibility:
         """With the error that points leave, from the change on coarser ones."""
         part, search = report.feasibility(found.search, found.optimum, request), found.search
@@ -185,7 +187,7 @@ class Constrained(Model[Problem]):
         first = np.array([answer.options.index(answer.best[0])])
         return Policy({FIRST: first, PLANS: np.array(numbers)[:, None]})
 
-    def _number(self, plan: Controller) -> int:
+    def _number(self, plan: HistoryPlan) -> int:
         number = self._numbers.setdefault(plan.identity, len(self._plans))
         if number == len(self._plans):
             self._plans.append(plan)
@@ -326,7 +328,7 @@ def _pure_and_mixed(found: BestPolicies) -> list[float]:
     return [*map(found.unfolded.scoring.pooled, scores)]
 
 
-def _means(unfolded: Unfolded) -> dict[str, Array]:
+def _means(unfolded: UnfoldedProblem) -> dict[str, Array]:
     """Under the plan that was followed, [case]."""
     flow = unfolded.form.reach(np.add)[unfolded.form.owner]
     return {name: flow @ gains for name, gains in unfolded.gains.items()}

@@ -7,14 +7,14 @@ cost + sum_k m_k excess_k gives the policy that helps most. A first phase finds 
 the constraints, or shows that none does. The answer is exact, and mixes at most one policy more
 than there are constraints (Altman, 1999, chapter 3).
 
-**A pure policy** is as hard to find as a knapsack's best load. The first of these that applies is
-used, and where it stops short of a proof, the gap that is left is stated.
+**The best pure policy** is NP-hard to find, as the knapsack problem is a special case. The first of
+these methods that applies is used. Where it stops short of a proof, the gap that is left is stated.
 
 1. Where policies are few, or each is one path of a tree, all are compared.
 2. Where decisions see a continuous node, the multipliers are bisected until the Lagrangian's own
    policy meets the bounds, so that it keeps its thresholds.
-3. Where many histories meet, an integer program's relaxation is weak. So the mixture is branched on
-   where it draws lots, with local search from each policy met.
+3. Where many histories meet, an integer program's relaxation is weak. So branch and bound splits
+   on the decision that the mixture randomises most, with local search from each policy met.
 4. Otherwise it is an integer program. A sequence whose reduced cost exceeds the gap to the mixture
    is in no better policy, so the program is solved on those with the least: the core problem of
    Balas and Zemel (1980). That grows until its best is proven, or the nodes run out.
@@ -43,7 +43,7 @@ _RESOLVED, _RESOLVED_IN_INTEGERS = 1e-9, 2e-9
 _LEAST_SCALE = 1e-6
 # At a corner, a bound is loosened by this share to see what that gains.
 _NUDGE = 1e-7
-# The shares by which bounds are tightened in turn, and the steps back from there, if `smooth`.
+# The shares by which bounds are tightened in turn, and the steps back from there, if `ranged`.
 _TIGHTER, _BISECTIONS = (1e-4, 1e-3, 1e-2, 0.1), 30
 # The alternatives in the first core, how it grows, and the most that it may have.
 _FIRST_CORE, _GROWTH, _MOST_CORE = 48, 4, 20_000
@@ -92,7 +92,7 @@ def _cheapest(totals: Array, sizes: Array, strict: Array, open_: Array | bool = 
 class ConstrainedProgram:
     """`rows` [sequence, 1 + constraint] has the cost and then each excess.
 
-    If `smooth`, decisions see the points of a continuous node. A search would then scatter its
+    If `ranged`, decisions see the points of a continuous node. A search would then scatter its
     choices among them to use up the bounds, so the Lagrangian's own thresholds are moved instead.
     """
 
@@ -100,7 +100,7 @@ class ConstrainedProgram:
     rows: Array
     barred: Array
     strict: Array
-    smooth: bool = False
+    ranged: bool = False
 
     def starting(self, sequence: int) -> "ConstrainedProgram":
         """With only one of the first options."""
@@ -202,16 +202,17 @@ class ConstrainedProgram:
         if (free := self.unconstrained) is None:
             return None
         if self.allows(free):
-            return self._proven(free)
+            return self._costed(free)
         if self._listed is not None:
             choices, totals, sizes = self._listed
             best = _cheapest(totals, sizes, self.strict)
-            return None if best < 0 else self._proven(choices[best])
+            return None if best < 0 else self._costed(choices[best])
         if self.form.unbranched and len(self.form.source) < len(self.form.same):
             return self._best_path()
         return None if self.mixture is None else self._searched(self.mixture)
 
-    def _proven(self, choice: Array) -> PurePolicy:
+    def _costed(self, choice: Array) -> PurePolicy:
+        """With its own cost as the lower bound, which a search that stops short must replace."""
         cost = float(self.totals(choice)[0])
         return PurePolicy(choice, cost, cost)
 
@@ -233,7 +234,7 @@ class ConstrainedProgram:
         while last:
             choice[form.owner[last]] = last
             last = before[form.owner[last]]
-        return self._proven(choice)
+        return self._costed(choice)
 
     def _searched(self, mixture: MixedPolicy) -> PurePolicy | None:
         """By the last three methods of the module's list, from the best mixture."""
@@ -244,21 +245,21 @@ class ConstrainedProgram:
         # Where many histories meet, the program's relaxation is too weak for branch and bound.
         weak = not form.forgets and np.count_nonzero(form.shared[form.owner]) > _MOST_SHARED
         choices = (
-            [*self._shifted(mixture), *mixture.tried] if self.smooth or weak else mixture.tried
+            [*self._shifted(mixture), *mixture.tried] if self.ranged or weak else mixture.tried
         )
-        tried = [self._proven(choice) for choice in choices if self.allows(choice)]
+        tried = [self._costed(choice) for choice in choices if self.allows(choice)]
         best = min(tried, key=lambda one: one.cost, default=None)
-        if weak and best and not self.smooth:
+        if weak and best and not self.ranged:
             return self._by_branching(best)
         ranked = np.sort(regrets[(regrets > close) & (regrets < np.inf)])
         size, least = _FIRST_CORE, float(mixture.totals[0])
-        while best is None or (not self.smooth and best.cost > least + close):
+        while best is None or (not self.ranged and best.cost > least + close):
             gap = np.inf if best is None else best.cost - floor + close
-            whole = size >= len(ranked) or len(regrets) <= 4 * _FIRST_CORE
-            edge = min(np.inf if whole else ranked[size], gap)
+            every = size >= len(ranked) or len(regrets) <= 4 * _FIRST_CORE
+            edge = min(np.inf if every else ranked[size], gap)
             choice, proven = self._integer(regrets < edge, best and best.choice)
             if choice is not None and (best is None or self.totals(choice)[0] < best.cost):
-                best = self._proven(choice)
+                best = self._costed(choice)
             if proven:
                 least = max(least, min(floor + edge, np.inf if best is None else best.cost))
             if best is None and edge == np.inf and proven:
@@ -290,9 +291,9 @@ class ConstrainedProgram:
         return []
 
     def _by_branching(self, best: PurePolicy) -> PurePolicy:
-        """Best-first branch and bound: where the mixture draws lots, it is made to choose."""
+        """Best-first branch and bound: the most randomised sequence is either barred or forced."""
         form, close, count = self.form, _RESOLVED * self._scale[0], itertools.count()
-        best, waiting = self._proven(self._improved(best.choice)), [(-np.inf, 0, self)]
+        best, waiting = self._costed(self._improved(best.choice)), [(-np.inf, 0, self)]
         for _ in range(min(_MOST_BRANCHINGS, 1 + _BRANCHING_CELLS // len(self.rows))):
             if not waiting or waiting[0][0] > best.cost - close:
                 break
@@ -307,7 +308,7 @@ class ConstrainedProgram:
                     continue
                 heappush(waiting, (float(mixture.totals[0]), next(count), child))
                 for choice in filter(self.allows, mixture.choices):
-                    best = min(best, self._proven(self._improved(choice)), key=lambda one: one.cost)
+                    best = min(best, self._costed(self._improved(choice)), key=lambda one: one.cost)
         assert self.mixture is not None
         least = max(waiting[0][0] if waiting else np.inf, self.mixture.totals[0])
         return best._replace(least=best.cost if best.cost <= least + close else least)
@@ -386,9 +387,8 @@ def _best_among(
     shared = form.shared
     # The sequences that need a binary variable, and the set of points that each belongs to.
     switched = np.flatnonzero((shared | form.forgets)[owner] & (owner > 0))
-    sets = np.unique((form.same[owner] if form.forgets else owner)[switched], return_inverse=True)[
-        1
-    ]
+    group = form.same[owner] if form.forgets else owner
+    _, sets = np.unique(group[switched], return_inverse=True)
     width = int(form.option.max()) + 1
     pairs, switch = np.unique(sets * width + form.option[kept[switched]], return_inverse=True)
     size = count + len(pairs)

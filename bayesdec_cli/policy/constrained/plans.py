@@ -1,8 +1,8 @@
-"""A pure policy that may depend on the whole history, as a finite-state controller.
+"""A pure policy that may depend on the whole history, held as a table of transitions.
 
 A kind's own `Policy` sees only what matters without constraints. A bound can make any part of the
 past matter, so such a policy, here called a plan, keeps a memory: from the memory and what is seen
-next, its `Controller` gives an option and the next memory. Memories are hashes of the histories, so
+next, a `HistoryPlan` gives an option and the next memory. Memories are hashes of the histories, so
 a plan means the same at any values of the parameters.
 """
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 SEEN, MEMORY = "seen", "memory"
 
 
-class Setting(NamedTuple):
+class WalkSetting(NamedTuple):
     """How histories were told apart: on which `mesh`, and if they merge, by what variables."""
 
     mesh: "Mesh | None"
@@ -33,8 +33,9 @@ class Setting(NamedTuple):
     variables: Variables
 
 
-class Controller(NamedTuple):
-    """`keys` rise, and each has one of `options` and of `memories`.
+class HistoryPlan(NamedTuple):
+    """Each of the sorted `keys` hashes a memory and an observation, and has its entry in `options`
+    and in `memories`.
 
     The first decision takes `opening`, and leaves the memory `after`, where it sees nothing.
     """
@@ -42,7 +43,7 @@ class Controller(NamedTuple):
     keys: Array
     options: Array
     memories: Array
-    setting: Setting
+    setting: WalkSetting
     opening: int = 0
     after: int = 0
 
@@ -70,7 +71,7 @@ class Controller(NamedTuple):
         return option, self.memories[at]
 
 
-def plan_of(form: SequenceForm, choice: Array, live: Array, setting: Setting) -> Controller:
+def plan_of(form: SequenceForm, choice: Array, live: Array, setting: WalkSetting) -> HistoryPlan:
     """Of the policy with a `choice` [point], in a case that can reach the `live` points."""
     taken = form.flow(choice) > 0
     memory = np.zeros(len(form.same), dtype=np.uint64)
@@ -82,7 +83,7 @@ def plan_of(form: SequenceForm, choice: Array, live: Array, setting: Setting) ->
         memory[points] = rehashed(memory[points], options[points])
     order = np.flatnonzero(used)[keys[used].argsort()]
     targets = form.target[order]
-    plan = Controller(keys[order], options[targets], memory[targets], setting)
+    plan = HistoryPlan(keys[order], options[targets], memory[targets], setting)
     return plan._replace(opening=int(options[1]), after=int(memory[1])) if form.opening else plan
 
 
@@ -94,8 +95,8 @@ class PlanWalk(Walk):
         problem: Problem,
         variables: Variables,
         summed: frozenset[str],
-        setting: Setting,
-        plan: Controller | None,
+        setting: WalkSetting,
+        plan: HistoryPlan | None,
         room: int = ROOM,
     ) -> None:
         kept = setting.variables if setting.merges else Variables()

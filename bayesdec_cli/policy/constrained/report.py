@@ -18,7 +18,7 @@ from bayesdec_cli.policy.attitude import attitude_of
 from bayesdec_cli.policy.breakdown import breakdown_of
 from bayesdec_cli.policy.constrained.beam import WIDTH
 from bayesdec_cli.policy.constrained.forward_pass import SCORE
-from bayesdec_cli.policy.constrained.plans import Controller, PlanWalk
+from bayesdec_cli.policy.constrained.plans import HistoryPlan, PlanWalk
 from bayesdec_cli.policy.constrained.rule_table import RuleTable
 from bayesdec_cli.policy.constrained.search import BestPolicies, PolicySearch
 from bayesdec_cli.policy.measures import WeightedCases, measures_of
@@ -40,7 +40,7 @@ class OptionPlans(NamedTuple):
     """The `plans` and sure `losses` of the feasible first options, by name, and the `best` ones."""
 
     options: Sequence[str]
-    plans: dict[str, Controller]
+    plans: dict[str, HistoryPlan]
     losses: dict[str, float]
     best: list[str]
 
@@ -54,7 +54,7 @@ class OptionPlans(NamedTuple):
         return cls(names, plans, losses, [firsts[at] for at in found.best])
 
     @property
-    def plan(self) -> Controller:
+    def plan(self) -> HistoryPlan:
         return self.plans[self.best[0]]
 
     @property
@@ -64,7 +64,7 @@ class OptionPlans(NamedTuple):
 
 def followed(
     search: PolicySearch,
-    plan: Controller,
+    plan: HistoryPlan,
     variables: Variables,
     summed: frozenset[str] = frozenset(),
     room: int = ROOM,
@@ -107,7 +107,7 @@ def described(
     )
 
 
-def _profile(search: PolicySearch, plan: Controller) -> Profile:
+def _profile(search: PolicySearch, plan: HistoryPlan) -> Profile:
     walk = followed(search, plan, Variables(frozenset([TOTAL])))
     totals = np.concatenate([rows.state[TOTAL] for rows in walk.ends])
     p = np.concatenate([walk.mass(rows) for rows in walk.ends])
@@ -142,7 +142,7 @@ def _itemised(search: PolicySearch, request: Request, answer: OptionPlans) -> It
 
 def measured(
     search: PolicySearch,
-    plan: Controller,
+    plan: HistoryPlan,
     points: WeightedCases = WeightedCases(),  # noqa: B008
 ) -> Measures:
     """A plan that sees points fits only their mesh, so on a coarser one the search is repeated."""
@@ -166,6 +166,7 @@ def measured(
 
 
 def feasibility(search: PolicySearch, found: BestPolicies, request: Request) -> Feasibility:
+    """The bounds' values and shadow prices, the best mixture, and the pure policy's gap."""
     form, scoring, sign = found.unfolded.form, found.unfolded.scoring, search.problem.sign
     pure, mixture = found.pures[found.best[0]], found.program.mixture
     assert pure is not None
@@ -179,7 +180,7 @@ def feasibility(search: PolicySearch, found: BestPolicies, request: Request) -> 
             order = np.argsort(-mixture.weights.round(12), kind="stable")
             weights, choices = mixture.weights[order], [mixture.choices[at] for at in order]
             cost = float(mixture.totals[0])
-    least = min(found.unfolded.floor, *(one.least for one in found.pures if one))
+    least = min(found.unfolded.least_dropped, *(one.least for one in found.pures if one))
     if search.bounds and (not form.complete or found.unfolded.ranged):
         least = cost
     gap = 0.0 if pure.cost - least <= close else scoring.pooled(pure.cost) - scoring.pooled(least)
@@ -188,12 +189,12 @@ def feasibility(search: PolicySearch, found: BestPolicies, request: Request) -> 
     return Feasibility(
         proven=not gap and found.unfolded.exact,
         gap=gap,
-        mixture_proven=found.unfolded.exact and found.unfolded.floor == np.inf,
+        mixture_proven=found.unfolded.exact and found.unfolded.least_dropped == np.inf,
         mixed_value=sign * scoring.pooled(cost) + 0.0,
         mixture=[
             {
                 "weight": weight,
-                **_spelt(search, found.plan(choice), request),
+                **_written(search, found.plan(choice), request),
                 "value": sign * scoring.pooled(found.program.totals(choice)[0]) + 0.0,
             }
             for weight, choice in zip(weights.tolist(), choices, strict=True)
@@ -208,7 +209,7 @@ def feasibility(search: PolicySearch, found: BestPolicies, request: Request) -> 
     )
 
 
-def _spelt(search: PolicySearch, plan: Controller, request: Request) -> dict[str, Any]:
+def _written(search: PolicySearch, plan: HistoryPlan, request: Request) -> dict[str, Any]:
     """A table's plan as a rule, as `minimax` writes one; any other by its rows."""
     rules = RuleTable(search.following(plan, {}, reporting=True))
     if search.problem.kind == "table":
@@ -228,7 +229,7 @@ def infeasible(search: PolicySearch, found: BestPolicies, fixed: Values) -> Prob
     if program.unconstrained is None:
         return _no_path(search, fixed, found.unfolded.setting.mesh)
 
-    if found.unfolded.floor < np.inf:
+    if found.unfolded.least_dropped < np.inf:
         message = (
             f"none of the {WIDTH:,} policies that are best without the bounds meets them, "
             "and the others are too many to try"

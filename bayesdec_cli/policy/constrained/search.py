@@ -21,11 +21,11 @@ from bayesdec_cli.policy.constrained.forward_pass import (
     MOST_APART,
     SCORE,
     ForwardPass,
-    Unfolded,
+    UnfoldedProblem,
     variables_of,
 )
 from bayesdec_cli.policy.constrained.optimum import ConstrainedProgram, PurePolicy, best_listed
-from bayesdec_cli.policy.constrained.plans import Controller, Setting, plan_of
+from bayesdec_cli.policy.constrained.plans import HistoryPlan, WalkSetting, plan_of
 from bayesdec_cli.policy.constrained.rule_table import thresholds_of
 from bayesdec_cli.policy.paths import Process
 
@@ -45,7 +45,7 @@ class BestPolicies(NamedTuple):
     policy for each of the form's `openings`, or None.
     """
 
-    unfolded: Unfolded
+    unfolded: UnfoldedProblem
     program: ConstrainedProgram
     sides: Array
     pures: list[PurePolicy | None]
@@ -61,11 +61,13 @@ class BestPolicies(NamedTuple):
         tied = tied_best(self.costs[:, None])[:, 0] & (self.costs < np.inf)
         return np.flatnonzero(tied).tolist()
 
-    def plan(self, choice: Array) -> Controller:
+    def plan(self, choice: Array) -> HistoryPlan:
         return plan_of(self.unfolded.form, choice, self.live, self.unfolded.setting)
 
 
-def affine(formula: Expression, gains: Mapping[str, Array], values: Values, like: Array) -> Array:
+def sequence_coefficients(
+    formula: Expression, gains: Mapping[str, Array], values: Values, like: Array
+) -> Array:
     """What each sequence adds to a `formula` that is affine in some of `gains`, as in `like`."""
     zeros = dict.fromkeys(formula.names & gains.keys(), 0.0)
     found, constant = np.zeros(like.shape), formula({**values, **zeros})
@@ -77,6 +79,8 @@ def affine(formula: Expression, gains: Mapping[str, Array], values: Values, like
 
 
 class PolicySearch:
+    """Unfolds the paths of a `process`, and solves them under its problem's constraints."""
+
     def __init__(self, process: Process[Any]) -> None:
         self.process, self.problem = process, process.problem
         self.bounds: list[Bound] = list(self.problem.constraints.bounds)
@@ -89,8 +93,8 @@ class PolicySearch:
     def _walked(
         self,
         fixed: Values,
-        setting: Setting,
-        plan: Controller | None,
+        setting: WalkSetting,
+        plan: HistoryPlan | None,
         reporting: bool = False,
         beam: Beam | None = None,
     ) -> ForwardPass:
@@ -104,12 +108,12 @@ class PolicySearch:
         walk.log_evidence = self.process.run(walk, fixed, setting.mesh, None)
         return walk
 
-    def following(self, plan: Controller, fixed: Values, reporting: bool = False) -> ForwardPass:
+    def following(self, plan: HistoryPlan, fixed: Values, reporting: bool = False) -> ForwardPass:
         return self._walked(fixed, plan.setting, plan, reporting)
 
-    def unfold(self, fixed: Values, mesh: Any) -> Unfolded:
+    def unfold(self, fixed: Values, mesh: Any) -> UnfoldedProblem:
         """Without bounds, histories with equal prospects lose nothing by being taken together."""
-        setting = Setting(mesh, False, variables_of(self.problem))
+        setting = WalkSetting(mesh, False, variables_of(self.problem))
         if not self.process.may_merge:
             return self._walked(fixed, setting, None).finish()
         beam = self._beam(fixed, mesh) if setting.variables.sums else None
@@ -124,7 +128,7 @@ class PolicySearch:
 
     def _beam(self, fixed: Values, mesh: Any) -> Beam | None:
         """Where it applies: to one case of a diagram that has no utility, and sees nothing."""
-        problem, plain = self.problem, Setting(mesh, True, Variables())
+        problem, plain = self.problem, WalkSetting(mesh, True, Variables())
         if batch_size(fixed) > 1 or problem.utility or not self.process.sees_nothing:
             return None
         if any(one.variables.sums for one in problem.constraints.on_paths):
@@ -136,7 +140,7 @@ class PolicySearch:
         return beam if found.form.unbranched and beam.count > WIDTH else None
 
     @property
-    def base(self) -> Unfolded:
+    def base(self) -> UnfoldedProblem:
         """The base case, on the finest mesh that fits."""
         return self._fitting[0]
 
@@ -146,7 +150,7 @@ class PolicySearch:
         return self._fitting[1]
 
     @cached_property
-    def _fitting(self) -> tuple[Unfolded, list[Any]]:
+    def _fitting(self) -> tuple[UnfoldedProblem, list[Any]]:
         meshes = list(self.process.plan_meshes())
         while True:
             try:
@@ -155,14 +159,18 @@ class PolicySearch:
                 if len(meshes := meshes[1:]) < 2:
                     raise
 
-    def sides(self, unfolded: Unfolded, fixed: Values) -> Array:
+    def sides(self, unfolded: UnfoldedProblem, fixed: Values) -> Array:
         """[sequence, bound, 2, case]."""
         values, like = self.problem.parameters.resolve(fixed), unfolded.gains[SCORE]
         gains = dict(unfolded.gains)
         for key, one in self.statistics.items():
             if one.additive and one.state is None:
-                gains[key] = affine(one.argument, unfolded.gains, values, like)
-        found = [affine(x, gains, values, like) for b in self.bounds for x in (b.left, b.right)]
+                gains[key] = sequence_coefficients(one.argument, unfolded.gains, values, like)
+        found = [
+            sequence_coefficients(x, gains, values, like)
+            for b in self.bounds
+            for x in (b.left, b.right)
+        ]
         return np.reshape(found, (len(self.bounds), 2, *like.shape)).transpose(2, 0, 1, 3)
 
     def _rows(self, scores: Array, sides: Array) -> Array:
@@ -170,7 +178,9 @@ class PolicySearch:
         signs = np.array([bound.side for bound in self.bounds]).reshape(-1, 1)
         return np.concatenate([scores[:, None], signs * (sides[:, :, 0] - sides[:, :, 1])], axis=1)
 
-    def _solved(self, unfolded: Unfolded, sides: Array, weights: Array, of: slice) -> BestPolicies:
+    def _solved(
+        self, unfolded: UnfoldedProblem, sides: Array, weights: Array, of: slice
+    ) -> BestPolicies:
         """For the mean of some cases, by their `weights`."""
         sides, counted = sides[..., of] @ weights[:, None], weights > 0
         rows = self._rows(unfolded.gains[SCORE][:, of] @ weights[:, None], sides)[..., 0]
@@ -251,15 +261,15 @@ class BatchPlans(NamedTuple):
     `means` [option, case] are the score and the sums; where an option is infeasible, infinite.
     """
 
-    unfolded: Unfolded
-    plans: list[Controller]
+    unfolded: UnfoldedProblem
+    plans: list[HistoryPlan]
     numbers: Array
     means: dict[str, Array]
 
     @classmethod
-    def of(cls, unfolded: Unfolded, choices: Array, feasible: Array) -> "BatchPlans":
+    def of(cls, unfolded: UnfoldedProblem, choices: Array, feasible: Array) -> "BatchPlans":
         """From `choices` [opening, case, point], and whether each is `feasible`."""
-        form, plans = unfolded.form, list[Controller]()
+        form, plans = unfolded.form, list[HistoryPlan]()
         numbers = np.full((len(unfolded.options), feasible.shape[1]), -1)
         means = {
             k: np.full(numbers.shape, np.inf) for k in {SCORE, TOTAL, EFFECT} & {*unfolded.gains}

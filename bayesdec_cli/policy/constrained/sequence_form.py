@@ -1,7 +1,7 @@
 """All the policies of a problem, as flows through its decision points: the sequence form.
 
-A *point* is a decision with all that is known there, and a *sequence* is a point with one of its
-options. A policy sends flow x through the sequences,
+A *point* is an information set: a decision with all that is known there. A *sequence* is a point
+with one of its options. A policy sends flow x (its realisation plan) through the sequences,
 
     sum of x over a point's sequences = sum over the edges into it of scale(edge) x(source(edge)),
 
@@ -30,7 +30,7 @@ class SequenceForm:
     Attributes
     ----------
     owner, option : [sequence]
-        Its point, which never falls, and the index of its option.
+        Its point, by which the sequences are sorted, and the index of its option.
     source, target, scale, label : [edge]
         Its sequence, its point, the chance of going along it, and a hash of what is seen there.
     same : [point]
@@ -114,7 +114,7 @@ class SequenceForm:
         return found
 
     def regrets(self, costs: Array) -> Array:
-        """For each sequence, no more than any policy that takes it costs above the least."""
+        """For each sequence, a lower bound on what a policy that takes it costs above the best."""
         ahead, choice = self.fold(costs)
         with np.errstate(invalid="ignore"):
             own = np.nan_to_num(ahead - ahead[choice[self.owner]], nan=np.inf, posinf=np.inf)
