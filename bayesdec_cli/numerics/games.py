@@ -17,8 +17,8 @@ it. The same program takes two more things:
 - Where a rule is a separate choice in each of several blocks, such as the outcomes of a sample,
   each block has its own columns and its own row of weights.
 
-`PureGame` is the same program in whole numbers, for one rule without lots. `solve_game_precisely`
-is for amounts that span more digits than floating point holds.
+`PureGame` is the same program in whole numbers, for one rule that is not randomised.
+`solve_game_precisely` is for amounts that span more digits than floating point holds.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -293,6 +293,8 @@ Respond = Callable[[Array], Array]
 _DIGITS = 60
 # The share of a sum's terms below which it is the rounding of those digits.
 _ZERO = Decimal("1e-40")
+# A weight below this is left by the nudges against cycling, and is none.
+_LEAST_WEIGHT = 10**15 * _ZERO
 # The share of a risk that is the rounding of the floats it came from.
 _NOISE = 1e-15
 # Pivots, times the square of the states.
@@ -367,9 +369,9 @@ def _revised_simplex(
     values[:-1] += _ZERO * _decimals(np.sqrt(np.arange(2, states + 2)) * np.abs(target))
     known = {risk.tobytes() for risk, _ in rules}
     for _ in range(_MOST_WORK // max(states, 10) ** 2):
-        duals = _less(base, costs[basis] @ inverse)
+        duals = _difference(base, costs[basis] @ inverse)
         terms = duals - base
-        gains = -_less(costs, -(columns @ terms))
+        gains = -_difference(costs, -(columns @ terms))
         gains[basis] = 0
         gains[gains <= _ZERO * (np.abs(costs) + abs(terms[-1]))] = 0
         if not gains.any():
@@ -377,7 +379,7 @@ def _revised_simplex(
             prior = (prior / (prior.sum() or 1)).astype(float)
             if respond is None or (risk := respond(prior)).tobytes() in known:
                 weights = np.zeros(len(columns))
-                weights[basis] = np.where(values > 10**15 * _ZERO, values, 0)
+                weights[basis] = np.where(values > _LEAST_WEIGHT, values, 0)
                 return weights[states + 1 :], prior
             known.add(risk.tobytes())
             rules.append((risk, prior))
@@ -389,13 +391,13 @@ def _revised_simplex(
         rows = np.flatnonzero(steps > _ZERO * (np.abs(inverse) @ np.abs(columns[entering])))
         row = rows[(values[rows] / steps[rows]).argmin()]
         pivot, rise = inverse[row] / steps[row], values[row] / steps[row]
-        inverse, values = _less(inverse, np.outer(steps, pivot)), values - steps * rise
+        inverse, values = _difference(inverse, np.outer(steps, pivot)), values - steps * rise
         inverse[row], values[row], basis[row] = pivot, rise, entering
     hint = "bring the largest losses within about 1e9 times the differences that matter"
     raise ConvergenceError("rounding hides the minimax mixture", hint=hint)
 
 
-def _less(left: Array, right: Array) -> Array:
+def _difference(left: Array, right: Array) -> Array:
     """The difference, which is exactly zero where only rounding is left."""
     difference = left - right
     difference[np.abs(difference) <= _ZERO * np.abs(left)] = Decimal(0)

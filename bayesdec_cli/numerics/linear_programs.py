@@ -26,7 +26,7 @@ _OPTIONS = {
 }
 _LOOSER = {"primal_feasibility_tolerance": 1e-8, "dual_feasibility_tolerance": 1e-8}
 # An ill-conditioned basis can put the tightest tolerances out of reach, or stop one method.
-_RESORTS: tuple[dict[str, object], ...] = (
+_FALLBACKS: tuple[dict[str, object], ...] = (
     {},
     {"simplex_scale_strategy": 0},
     {"simplex_scale_strategy": 0, "simplex_strategy": 4},
@@ -76,7 +76,7 @@ class Program:
     ) -> None:
         self._highs, self._integer = highspy.Highs(), integer is not None
         self._configure({**_OPTIONS, "presolve": "off" if integer is None else "on", **options})
-        _accepted(self._highs.addVars(len(cost), *_spread(len(cost), lower, upper)))
+        _accepted(self._highs.addVars(len(cost), *_filled(len(cost), lower, upper)))
         self.set_cost(cost)
         if integer is not None:
             which = np.flatnonzero(integer).astype(np.int32)
@@ -87,7 +87,7 @@ class Program:
         entries = _sparse(matrix)
         count = entries.shape[0]
         packed = _packed(entries.rows, entries.columns, entries.values, count)
-        _accepted(self._highs.addRows(count, *_spread(count, low, high), *packed))
+        _accepted(self._highs.addRows(count, *_filled(count, low, high), *packed))
 
     def add_columns(
         self, cost: Array, matrix: Array | Sparse, lower: Value = 0.0, upper: Value = np.inf
@@ -95,26 +95,26 @@ class Program:
         """`matrix` is [row, new column]."""
         entries = _sparse(matrix)
         packed = _packed(entries.columns, entries.rows, entries.values, len(cost))
-        _accepted(self._highs.addCols(len(cost), *_spread(len(cost), cost, lower, upper), *packed))
+        _accepted(self._highs.addCols(len(cost), *_filled(len(cost), cost, lower, upper), *packed))
 
     def set_cost(self, cost: Array) -> None:
         columns = np.arange(len(cost), dtype=np.int32)
-        _accepted(self._highs.changeColsCost(len(cost), columns, *_spread(len(cost), cost)))
+        _accepted(self._highs.changeColsCost(len(cost), columns, *_filled(len(cost), cost)))
 
     def bound_columns(self, columns: Array, lower: Value, upper: Value) -> None:
         """`columns` are indices in rising order, as are the `rows` of `bound_rows`."""
-        bounds = _spread(len(columns), lower, upper)
+        bounds = _filled(len(columns), lower, upper)
         _accepted(
             self._highs.changeColsBounds(len(columns), np.asarray(columns, np.int32), *bounds)
         )
 
     def bound_rows(self, rows: Array, low: Value, high: Value) -> None:
-        for row, least, most in zip(rows, *_spread(len(rows), low, high), strict=True):
+        for row, least, most in zip(rows, *_filled(len(rows), low, high), strict=True):
             _accepted(self._highs.changeRowBounds(int(row), least, most))
 
     def start_from(self, x: Array) -> None:
         """Give an integer program a feasible point to improve on."""
-        self._highs.setSolution(len(x), np.arange(len(x), dtype=np.int32), *_spread(len(x), x))
+        self._highs.setSolution(len(x), np.arange(len(x), dtype=np.int32), *_filled(len(x), x))
 
     def solve(self) -> Optimum | None:
         """The optimum, at a vertex; None where nothing is feasible. It must be bounded."""
@@ -128,7 +128,7 @@ class Program:
     def _run(self, wanted: tuple[object, ...]) -> object:
         highs = self._highs
         self._run_once()
-        for resort in _RESORTS:
+        for resort in _FALLBACKS:
             if highs.getModelStatus() in wanted:
                 break
             usual = {name: highs.getOptionValue(name)[1] for name in {**_LOOSER, **resort}}
@@ -191,7 +191,7 @@ def _run_interruptibly(highs: Any) -> None:
         raise
 
 
-def _spread(count: int, *values: Value) -> list[Array]:
+def _filled(count: int, *values: Value) -> list[Array]:
     return [np.full(count, value, dtype=float) for value in values]
 
 

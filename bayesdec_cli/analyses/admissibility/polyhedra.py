@@ -67,8 +67,8 @@ _FEW_RIVALS = 16
 # The most numbers in one step's arrays, which so stay in the cache.
 _VERTEX_CELLS = 2**20
 
-# Each plane has a random 64-bit name, so that the sum of the names of an edge's planes hashes it.
-_name = Random(0).getrandbits
+# Each plane has a random 64-bit id, so that the sum of the ids of an edge's planes hashes it.
+_random_id = Random(0).getrandbits
 # A multiplier that hashes the region's index, so that edges of different regions do not match.
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -83,7 +83,7 @@ class VertexRegions(NamedTuple):
     @classmethod
     def simplex(cls, states: int) -> Self:
         """One region with every prior."""
-        sides = np.array([_name(64) for _ in range(states)], dtype=np.uint64)
+        sides = np.array([_random_id(64) for _ in range(states)], dtype=np.uint64)
         planes = np.tile(sides, (states, 1))[~np.eye(states, dtype=bool)]
         return cls(np.eye(states), planes.reshape(states, -1), np.array([states]))
 
@@ -186,7 +186,7 @@ class VertexRegions(NamedTuple):
         fresh = (rise / (rise + depth))[:, None] * self.vertices[inner]
         fresh += (depth / (rise + depth))[:, None] * self.vertices[outer]
         planes = self.planes[inner]
-        planes[np.arange(len(inner)), side] = _name(64)
+        planes[np.arange(len(inner)), side] = _random_id(64)
         owner = np.concatenate([owner[~outside], owner[inner]])
         order = np.argsort(owner, kind="stable")
         sizes = np.bincount(owner, minlength=count)
@@ -209,13 +209,13 @@ class VertexRegions(NamedTuple):
 
         inner, outer = np.flatnonzero(inside), np.flatnonzero(outside)
         sides = max(1, self.planes.shape[1])
-        names = np.concatenate([edges(inner), edges(outer)])
-        order = np.argsort(names)
-        pairs = np.flatnonzero(np.diff(names[order]) == 0)
+        ids = np.concatenate([edges(inner), edges(outer)])
+        order = np.argsort(ids)
+        pairs = np.flatnonzero(np.diff(ids[order]) == 0)
         first, second = np.sort([order[pairs], order[pairs + 1]], axis=0)
         inner_edges = len(inner) * sides
         crossing = np.flatnonzero((first < inner_edges) & (second >= inner_edges))
-        # In the order of the vertices, the result does not depend on the planes' names.
+        # In the order of the vertices, the result does not depend on the planes' ids.
         crossing = crossing[np.argsort(first[crossing])]
         first, second = first[crossing], second[crossing] - inner_edges
         return inner[first // sides], first % sides, outer[second // sides]
@@ -249,6 +249,8 @@ def _dot(left: Array, right: Array) -> Array:
 
 # Far more pivots than any program needs, unless rounding makes it cycle.
 _STEPS_A_STATE = 500
+# A ratio that overflows must stay below the infinity that marks an edge as unusable.
+_DEAREST = 1e308
 
 # Planes, as their normals [plane, state] and their numbers.
 Normals = tuple[Array, Array]
@@ -303,8 +305,8 @@ def positive_priors(starts: Array, highest: Separator) -> FarkasCertificate:
     """Add as little as possible to each of the priors `starts`, to bring it into its cone.
 
     A cone is the priors below some planes through the origin, which need never be listed.
-    The search stands at a vertex of the `planes` met so far, from which edges lead away, and
-    follows the cheapest one that reaches the new plane.
+    Each pivot of the dual simplex method starts at a vertex of the planes met so far, and follows
+    the cheapest edge that reaches the most violated plane.
 
     Parameters
     ----------
@@ -357,7 +359,7 @@ def _dual_simplex(starts: Array, highest: Separator) -> FarkasCertificate | None
             for values in (busy, at, costs, rates, height, planes, slopes, number, low)
         )
         with np.errstate(over="ignore"):
-            prices = (costs / np.where(rates < 0, -rates, 1)).clip(max=1e308)
+            prices = (costs / np.where(rates < 0, -rates, 1)).clip(max=_DEAREST)
         prices[rates >= 0] = np.inf
         best = np.arange(len(busy)), prices.argmin(axis=1)
         shares = rates / rates[best][:, None]

@@ -16,7 +16,7 @@ from bayesdec_cli.analyses.samples import Averager, shared_attitude
 from bayesdec_cli.core.errors import LimitError, ProblemError
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.constrained import report
-from bayesdec_cli.policy.constrained.model import Constrained, Solved
+from bayesdec_cli.policy.constrained.model import Constrained, ConstrainedAnswer
 from bayesdec_cli.policy.measures import WeightedCases
 from bayesdec_cli.policy.model import Request
 from bayesdec_cli.policy.solution import Solution
@@ -26,7 +26,7 @@ _MOST_ROWS, _MOST_CELLS = 2**21, 2**22
 
 
 class PooledOptimum(NamedTuple):
-    found: Solved
+    found: ConstrainedAnswer
     points: WeightedCases
 
 

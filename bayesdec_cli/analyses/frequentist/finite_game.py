@@ -8,8 +8,8 @@ a linear program with column generation, whose duals are the prior. Both stop wh
 meets the Bayes risk. Risks are scaled to about one.
 
 Each outcome is a block of `games.Game`, since mixing whole rules would take thousands of them to
-build an estimator. The quadratic game has a kernel of its own because columns only approach a
-continuum of estimates: they stop at five digits, where it reaches ten.
+build an estimator. The quadratic game has its own solver because column generation only approaches
+a continuum of estimates: it stops at five digits, where the interior point method reaches ten.
 """
 
 from collections.abc import Callable
@@ -33,6 +33,8 @@ _CENTRING, _GAP_CENTRING = 0.15, 0.02
 _TO_BOUNDARY = 0.9
 # Added to the diagonal, since states that lie close together make Newton's system singular.
 _RIDGE = 1e-13
+# An outcome that is impossible in every state must not give 0 / 0.
+_LEAST_CURVATURE = 1e-300
 # The weight of the mean risk over the states, which only breaks ties.
 _TIE_BREAK = 1e-6
 # With this few choices, the linear program has every column from the start.
@@ -54,11 +56,11 @@ _MOST_NODES = 2_000
 
 
 class SaddlePoint(NamedTuple):
-    """`rule` is by outcome; `floor` is the Bayes risk of the least favourable `prior`."""
+    """`rule` is by outcome; `value` is the Bayes risk of the least favourable `prior`."""
 
     rule: Array
     prior: Array
-    floor: float
+    value: float
 
 
 def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Array]) -> SaddlePoint:
@@ -84,8 +86,8 @@ def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Arr
         if len(used := np.flatnonzero(square[:, first : first + _STRETCH].any(axis=1))):
             blocks.append((slice(used[0], used[-1] + 1), slice(first, first + _STRETCH)))
     for _ in range(_MOST_STEPS):
-        bend = np.maximum(2 * prior @ square, 1e-300)
-        rule = -(prior @ linear) / bend
+        curvature = np.maximum(2 * prior @ square, _LEAST_CURVATURE)
+        rule = -(prior @ linear) / curvature
         risks = risks_of(rule)
         if (gap := risks.max() - prior @ risks) < least:
             best, least = SaddlePoint(rule, prior, float(prior @ risks)), gap
@@ -94,7 +96,7 @@ def quadratic_game(square: Array, linear: Array, risks_of: Callable[[Array], Arr
         target = max(_CENTRING * prior @ slack, _GAP_CENTRING * gap) / count
         system = np.diag(slack / prior + _RIDGE)
         for rows, x in blocks:
-            slopes = (2 * square[rows, x] * rule[x] + linear[rows, x]) / np.sqrt(bend[x])
+            slopes = (2 * square[rows, x] * rule[x] + linear[rows, x]) / np.sqrt(curvature[x])
             system[rows, rows] += slopes @ slopes.T
         wanted, level = np.linalg.solve(
             system, np.column_stack([risks - risks.max() + target / prior, np.ones(count)])
@@ -168,7 +170,7 @@ def linear_game(
         risks, starts = risks_of(*every_pair), np.ones(outcomes)
         search = PureGame(risks, every_pair[1], starts, _MOST_NODES, tie_break=_TIE_BREAK)
         rule = search.solve(np.zeros(states)).reshape(rule.shape)
-    # Where the program is blind, the rule follows the prior.
+    # At outcomes too rare for the program to resolve, the rule is the Bayes rule of the prior.
     unseen = p.max(axis=0) < _UNSEEN
     bayes = weigh(prior + _TIE_BREAK / states).argmin(axis=0)
     rule[:, unseen] = (np.arange(len(rule))[:, None] == bayes)[:, unseen]

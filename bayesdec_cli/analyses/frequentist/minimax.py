@@ -7,8 +7,9 @@ then judged in the problem itself:
     Bayes risk of that prior  <=  minimax risk  <=  max over theta of R(theta, d)
 
 (Berger, 1985, section 5.3). These are `bound` and `value`. The grid gains the states where the risk
-peaks, and the cells are cut where the action changes, until the two agree. The maximum is taken
-over a grid ten times as fine, with both sides of every breakpoint of the loss.
+peaks (the exchange method of semi-infinite programming), and the cells are cut where the action
+changes, for at most six rounds; a gap may remain. The maximum is taken over a grid ten times as
+fine, with both sides of every breakpoint of an action's loss, and is refined around its peak.
 
 A normal mean under squared loss needs no bounds: see `unbounded_mean`.
 """
@@ -64,6 +65,8 @@ _OF_GAP = 20
 _PANELS = 12
 # States lie at most this many standard errors apart, if no more than so many states achieve that.
 _SPACING, _MOST_STATES = 0.8, 500
+# An outcome that is certain must not divide by zero.
+_LEAST_SD = 1e-300
 # A state's prior probability counts in the bound above the first of these, and is shown above the
 # second.
 _UNLIKELY, _SHOWN = 1e-12, 1e-6
@@ -105,12 +108,15 @@ class MinimaxRule(Result):
 
 
 class GameSolution(NamedTuple):
-    """`rule` is by outcome, as the games give it, and `mixture` the same as plans."""
+    """`rule` is by outcome, as the games give it, and `mixture` the same as plans.
+
+    `value` is the Bayes risk of `prior` in the discretised game, without the sample's cost.
+    """
 
     rule: Array
     mixture: list[tuple[float, FixedPlan]]
     prior: Array
-    floor: float
+    value: float
 
 
 def _changes(rule: Array) -> Array:
@@ -279,7 +285,7 @@ class DiscretisedGame:
     def resolving_states(self, at: Array) -> Array:
         """Of `at`, states less than a standard error apart, where the usual ones are not."""
         centre, spread = centre_and_spread(self._outcome(at), len(at))
-        apart = np.cumsum(np.abs(np.diff(centre)) / np.maximum(spread[1:] + spread[:-1], 1e-300))
+        apart = np.cumsum(np.abs(np.diff(centre)) / np.maximum(spread[1:] + spread[:-1], _LEAST_SD))
         found = at[1:][np.diff(2 * apart // _SPACING, prepend=0) > 0]
         return found if self.quadratic and _STATES < len(found) < _MOST_STATES else at[:0]
 
@@ -334,10 +340,10 @@ class DiscretisedGame:
             return np.asarray((table * joint).sum(axis=1) if named else table[..., 0] @ joint)
 
         pure = self.pure and self.discrete and not self.estimate
-        rule, prior, floor = linear_game(
+        rule, prior, value = linear_game(
             p, lambda c, x: table[c, :, x * named].T, weigh, pure, self.gap
         )
-        return GameSolution(rule, self._mixture(rule, p, column), prior, floor * scale + level)
+        return GameSolution(rule, self._mixture(rule, p, column), prior, value * scale + level)
 
     def _solve_quadratic(self, at: Array, p: Array, some: Array) -> GameSolution:
         """`some` are three estimates at equal steps, whose losses settle a quadratic one."""
@@ -352,9 +358,9 @@ class DiscretisedGame:
 
         terms = np.zeros((2, *p.shape))
         terms[:, state, outcome] = chances / unit * [(low + high) / 2 - middle, (high - low) / 2]
-        u, prior, floor = quadratic_game(terms[0], terms[1], risks_of)
+        u, prior, value = quadratic_game(terms[0], terms[1], risks_of)
         estimates = some[1] + u * (some[2] - some[1])
-        return GameSolution(estimates, [(1.0, self._estimator(estimates))], prior, floor * unit)
+        return GameSolution(estimates, [(1.0, self._estimator(estimates))], prior, value * unit)
 
     def _estimator(self, estimates: Array) -> FixedPlan:
         return FixedPlan.through(self.n, self.x, estimates, costly=not self.discrete)
@@ -540,7 +546,7 @@ class _GameValues(BayesRisk):
         self._at = distinct(np.append(at, frequentist.breakpoints(at)))
 
     def _risk(self, n: int, fine: bool) -> float:
-        return DiscretisedGame(self._frequentist, n, self._regret, False).solve(self._at).floor
+        return DiscretisedGame(self._frequentist, n, self._regret, False).solve(self._at).value
 
     def _informed(self, n: int) -> float:
         """The worst risk of one who knows the state, with the outcome at its mean."""

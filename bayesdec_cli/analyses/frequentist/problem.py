@@ -28,6 +28,8 @@ from bayesdec_cli.model.data import DataRows
 _INWARDS = 1e-9
 # A breakpoint is shown from both sides, this share of the range away.
 _BESIDE = 1e-11
+# The likely values of the unknown leave out this much of each tail of its prior.
+_TAIL = 1e-4
 
 
 class FrequentistProblem:
@@ -107,7 +109,7 @@ class FrequentistProblem:
         experiment, (low, high) = self.planner.experiment, self.support
         if len(experiment.point_masses) == 2:
             return distinct(np.array(experiment.point_masses))
-        at = values_of(self.marginal, count, 1e-4)
+        at = values_of(self.marginal, count, _TAIL)
         prior = self.problem.model.prior.get(self.name)
         listed = prior is not None and prior.family.name == "finite"
         if np.isfinite(high - low) and not listed:

@@ -3,7 +3,7 @@
 A rule is dominated if a mixture of the others has no more risk at any theta, and less at some
 (Berger, 1985, section 1.3). That is decided by a linear program on a grid of theta, so it holds of
 the listed rules and the values on that grid. Where the unknown is unbounded, the grid goes ever
-farther out, to see whether a risk has a worst.
+farther out, and a risk that keeps rising there is taken to have no maximum.
 """
 
 from collections.abc import Callable, Mapping
@@ -44,11 +44,15 @@ _AT_END, _POLE = 1e-6, 1e4
 _KEEPS_RISING = 0.9
 # A risk that is not known counts as so many times the largest, and so dominates nothing.
 _UNKNOWN = 1e3
+# The grid counts as at least this wide, as a share of its end, so that steps beyond it move.
+_LEAST_WIDTH = 1e-9
+# The relative tolerance of the value at which two risk functions cross.
+_CROSSING = 1e-9
 _Risk: TypeAlias = Callable[[Array], Array]
 
 
 @dataclass(kw_only=True)
-class Weighted:
+class WeightedName:
     name: str
     weight: float
 
@@ -67,7 +71,7 @@ class RiskFunction:
     worst_at: float | None = None
     bayes_risk: float | None = None
     admissible: bool = True
-    dominated_by: list[Weighted] | None = field(default=None, metadata=OPTIONAL)
+    dominated_by: list[WeightedName] | None = field(default=None, metadata=OPTIONAL)
     beats: dict[str, list[list[float]]] = field(default_factory=dict)
 
 
@@ -212,7 +216,7 @@ def _plans(frequentist: FrequentistProblem, at: Array) -> dict[str, FixedPlan | 
 
 def _beyond(frequentist: FrequentistProblem, at: Array) -> list[Array]:
     """For each end that the unknown lacks, states ever farther out."""
-    steps = max(np.ptp(at), 1e-9 * abs(at[0])) * 2.0 ** np.arange(-3, 8)
+    steps = max(np.ptp(at), _LEAST_WIDTH * abs(at[0])) * 2.0 ** np.arange(-3, 8)
     ends = zip(frequentist.support, (at[0] - steps, at[-1] + steps), strict=True)
     found = [far for end, far in ends if np.isinf(end) and len(at) > 2]
     allowed = (
@@ -258,16 +262,16 @@ def _mark_dominated(rules: list[RiskFunction], risks: Array) -> None:
     scaled = np.round(scaled - scaled.min(axis=0), 7)
     verdicts = judge(scaled, listed_rivals(scaled))
     for rule, own, risk, by in zip(rules, scaled, risks, verdicts.by, strict=True):
-        play = verdicts.proofs[by]
-        gains = (own - play.risk)[~np.isnan(risk)]
+        proof = verdicts.proofs[by]
+        gains = (own - proof.risk)[~np.isnan(risk)]
         if gains.max() > _BETTER and gains.min() > -_NO_WORSE:
             rule.admissible = False
             alone = (scaled <= own).all(axis=1) & (scaled < own - _BETTER).any(axis=1)
-            mixture = dict(zip(play.rules, play.weights.tolist(), strict=True))
+            mixture = dict(zip(proof.rules, proof.weights.tolist(), strict=True))
             if alone.any():
                 mixture = {int(np.where(alone, scaled.sum(axis=1), np.inf).argmin()): 1.0}
             rule.dominated_by = [
-                Weighted(name=rules[at].name, weight=w) for at, w in mixture.items()
+                WeightedName(name=rules[at].name, weight=w) for at, w in mixture.items()
             ]
 
 
@@ -281,7 +285,7 @@ def _ranges_better(
     changes = np.flatnonzero(signs[1:] != signs[:-1])
     before, after = grid[changes], grid[changes + 1]
     if len(changes) and not discrete and np.isfinite(one + other).all():
-        before = after = find_root(lambda at: pair[1](at) - pair[0](at), before, after, 1e-9)
+        before = after = find_root(lambda at: pair[1](at) - pair[0](at), before, after, _CROSSING)
     ranges = np.column_stack([np.append(grid[0], after), np.append(before, grid[-1])])
     sides = signs[np.append(changes, -1)]
     return ranges[sides > 0].tolist(), ranges[sides < 0].tolist()

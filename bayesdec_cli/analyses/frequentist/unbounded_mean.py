@@ -27,8 +27,8 @@ _FAR = 40.0
 class UnboundedMean(BayesRisk):
     """The minimax risk of each size.
 
-    The loss is `least` + `weight` (t - theta)^2, for the estimate that is best in the state t. That
-    is `steady` unless the loss of knowing the state depends on the state.
+    The loss is `least` + `weight` (t - theta)^2, for the estimate that is best in the state t. It
+    has that form, and is `steady`, only if the least loss is the same in every state.
     """
 
     estimating = True
