@@ -27,6 +27,8 @@ from bayesdec_cli.policy.model import CannotHappen, Given, reading
 NODES = Limit("sets of results in a table", 20_000_000)
 # Beyond this depth one two-way test is too much, and counting the nodes would itself be slow.
 _DEEPEST = 10_000
+# A count of nodes stops here, short of overflow.
+_MOST_COUNTED = 1e300
 # A level of up to this many nodes is kept once it is made.
 _KEPT = 2**16
 # The limits on nodes suppose this many numbers at each.
@@ -324,6 +326,7 @@ def lattice(
 
 
 def node_count(outcomes: Sequence[int], allowed: Allowance) -> int:
+    """The size of the lattice; beyond `_DEEPEST` uses, that of one test with two outcomes."""
     repeats, total, required = allowed
     if total > _DEEPEST:
         return (total + 1) * (total + 2) // 2
@@ -333,7 +336,9 @@ def node_count(outcomes: Sequence[int], allowed: Allowance) -> int:
         with np.errstate(over="ignore"):
             # The multisets of each size.
             ways = np.cumprod(np.append(1, (uses + kinds - 1) / uses))[int(at in required) :]
-            by_depth = np.convolve(by_depth, ways)[: total + 1 - len(required)].clip(max=1e300)
+            by_depth = np.convolve(by_depth, ways)[: total + 1 - len(required)].clip(
+                max=_MOST_COUNTED
+            )
     return round(by_depth.sum())
 
 
@@ -345,8 +350,8 @@ def cell_logs(arrays: TableArrays) -> Array:
 def _by_cell(arrays: TableArrays, tables: Sequence[Array]) -> Array:
     """Each experiment's [outcome or 1, state or 1, batch], joined as [state or 1, cell, batch]."""
     shape = np.broadcast_shapes((1, 1), *[table.shape[1:] for table in tables])
-    whole = [np.broadcast_to(t, (len(p), *shape)) for t, p in zip(tables, arrays.logs, strict=True)]
-    return np.ascontiguousarray(np.concatenate([np.empty((0, *shape)), *whole]).transpose(1, 0, 2))
+    full = [np.broadcast_to(t, (len(p), *shape)) for t, p in zip(tables, arrays.logs, strict=True)]
+    return np.ascontiguousarray(np.concatenate([np.empty((0, *shape)), *full]).transpose(1, 0, 2))
 
 
 class Position(NamedTuple):

@@ -1,4 +1,4 @@
-"""A table as a staged graph: sequential sampling over the lattice of evidence.
+"""Bayes sequential sampling for a table, by backward induction over the lattice of evidence.
 
 Stage t holds each set of results that t more experiments can give. With the posterior p there and
 the costs c spent so far, one may act, or run an experiment e and see its outcome x:
@@ -7,12 +7,12 @@ the costs c spent so far, one may act, or run an experiment e and see its outcom
                    min over e of  sum_x P(x | node, e) V(node + x) )
 
 This is the Bayes sequential procedure of DeGroot (1970, chapter 12), and is exact. Under a utility
-the sums are the attitude's means. Scores are of whole paths, since a node fixes what was spent.
+the sums are expected utilities. Values are of whole paths, since a node fixes what was spent.
 
-Under a discount it does not, as that turns on the order of the results. Each amount is then put on
-its own branch, V(node + x) becoming d^t c(e, x) + V(node + x), and the final loss counts d^t times.
-That needs an attitude under which the past cannot change a choice; any other is given a node for
-each order of results.
+Under a discount factor d, what was spent depends on the order of the results. Each amount is then
+put on its own branch, V(node + x) becoming d^t c(e, x) + V(node + x), and the final loss counts d^t
+times. That holds only where past amounts cannot change a choice; otherwise each order of results
+is given its own node.
 
 `TableGraph` builds the stages for `rollback`, and `TablePolicy` reads them for `describe`.
 """
@@ -64,6 +64,8 @@ _DRAWN_OUTCOMES = 12
 _FEWEST_TOTALS = 50
 # The logarithm of a chance that a float still holds with room to spare.
 _LEAST_LOG = -600
+# Stands for the logarithm of 0, since -inf less -inf is not a number.
+_IMPOSSIBLE = -1e300
 
 
 class TableGraph:
@@ -95,11 +97,11 @@ class TableGraph:
             self._spent = spending(self.levels, arrays, here.spent, self.scale(0))
         self.posterior, self.log_evidence = normalised(here.log_joint)
         # No policy's mean absolute loss exceeds its own loss by more than twice that of the best.
-        self._least = 2 * np.abs(arrays.loss.min(axis=0))[None]
+        self._tie_scale = 2 * np.abs(arrays.loss.min(axis=0))[None]
         for at, experiment in enumerate(table.experiments):
             if experiment.payment:
                 paid = np.abs(arrays.amounts[at]) * arrays.likelihoods[at]
-                self._least = self._least + paid.sum(axis=0)
+                self._tie_scale = self._tie_scale + paid.sum(axis=0)
         options = {name: at for at, name in enumerate(self.option_names(self.levels[0]))}
         size = self._size(self.posterior[:, None], here.spent[:, None])
         self.start = StartNode(0, 0, options, {}, None if size is None else size[0])
@@ -179,7 +181,7 @@ class TableGraph:
         """The amounts against which ties are judged, [node, case]."""
         if not self.attitude.additive:
             return None
-        return expectation(self._least, posterior)[0] + np.abs(spent).max(axis=0)
+        return expectation(self._tie_scale, posterior)[0] + np.abs(spent).max(axis=0)
 
     def _reach(self, log_marginal: Array) -> Array:
         """Each case's chance of each node, given what was seen; rescaled only against underflow."""
@@ -189,7 +191,7 @@ class TableGraph:
 
 def normalised(logs: Array) -> tuple[Array, Array]:
     """exp(logs), scaled to add up to one over the first axis (or all zero), and its log sum."""
-    top = np.maximum(logs.max(axis=0), -1e300)
+    top = np.maximum(logs.max(axis=0), _IMPOSSIBLE)
     weights = np.exp(logs - top)
     total = np.maximum(weights.sum(axis=0), 1)
     weights /= total
@@ -372,7 +374,7 @@ class TablePolicy:
         reach = np.concatenate([visit.reach for visit in self.visits])
         return np.bincount(choices, reach, len(self.names))
 
-    def rows(self, whole: bool) -> Iterator[Step]:
+    def rows(self, every: bool) -> Iterator[Step]:
         """A row for each node that is reached, named by the first order of results to get there.
 
         Neighbouring ranges of an observation share a row if they have one choice, all else equal.

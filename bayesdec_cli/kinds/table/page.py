@@ -12,7 +12,7 @@ from bayesdec_cli.kinds.table.criteria import Criteria, Undecided
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.solve import Information
 from bayesdec_cli.kinds.table.stopping import TALLIES, Stopping
-from bayesdec_cli.kinds.table.working import Arithmetic, OneUse, OptionValues, Term, Working
+from bayesdec_cli.kinds.table.working import Arithmetic, OneUse, OptionValues, OutcomeTerm, Working
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import first_best
@@ -377,7 +377,7 @@ def _known(one: OptionValues) -> str:
     return evidence(one.given, one.ranges) or "none"
 
 
-def _term(term: Term) -> tuple[float, str]:
+def _term(term: OutcomeTerm) -> tuple[float, str]:
     if term.amount is None:
         return term.probability, bracketed(term.value)
     return term.probability, f"({number(term.amount)} + {bracketed(term.value)})"

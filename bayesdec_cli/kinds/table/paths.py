@@ -1,7 +1,8 @@
-"""The paths of a table, level by level through its lattice of evidence (see `policy.paths`).
+"""The paths of a table, enumerated forwards for risk measures and constraints (`policy.paths`).
 
-A row is a node of the lattice in one state of nature. It carries that state's likelihood and not
-its prior, so a state has a risk even where its prior is 0.
+The walk goes level by level through the lattice of evidence. A row is a node of the lattice in one
+state of nature. It carries that state's likelihood and not its prior, so a state has a risk even
+where its prior is 0.
 """
 
 from collections.abc import Mapping, Sequence
@@ -72,7 +73,11 @@ class TablePaths(Process[DecisionTable]):
         table = self.problem
         outcomes = {STATE: table.states.all, ACTION: table.actions.all}
         outcomes |= {one.name: one.outcomes.all for one in table.experiments if not one.ranges}
-        carried = [name for rows in (table.state_values, table.action_values) for name in _of(rows)]
+        carried = [
+            name
+            for rows in (table.state_values, table.action_values)
+            for name in _carried_names(rows)
+        ]
         counted = [e.name for e in table.experiments if e.numbers is not None and not e.ranges]
         return Vocabulary(["cost"], [*carried, *counted], outcomes, table.states.all)
 
@@ -108,7 +113,7 @@ class TablePaths(Process[DecisionTable]):
         return replace(solve(self.problem, request._replace(follow=free.made)), request=request)
 
 
-def _of(rows: _Carried) -> list[str]:
+def _carried_names(rows: _Carried) -> list[str]:
     """The names of the values that states or actions carry."""
     return list(rows[0]) if rows else []
 
@@ -188,7 +193,7 @@ class _TableWalk:
             if name == node and outcome in outcomes:
                 key = event_name(name, outcome)
                 rows.state[key] = np.maximum(rows.state[key], index == outcomes.index(outcome))
-        for name in _of(carried):
+        for name in _carried_names(carried):
             if MARK + name in rows.state:
                 values = stack([evaluate(one[name], self._graph.arrays.values) for one in carried])
                 rows.state[MARK + name] = at_rows(values, index, rows.state[CASE]) + 0 * rows.p

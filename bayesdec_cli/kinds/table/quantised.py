@@ -1,9 +1,10 @@
-"""Several continuous readings on one path, each told only by its range among many.
+"""Several continuous readings on one path, approximated by quantising each into k ranges.
 
 The thresholds of a later reading move with the earlier ones, so no cuts are exact. With k ranges
-the table is finite, and its best policy is a real one, whose value is off the best by a multiple
-of 1 / k^2. The cuts are densest as the cube root of the density, which is best for such an error
-(Panter and Dite, 1951). Solving again with every second cut, and every fourth, shows its size.
+the table is finite, and its best policy can really be followed, at a loss of order 1 / k^2 against
+the best. For such an error, the density of cuts should be the cube root of the reading's density
+(Panter and Dite, 1951). Each state's cuts are so where it is normal; other families get the same
+quantiles. Solving again with every second cut, and every fourth, estimates the error.
 """
 
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from bayesdec_cli.kinds.table.evidence_lattice import Allowance, node_count
 from bayesdec_cli.kinds.table.induction import Evidence, OutlinePlace, TableGraph, TablePolicy
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.probabilities import Ranges, StateDistributions
-from bayesdec_cli.kinds.table.thresholds import cut_at, several_readings
+from bayesdec_cli.kinds.table.thresholds import LEAST_WIDTH, cut_at, several_readings
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.continuous.accuracy import Quantised
 from bayesdec_cli.policy.describe import OutlineNode
@@ -49,7 +50,7 @@ def approximated(
         kept = {at: distinct(x[step - 1 :: step])[:, None] for at, x in cuts.items()}
         return TableGraph(cut_at(table, kept), {}, given)
 
-    policy = _Summarised(graph(1), Chooser())
+    policy = _QuantisedPolicy(graph(1), Chooser())
     fine = policy.rollback.losses(policy.rollback.by_option())
     half, quarter = (graph(step).evaluate(Chooser()).losses for step in (2, 4))
     error = float(max(np.abs(half - fine).max(), np.abs(quarter - half).max() / 4))
@@ -64,7 +65,7 @@ def _cuts(table: DecisionTable, ranges: Ranges, count: int) -> Array:
     marks = np.sort(members.distribution.quantile(special().ndtr(scores)[:, None]), axis=None)
     cuts = np.quantile(marks, np.arange(1, count) / count)
     # A threshold is known only to the width of a range, and is shown with no more digits.
-    scale = 10.0 ** -np.floor(np.log10(np.maximum(np.gradient(cuts), 1e-290) / 3))
+    scale = 10.0 ** -np.floor(np.log10(np.maximum(np.gradient(cuts), LEAST_WIDTH) / 3))
     cuts = np.round(cuts * scale) / scale + 0.0
     # Where a state's density ends, the evidence jumps; the nearest cut moves there.
     ends = distinct(np.concatenate([np.ravel(end) for end in members.distribution.support]))
@@ -73,11 +74,11 @@ def _cuts(table: DecisionTable, ranges: Ranges, count: int) -> Array:
     return np.sort(cuts)
 
 
-class _Summarised(TablePolicy):
+class _QuantisedPolicy(TablePolicy):
     """After a second reading, a row is for all the results that lead to one choice."""
 
-    def rows(self, whole: bool) -> Iterator[Step]:
-        yield from super().rows(whole)
+    def rows(self, every: bool) -> Iterator[Step]:
+        yield from super().rows(every)
         table, graph = self.table, self.graph
         sizes = [len(experiment.outcomes) for experiment in table.experiments]
         counts = np.eye(len(sizes)).repeat(sizes, axis=0)

@@ -1,4 +1,4 @@
-"""`solve` for a table: the best policy, and what is said beside it.
+"""`solve` for a table: the Bayes policy, with the value of information (EVPI and EVSI).
 
 `Information` has the expected value of perfect information, and of the sample information from one
 more use of each experiment (Raiffa and Schlaifer, 1961, chapter 4). Under a utility both are buying
@@ -149,7 +149,7 @@ def _information(policy: TablePolicy, written: DecisionTable, best: float) -> In
     for at, experiment in enumerate(table.experiments):
         likelihood = arrays.likelihoods[at]
         if experiment.ranges:
-            likelihood = _once(written, graph, at)
+            likelihood = _likelihood_for_one_use(written, graph, at)
         worth, cost = evsi(likelihood), (graph.scale(0) * arrays.costs[at]).item()
         lost = (graph.scale(0) * (arrays.mean_amount(at) * prior).sum()).item()
         net, uses = (
@@ -171,7 +171,7 @@ def _information(policy: TablePolicy, written: DecisionTable, best: float) -> In
     )
 
 
-def _once(written: DecisionTable, graph: TableGraph, at: int) -> Array:
+def _likelihood_for_one_use(written: DecisionTable, graph: TableGraph, at: int) -> Array:
     """A continuous likelihood, in the ranges that are best for acting straight after it."""
     posterior = ProbabilityRow("prior", written.states.all, graph.posterior[:, 0].tolist())
     spent, loss = graph.position.spent[:, 0], graph.loss(1)[..., 0]

@@ -1,4 +1,7 @@
-"""A table's states as the analyses see them: a prior that may be moved, posteriors, and rules."""
+"""A table's states for sensitivity and robustness: the prior and the costs as inputs to vary.
+
+`contaminated` gives the epsilon-contamination class of priors (Berger, 1985, section 4.7).
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

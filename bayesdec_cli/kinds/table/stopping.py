@@ -1,4 +1,4 @@
-"""The policy for one repeated two-way test as a stopping boundary, as Wald (1947) drew it."""
+"""The policy for one repeated test with two outcomes, as a stopping boundary (Wald, 1947)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""The values of a continuous observation at which the best choices change.
+"""The thresholds of a Bayes rule on a continuous observation, found by repeated subdivision.
 
 After a reading x, the posterior is in proportion to prior(s) f(x | s), and backward induction gives
 the best choice at every decision that knows x. These choices are constant between thresholds
@@ -22,7 +22,7 @@ from typing import NamedTuple, TypeAlias, cast
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Values, batch_size, distinct
-from bayesdec_cli.core.errors import Limit, ProblemError, listing
+from bayesdec_cli.core.errors import LARGEST, Limit, ProblemError, listing
 from bayesdec_cli.kinds.table.evidence_lattice import (
     Allowance,
     Histories,
@@ -43,6 +43,8 @@ _TAILS = np.array([1e-15, 1e-12, 1e-9, 1e-7, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 
 _READINGS_A_STATE = 4
 # The grid of an analysis has so many cuts, from quantiles that lie closer in the tails.
 _GRID, _GRID_TAILS = 48, 0.5 * (np.arange(1, 25) / 24.5) ** 2
+# A range counts as at least this wide, so that its number of digits is finite.
+LEAST_WIDTH = 1e-290
 
 
 class _Precision(NamedTuple):
@@ -138,7 +140,7 @@ class ThresholdSearch:
         self._formula = table.observations[experiment].formula
         self._allowed, self._pooled = allowed, pooled
         self._members = StateDistributions.of(self._formula, table.in_states(fixed))
-        self._effort = _IN_A_BATCH if batch_size(fixed) > 1 else _IN_ONE_CASE
+        self._precision = _IN_A_BATCH if batch_size(fixed) > 1 else _IN_ONE_CASE
         # How many decisions know one reading.
         self._decisions = 0
 
@@ -148,7 +150,7 @@ class ThresholdSearch:
         sides = [members.distribution.quantile(tails[:, None], upper) for upper in (False, True)]
         marks = members.by_state(np.vstack(sides) + np.zeros(np.prod(members.shape)))
         marks = np.sort(marks.reshape(-1, 1 if self._pooled else members.shape[1]), axis=0)
-        return np.nan_to_num(marks, posinf=1e300, neginf=-1e300)
+        return np.nan_to_num(marks, posinf=LARGEST, neginf=-LARGEST)
 
     def first_readings(self, count: int) -> Array:
         """So many or a few more, rising, as [reading, case or 1]."""
@@ -164,7 +166,7 @@ class ThresholdSearch:
         repeats, total, required = self._allowed
         if not repeats[self._at] or (total == len(required) and self._at not in required):
             return np.zeros((0, 1))
-        readings, bits, parts = self._effort
+        readings, bits, parts = self._precision
         low, high, real = self._changes(self.first_readings(readings)[None], choose)
         for _ in range(ceil(bits / log2(parts))):
             if len(low):
@@ -268,6 +270,6 @@ def _divided(low: Array, high: Array, parts: int) -> Array:
 
 def _roundest(low: Array, high: Array) -> Array:
     """The middle of each bracket, without the digits that the bracket leaves open."""
-    width = np.maximum(high - low, np.spacing(np.maximum(np.abs(low), np.abs(high))) + 1e-290)
+    width = np.maximum(high - low, np.spacing(np.maximum(np.abs(low), np.abs(high))) + LEAST_WIDTH)
     scale = 10.0 ** -np.ceil(np.log10(100 * width))
     return np.round((low + high) / 2 * scale) / scale + 0.0

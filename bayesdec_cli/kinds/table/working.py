@@ -33,7 +33,7 @@ class OneUse:
 
 
 @dataclass
-class Term:
+class OutcomeTerm:
     """An outcome's probability, and its best `value`, to which a discounted `amount` adds."""
 
     probability: float
@@ -50,7 +50,7 @@ class OptionValues:
     ranges: dict[str, list[float | None]] | None = field(metadata=OPTIONAL)
     posterior: dict[str, float]
     options: dict[str, float]
-    outcomes: dict[str, dict[str, Term]]
+    outcomes: dict[str, dict[str, OutcomeTerm]]
     choose: str
     value: float
 
@@ -157,7 +157,9 @@ def _stage(
             mean = attitude.mean(p[possible, None], (scores + paid)[:, None])
             options[experiment.name] = attitude.amounts(mean, table.sign)[0]
             outcomes[experiment.name] = {
-                experiment.outcomes[x]: Term(float(p[x]), table.sign * float(own) or None, value)
+                experiment.outcomes[x]: OutcomeTerm(
+                    float(p[x]), table.sign * float(own) or None, value
+                )
                 for x, own, value in zip(
                     possible, paid, attitude.amounts(scores, table.sign), strict=True
                 )

@@ -74,8 +74,8 @@ class RiskSetCharts:
         self.space = RuleSpace(cut_for(space.table, [], fine=True)) if self.curved else space
         self.rules, self.named = rules or self._admissible(), named
         if minimax is None:
-            play = minimax_mixture(self.space)
-            minimax = MinimaxMark("minimax", play.risk, play.prior)
+            mixture = minimax_mixture(self.space)
+            minimax = MinimaxMark("minimax", mixture.risk, mixture.prior)
         self.minimax = minimax
         self.states, self.what = space.table.states.all, measure(space.table)
 
@@ -273,8 +273,8 @@ def risk_bounds(space: RuleSpace) -> list[Bound]:
     bounds = table.constraints.bounds if table.constraints and not table.utility else ()
 
     def of_risks(statistic: Statistic) -> bool:
-        whole = statistic.form == "mean" and statistic.argument.term == TOTAL
-        return statistic.form == "risk" or (whole and space.prior is not None)
+        of_total = statistic.form == "mean" and statistic.argument.term == TOTAL
+        return statistic.form == "risk" or (of_total and space.prior is not None)
 
     return [bound for bound in bounds if all(map(of_risks, bound.statistics.values()))]
 

@@ -22,7 +22,7 @@ from bayesdec_cli.policy.choice import TIE
 # The share of their size to which the risks of a Bayes rule are right.
 ACCURACY = 1e-10
 # Every state is given this share of a prior, so that its Bayes rule is admissible.
-TRACE = 1e-12
+LEAST_PRIOR = 1e-12
 # So many ranges make a risk set look smooth, and judge a rule to about five digits.
 _FINE = 400
 # A rule that is still Bayes this far from its prior is so for a range of them.
@@ -31,8 +31,8 @@ _STEP = 1e-5
 _MOST_STEPS = 60
 
 
-def positive(prior: Array) -> Array:
-    return prior + TRACE * prior.sum()
+def made_positive(prior: Array) -> Array:
+    return prior + LEAST_PRIOR * prior.sum()
 
 
 def cut_for(table: DecisionTable, weights: Sequence[Array], fine: bool = False) -> DecisionTable:
@@ -45,7 +45,7 @@ def cut_for(table: DecisionTable, weights: Sequence[Array], fine: bool = False) 
         space = RuleSpace(readings)
         # Where actions tie over a whole range, rounding must not pick one here and one there.
         order = 1 + TIE * np.arange(len(space.acts))[:, None] / len(space.acts)
-        space.ends = [ends * order for ends in space.ends]
+        space.terminal_risks = [ends * order for ends in space.terminal_risks]
         policies = [space.respond(prior)[1] for prior in weights]
         return space.lattice, [
             np.transpose(made)[..., None] for made in zip(*policies, strict=True)
@@ -60,7 +60,7 @@ def cut_for(table: DecisionTable, weights: Sequence[Array], fine: bool = False) 
     return cut_at(table, cuts)
 
 
-def split(table: DecisionTable, shares: Array) -> DecisionTable:
+def split_ranges(table: DecisionTable, shares: Array) -> DecisionTable:
     """With each range cut again at these shares of its chance, in the state where that is most."""
     cuts, chances = {}, table.bind({}).likelihoods
     for at, ranges in table.observations.items():
@@ -102,16 +102,16 @@ def prior_ranges(table: DecisionTable, priors: Array, risks: Array) -> Array:
         for prior in priors
         for side in (-1, 1)
     ]
-    nearby = RuleSpace(cut_for(table, [*map(positive, steps)]))
+    nearby = RuleSpace(cut_for(table, [*map(made_positive, steps)]))
     ends = []
     for at, step in enumerate(steps):
         prior, risk = priors[at // 2], risks[at // 2]
         end = round(float(prior[0]), 10)
-        if same_risks(risk, nearby.least_risk(positive(step))):
+        if same_risks(risk, nearby.least_risk(made_positive(step))):
             end = float(at % 2)
             for _ in range(_MOST_STEPS):
                 weights = np.array([end, 1 - end])
-                gap = risk - exact.least_risk(positive(weights))
+                gap = risk - exact.least_risk(made_positive(weights))
                 if gap @ weights <= ACCURACY * np.abs(risk).max():
                     break
                 end = float(gap[1] / (gap[1] - gap[0]))

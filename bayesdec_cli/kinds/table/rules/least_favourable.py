@@ -30,7 +30,7 @@ _ONE = 1e-6
 
 def central_prior(
     least_risk: Callable[[Array], Array],
-    play: MixedStrategy[Array],
+    mixture: MixedStrategy[Array],
     target: Array,
     most: int,
     accuracy: float,
@@ -41,12 +41,12 @@ def central_prior(
     ----------
     least_risk
         For a prior [state], the risks of a Bayes rule, which are right to a share of `accuracy`.
-    play
+    mixture
         A minimax mixture, whose rules are known by their priors, and a least favourable prior.
     target
         The risks over which it makes the greatest excess least.
     """
-    risks, risk, prior = np.array([*map(least_risk, play.rules)]), play.risk, play.prior
+    risks, risk, prior = np.array([*map(least_risk, mixture.rules)]), mixture.risk, mixture.prior
     excess, sizes = risk - target, np.abs(risk) + np.abs(target)
     worst = (excess >= excess.max() - _EQUAL * (sizes + sizes[excess.argmax()])) | (prior > 0)
     gaps = np.where(np.abs(risks - risk) > _LESS * np.abs(risks), risks - risk, 0)
@@ -54,7 +54,7 @@ def central_prior(
     if not directions.size:
         return prior, True
     polytope = _Polytope(least_risk, risk, prior, directions, most, accuracy)
-    # Where only a search along a curve bounds the priors, it stops this short of the bound.
+    # On a curved boundary, an error in the Bayes risk moves the prior by about its square root.
     one = max(_ONE, 30 * accuracy**0.5)
     unique = None
     try:

@@ -12,8 +12,8 @@ risk of nature's prior, which no rule can beat. One that fails either test is fo
 
 With a continuous observation, column generation ends on a mixture of rules whose thresholds nearly
 agree. Risks are smooth in the prior there, so the Bayes rule for the mean of their priors has the
-mixture's risks, to the square of their spread. Such rules are merged, and lots remain only where
-the risk set has a flat side.
+mixture's risks, to the square of their spread. Such rules are merged, so the answer is randomised
+only where the risk set has a flat side.
 
 One pure rule is found by listing all where they are few, and otherwise by an integer program on
 the flow of histories through the lattice of evidence, in which histories that differ only in the
@@ -30,7 +30,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ConvergenceError, Limit
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.table.rules.admissibility import judge_against_all
-from bayesdec_cli.kinds.table.rules.continuous import TRACE, ContinuousRules, positive
+from bayesdec_cli.kinds.table.rules.continuous import LEAST_PRIOR, ContinuousRules, made_positive
 from bayesdec_cli.kinds.table.rules.space import (
     Rules,
     RuleSpace,
@@ -121,7 +121,7 @@ def _game(space: RuleSpace, target: Array) -> tuple[Game[Array], float]:
 def _certified_minimax(space: RuleSpace, target: Array, origin: float) -> MixedStrategy[Array]:
     """By HiGHS where its answer can be proved. The value is the worst excess plus `origin`."""
     (game, unit), priors = _game(space, target), [np.ones(space.states)]
-    finest = min(ends.min(where=ends > 0, initial=unit) for ends in space.ends)
+    finest = min(ends.min(where=ends > 0, initial=unit) for ends in space.terminal_risks)
     with suppress(ConvergenceError):
         found = solve_game(space.best_response, game)
         priors, least = found.rules, found.prior @ (space.least_risk(found.prior) - target)
@@ -162,20 +162,24 @@ def _continuous_minimax(space: ContinuousRules, target: Array) -> MixedStrategy[
     """Every prior is made positive before its Bayes rule is sought, so the answer is admissible."""
     game, unit = _game(space, target)
     rounds = track(range(_MOST_ROUNDS), "finding the least favourable prior")
-    found = solve_game(lambda prior: space.best_response(positive(prior)), game, rounds=rounds)
+    found = solve_game(lambda prior: space.best_response(made_positive(prior)), game, rounds=rounds)
     found = _merged(space, found, target, _GAP_OF_CURVE * unit)
 
     def lower_bound(prior: Array) -> float:
-        return float(prior @ (space.least_risk(positive(prior)) - target))
+        return float(prior @ (space.least_risk(made_positive(prior)) - target))
 
     lower = lower_bound(found.prior)
     if (found.risk - target).max() - lower > 2 * _GAP_OF_CURVE * unit:
         hint = "use fewer states, or list ranges of the observation as outcomes"
         raise ConvergenceError("the minimax rule did not settle", space.table.place, hint)
     # A merged rule's own prior is nearer to the least favourable one than the program's.
-    own = [np.where(rule > 10 * TRACE, rule, 0) for rule in found.rules]
+    own = [np.where(rule > 10 * LEAST_PRIOR, rule, 0) for rule in found.rules]
     prior = max((prior / prior.sum() for prior in own), key=lower_bound)
-    return found._replace(prior=prior) if lower_bound(prior) >= lower - 10 * TRACE * unit else found
+    return (
+        found._replace(prior=prior)
+        if lower_bound(prior) >= lower - 10 * LEAST_PRIOR * unit
+        else found
+    )
 
 
 def _merged(
@@ -292,7 +296,7 @@ def _choices(space: RuleSpace, firsts: Array) -> tuple[Array, Array, Array, Arra
         for action in range(len(space.acts) * level.may_act):
             points.append(firsts[depth] + np.arange(level.size))
             options.append(np.full(level.size, action))
-            risks.append(chance * space.ends[depth][:, action])
+            risks.append(chance * space.terminal_risks[depth][:, action])
         for experiment, nodes, children in level.moves:
             outcome, at = space.possible[depth + 1][children].nonzero()
             earlier = sum(map(len, points))

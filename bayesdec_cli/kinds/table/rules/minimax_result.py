@@ -15,7 +15,12 @@ from bayesdec_cli.core.errors import listing
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.table.induction import TablePolicy
 from bayesdec_cli.kinds.table.model import RULE_DEPTH, DecisionTable
-from bayesdec_cli.kinds.table.rules.continuous import ACCURACY, ContinuousRules, cut_for, split
+from bayesdec_cli.kinds.table.rules.continuous import (
+    ACCURACY,
+    ContinuousRules,
+    cut_for,
+    split_ranges,
+)
 from bayesdec_cli.kinds.table.rules.least_favourable import central_prior
 from bayesdec_cli.kinds.table.rules.minimax import minimax_mixture, pure_minimax, worst_case
 from bayesdec_cli.kinds.table.rules.space import (
@@ -23,7 +28,7 @@ from bayesdec_cli.kinds.table.rules.space import (
     RuleSpace,
     RuleWriter,
     WeightedRule,
-    standing_alone,
+    as_top_level,
 )
 from bayesdec_cli.kinds.table.solve import graph_of
 from bayesdec_cli.kinds.table.stopping import Stopping, stopping
@@ -33,7 +38,7 @@ from bayesdec_cli.numerics.games import MixedStrategy
 from bayesdec_cli.policy.choice import TIE, Chooser
 from bayesdec_cli.policy.model import Request
 
-# The search for a central prior makes so many comparisons, or else within so many Bayes rules.
+# The search for a central prior makes so many comparisons, within these limits on its Bayes rules.
 _EFFORT, _FEWEST_RULES, _MOST_RULES = 2_000_000_000, 30, 10_000
 # With a continuous observation each costs a search of its own.
 _MOST_SEARCHED = 300
@@ -86,22 +91,22 @@ class Minimax(Result):
 
 def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> Minimax:
     rules = ContinuousRules(table) if table.continuous else RuleSpace(table)
-    play, unique = _with_central_prior(rules, minimax_mixture(rules, regret), regret)
+    mixture, unique = _with_central_prior(rules, minimax_mixture(rules, regret), regret)
     space = rules
     if table.continuous:
         # A finite table with the cuts of these rules, in which they can be written.
-        priors = play.rules if rules.prior is None else [*play.rules, rules.prior]
+        priors = mixture.rules if rules.prior is None else [*mixture.rules, rules.prior]
         space = RuleSpace(cut_for(table, priors))
 
     def value_of(risk: Array) -> float:
         return (1 if regret else table.sign) * float(worst_case(space, risk, regret)) + 0.0
 
-    mixed = value_of(play.risk)
+    mixed = value_of(mixture.risk)
     extra: dict[str, Any] = {}
-    if pure and not (table.continuous and len(play.rules) == 1):
+    if pure and not (table.continuous and len(mixture.rules) == 1):
         holds_best = True
         if table.continuous:
-            space, holds_best = _for_pure(table, regret, play)
+            space, holds_best = _for_pure(table, regret, mixture)
         found = pure_minimax(space, regret)
         rule, *ties = space.numbered([found.rule, *(found.ties or ())])
         lots, risks = [MixedRule(1.0, rule)], found.risk[None]
@@ -110,17 +115,17 @@ def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> M
         if found.ties is not None and not table.continuous:
             extra |= {
                 "tied_rules": ties,
-                "ties": [*map(standing_alone, map(RuleWriter(table).one, ties))],
+                "ties": [*map(as_top_level, map(RuleWriter(table).one, ties))],
             }
     else:
-        prior = listing(f"{s} {p:.7g}" for s, p in space.by_state(play.prior).items() if p)
+        prior = listing(f"{s} {p:.7g}" for s, p in space.by_state(mixture.prior).items() if p)
         hint = (
             f"the minimax value is {mixed:.7g}, and 'solve' gives a rule that is "
             f"best against the least favourable prior: {prior}"
         )
-        order = np.argsort(-play.weights.round(12), kind="stable")
-        priors = [play.rules[at] for at in order]
-        lots, risks = _lots(space, priors, play.weights[order], hint), space.least_risks(priors)
+        order = np.argsort(-mixture.weights.round(12), kind="stable")
+        priors = [mixture.rules[at] for at in order]
+        lots, risks = _lots(space, priors, mixture.weights[order], hint), space.least_risks(priors)
     risk = np.array([lot.weight for lot in lots]) @ risks
     amounts, writer = space.amounts(risk), RuleWriter(space.table)
     return Minimax(
@@ -137,7 +142,7 @@ def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> M
         regret=space.by_state(table.sign * amounts - space.least_loss),
         expected_utility=table.utility and space.by_state(space.utilities(amounts)),
         bayes_risk=None if space.prior is None else float(space.mean_amounts(risk, space.prior)),
-        least_favorable_prior=space.by_state(play.prior + 0.0),
+        least_favorable_prior=space.by_state(mixture.prior + 0.0),
         prior_unique=unique,
         mixed_value=mixed if pure else None,
         space=space,
@@ -148,7 +153,7 @@ def minimax(table: DecisionTable, regret: bool = False, pure: bool = False) -> M
 
 
 def _spelt(writer: RuleWriter, lot: MixedRule) -> dict[str, Any]:
-    found = {} if lot.rule is None else standing_alone(writer.one(lot.rule))
+    found = {} if lot.rule is None else as_top_level(writer.one(lot.rule))
     if lot.number:
         found = found | {"number": lot.number}
     if lot.stopping:
@@ -163,8 +168,8 @@ def _lots(space: RuleSpace, priors: list[Array], weights: Array, hint: str) -> l
     visits = [space.visits(choices) for choices in policies]
     stops = [stopping(space.table, space.lattice, visited) for visited in visits]
     depth = max(sum(len(nodes) > 0 for nodes, _ in visited) for visited in visits) - 1
-    whole = depth <= RULE_DEPTH.most and sum(map(space.branches, policies)) <= BRANCHES.most
-    written = [at for at, stop in enumerate(stops) if whole or not stop]
+    fits = depth <= RULE_DEPTH.most and sum(map(space.branches, policies)) <= BRANCHES.most
+    written = [at for at, stop in enumerate(stops) if fits or not stop]
     shares = space.bayes_rules([priors[at] for at in written], weights[written], hint)
     rules = dict(zip(written, space.numbered(shares), strict=True))
     return [
@@ -173,39 +178,41 @@ def _lots(space: RuleSpace, priors: list[Array], weights: Array, hint: str) -> l
 
 
 def _with_central_prior(
-    space: RuleSpace, play: MixedStrategy[Array], regret: bool
+    space: RuleSpace, mixture: MixedStrategy[Array], regret: bool
 ) -> tuple[MixedStrategy[Array], bool | None]:
     """And whether the least favourable prior is unique."""
     target = space.floor.max() - space.floor
     if regret:
         # Any target that the mixture meets at its worst will do, so none is searched for.
-        worst = worst_case(space, play.risk, regret)
+        worst = worst_case(space, mixture.risk, regret)
         target = space.scoring.continued(space.least_loss + worst) - space.floor
     most, accuracy = min(max(_EFFORT // (space.effort + 1), _FEWEST_RULES), _MOST_RULES), TIE
     if isinstance(space, ContinuousRules):
         most, accuracy = _MOST_SEARCHED, ACCURACY
-    prior, unique = central_prior(space.least_risk, play, target, most, accuracy)
-    return play._replace(prior=prior), unique
+    prior, unique = central_prior(space.least_risk, mixture, target, most, accuracy)
+    return mixture._replace(prior=prior), unique
 
 
 def _for_pure(
-    table: DecisionTable, regret: bool, play: MixedStrategy[Array]
+    table: DecisionTable, regret: bool, mixture: MixedStrategy[Array]
 ) -> tuple[RuleSpace, bool]:
     """A finite space for one pure rule, and whether it is sure to hold the best.
 
     A rule that starts with a continuous reading can use that in place of lots (Dvoretzky, Wald
     and Wolfowitz, 1951). So each range is also cut in the proportions of the best such mixture.
     """
-    plays = [play]
+    mixtures = [mixture]
     if table.max_experiments == 1 and not any(one.required for one in table.experiments):
         for at in table.observations:
             experiments = [*table.experiments]
             experiments[at] = experiments[at]._replace(required=True)
             rules = ContinuousRules(replace(table, experiments=experiments))
-            plays.append(minimax_mixture(rules, regret))
-    finite = cut_for(table, [prior for one in plays for prior in one.rules])
-    finite = split(finite, np.concatenate([one.weights for one in plays if len(one.rules) > 1]))
-    sure = len(plays) > 1 and all(len(one.rules) == 1 for one in plays[1:])
+            mixtures.append(minimax_mixture(rules, regret))
+    finite = cut_for(table, [prior for one in mixtures for prior in one.rules])
+    finite = split_ranges(
+        finite, np.concatenate([one.weights for one in mixtures if len(one.rules) > 1])
+    )
+    sure = len(mixtures) > 1 and all(len(one.rules) == 1 for one in mixtures[1:])
     return RuleSpace(finite), sure
 
 

@@ -25,7 +25,12 @@ from bayesdec_cli.kinds.table.rules.minimax_result import (
     MixedRule,
 )
 from bayesdec_cli.kinds.table.rules.risk_set import ListedRules, RiskSet, RuleList
-from bayesdec_cli.kinds.table.rules.space import RuleSpace, RuleWriter, WeightedRule
+from bayesdec_cli.kinds.table.rules.space import (
+    LARGEST_EXPONENT,
+    RuleSpace,
+    RuleWriter,
+    WeightedRule,
+)
 from bayesdec_cli.policy.choice import TIE
 from bayesdec_cli.show.chart import Chart
 from bayesdec_cli.show.document import (
@@ -132,7 +137,9 @@ class RuleListPage(Page[RuleList, RuleList]):
             rules = f"{count_text(total)} rule{'s' * (total != 1)}"
         else:
             rules = (
-                f"about 1e{space.digits:.0f} rules" if space.digits < 1e15 else "countless rules"
+                f"about 1e{space.digits:.0f} rules"
+                if space.digits < LARGEST_EXPONENT
+                else "countless rules"
             )
         admissible = part.admissible_count if isinstance(part, RiskSet) else part.count
         if admissible is not None:
@@ -183,7 +190,7 @@ class RuleListPage(Page[RuleList, RuleList]):
 
     def _hints(self) -> Iterator[str]:
         listed, space = self.part.rules, self.part.rules.space
-        yield from unconstrained(space)
+        yield from constraints_remark(space)
         if cast(DecisionTable, self.problem).continuous:
             return
         if listed.numbers is None:
@@ -276,7 +283,7 @@ class RuleListPage(Page[RuleList, RuleList]):
         return RiskSetCharts(listed.space, drawn, named).all()
 
 
-def unconstrained(space: RuleSpace) -> Iterator[str]:
+def constraints_remark(space: RuleSpace) -> Iterator[str]:
     """That the file's constraints do not narrow these rules."""
     if space.table.constraints:
         drawn = " --plot draws the bounds on risks." * bool(risk_bounds(space))
@@ -458,7 +465,7 @@ class MixturePage(Page[Minimax, Minimax]):
 
     def _cautions(self) -> Iterator[str]:
         part, problem, mixed = self.part, self.problem, self.part.mixed_value
-        yield from unconstrained(part.space)
+        yield from constraints_remark(part.space)
         if not part.proven and mixed is not None:
             gap = amount(abs(part.value - mixed), problem)
             yield (
@@ -483,9 +490,9 @@ class MixturePage(Page[Minimax, Minimax]):
         return Table(["state", measure(self.problem), "regret", "least favourable prior"], rows)
 
     def sheets(self) -> dict[str, Sheet]:
-        part, whole = self.part, RulePhraser(self.part.space.table, None)
+        part, uncut = self.part, RulePhraser(self.part.space.table, None)
         rules = (
-            [lot.weight, self._phrase(lot, whole), *entry["risk"].values(), label]
+            [lot.weight, self._phrase(lot, uncut), *entry["risk"].values(), label]
             for label, lot, entry in zip(_labels(self.part), part.lots, part.mixture, strict=True)
         )
         found = {

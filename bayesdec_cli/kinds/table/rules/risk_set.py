@@ -5,8 +5,8 @@ list is marked from the admissible rules, which `admissibility` finds without it
 rules of a vast list are judged one by one instead, by `analyses.admissibility.dominance`.
 
 Where the admissible rules are too many and only some are asked for, those given are the Bayes rules
-of random positive priors, each of which is admissible. So they are with a continuous observation,
-but that with two states the priors are evenly spaced, to mark out the risk set's lower boundary.
+of random positive priors, each of which is admissible. A continuous observation is treated alike,
+except that with two states the priors are evenly spaced, to trace the risk set's lower boundary.
 
 A list may have millions of rules, so they are spelt out only as they are read.
 """
@@ -29,14 +29,20 @@ from bayesdec_cli.kinds.table.rules.admissibility import (
     admissible_rules,
     judge_against_all,
 )
-from bayesdec_cli.kinds.table.rules.continuous import cut_for, positive, prior_ranges, same_risks
+from bayesdec_cli.kinds.table.rules.continuous import (
+    cut_for,
+    made_positive,
+    prior_ranges,
+    same_risks,
+)
 from bayesdec_cli.kinds.table.rules.space import (
+    LARGEST_EXPONENT,
     Rules,
     RuleSpace,
     RuleWriter,
     WeightedRule,
+    as_top_level,
     first_rules,
-    standing_alone,
 )
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, LongList, Result
 
@@ -140,7 +146,7 @@ class ListedRules(LongList):
 
     def _spelt(self, mixture: Sequence[WeightedRule]) -> list[dict[str, Any]]:
         return [
-            {"weight": share.weight, **standing_alone(self._writer.one(share))} for share in mixture
+            {"weight": share.weight, **as_top_level(self._writer.one(share))} for share in mixture
         ]
 
     def _entries(self, which: Array) -> list[dict[str, Any]]:
@@ -149,7 +155,7 @@ class ListedRules(LongList):
         means: list[Any] = [None] * len(which)
         if space.prior is not None:
             means = space.mean_amounts(risks, space.prior).tolist()
-        entries = [*map(standing_alone, self._writer(self.rules, which))]
+        entries = [*map(as_top_level, self._writer(self.rules, which))]
         if self.mixture:
             entries = [{"mixture": self._spelt(self.mixture)} for _ in which]
         prior_rows = self.prior_rows[which]
@@ -248,7 +254,7 @@ def _along_curve(table: DecisionTable, limit: int | None) -> ListedRules:
     tried = np.random.default_rng(0).dirichlet(np.ones(states), count)
     if states == 2:
         tried = np.linspace([1, 0], [0, 1], count)
-    priors = [positive(p) / positive(p).sum() for p in tried]
+    priors = [made_positive(p) / made_positive(p).sum() for p in tried]
     stated = table.bind({}).prior
     space = RuleSpace(cut_for(table, priors if stated is None else [*priors, stated[:, 0]]))
     kept: list[Array] = []
@@ -314,7 +320,7 @@ def _how_many(space: RuleSpace, limit: int | None) -> int:
     """The number of rules to list, unless they are too many."""
     place = space.table.place
     if space.count is None and limit is None:
-        size = f"about 1e{space.digits:.0f}" if space.digits < 1e15 else "over 1e(1e15)"
+        size = f"about 1e{space.digits:.0f}" if space.digits < LARGEST_EXPONENT else "over 1e(1e15)"
         message = f"too many {LISTED.what}: {size}, where the limit is {LISTED.most:,}"
         raise ProblemError(message, place, _HINT)
     shown = min(size for size in (space.count, limit) if size is not None)
@@ -380,7 +386,7 @@ def _judged_singly(space: RuleSpace, rules: Rules, risks: Array) -> ListedRules:
         used = [rivals[number] for number in proofs[at].rules]
         shares = space.bayes_rules(used, proofs[at].weights, "lower max_experiments")
         mixtures[at] = space.numbered(shares)
-    priors = np.reshape([play.prior for play in proofs], (-1, space.states))
+    priors = np.reshape([proof.prior for proof in proofs], (-1, space.states))
     found = partial(Dominators, by, mixtures)
     return ListedRules(space, rules, risks, np.where(admissible, by, -1), priors, None, found)
 
@@ -389,7 +395,7 @@ def _own_rules(space: RuleSpace, among: _AdmissibleJudge | None) -> list[ListedR
     """Each rule of the user's own, as a list of one."""
     found = []
     for name, rule in space.table.rules.items():
-        shares, risk = space.own(rule)
+        shares, risk = space.of_written(rule)
         first, pure = (Rules.of(shares[:1]), risk[None]), len(shares) == 1
         listed = among.one(*first) if among and pure else _judged_singly(space, *first)
         listed.names[0], listed.mixture = name, [] if pure else space.numbered(shares)

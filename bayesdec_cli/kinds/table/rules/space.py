@@ -9,9 +9,9 @@ For a prior p, backward induction on this gives a Bayes rule, which makes p . R(
 pass over the lattice (Berger, 1985, chapter 7). That is `RuleSpace.respond`. Minimax, dominance and
 the charts need nothing else, so they serve any number of rules.
 
-Risks are measured from each state's `floor`, on the `UtilityScale`. So they are sums of terms of
-one sign, whose ties can be judged relative to their size. `Rules` holds many rules at once, as
-indices into the rules that follow each outcome, and `first_rules` lists them in order.
+Risks are measured from each state's `floor`, a lower bound on its loss, on the `UtilityScale`. So
+they are never negative, and ties can be judged relative to their size. `Rules` holds many rules at
+once, as indices into the rules that follow each outcome, and `first_rules` lists them in order.
 """
 
 from collections import deque
@@ -159,8 +159,8 @@ class RuleWriter:
         ]
 
 
-def standing_alone(spelt: str | dict[str, Any]) -> dict[str, Any]:
-    """A rule that stands alone: only after an outcome is a bare name enough."""
+def as_top_level(spelt: str | dict[str, Any]) -> dict[str, Any]:
+    """A rule's JSON outside any other rule, where an action needs more than its bare name."""
     return {"action": spelt} if isinstance(spelt, str) else spelt
 
 
@@ -168,6 +168,10 @@ NODES = Limit("sets of results in a table whose rules are compared", 2_000_000)
 BRANCHES = Limit("branches in the rules of a mixture or a sample", 1_000_000)
 # A larger count is not a number that readers of JSON can hold.
 _MOST_DIGITS = 300
+# A count of branches or histories stops here, short of overflow.
+_MOST_COUNTED = 1e300
+# Beyond this, even the exponent of the number of rules has more digits than a float holds.
+LARGEST_EXPONENT = 1e15
 # A rule's number with more digits is of no use to a reader, and not exact in a spreadsheet.
 _NUMBERED_DIGITS = 15
 # Places stop here: beyond those digits, and below where a float holds only some whole numbers.
@@ -189,11 +193,12 @@ class Fork(NamedTuple):
 
 
 class RuleSpace:
-    """By level: `logs` and `weights` (scaled to a largest of 1) are the likelihoods
-    [node, state], and `ends` the risks of acting, [node or 1, action, state].
+    """The rules of a finite table, with their risks, their count and their Bayes rules.
 
-    `charges` [level, experiment, state] are what a use is expected to lose, unless a utility has
-    put that into `ends`. Both are discounted to the start.
+    By level, `logs` and `weights` (scaled to a largest of 1) are the likelihoods [node, state], and
+    `terminal_risks` are those of acting, [node or 1, action, state]. `charges` [level, experiment,
+    state] are what a use is expected to lose, unless a utility has put that into `terminal_risks`.
+    Both are discounted to the start.
     """
 
     def __init__(self, table: DecisionTable) -> None:
@@ -230,8 +235,8 @@ class RuleSpace:
         self.floor += 2 * len(self.levels) * charged.min(axis=0, initial=0)
         noise = _ROUNDING * np.abs(self.floor)
         gaps = [level - self.floor for level in scores]
-        self.ends = [np.where((gap > noise) & (gap < np.inf), gap, 0.0) for gap in gaps]
-        self.ends *= len(self.levels) // len(self.ends)
+        self.terminal_risks = [np.where((gap > noise) & (gap < np.inf), gap, 0.0) for gap in gaps]
+        self.terminal_risks *= len(self.levels) // len(self.terminal_risks)
 
     def _scores(self) -> list[Array]:
         """Those of acting, by level or for all levels; infinite where no rule gets there."""
@@ -283,7 +288,7 @@ class RuleSpace:
 
     def acting(self, depth: int, node: int) -> Array:
         """The risks [action, state] of stopping at a node; none where that is not allowed."""
-        ends = self.ends[depth]
+        ends = self.terminal_risks[depth]
         return ends[node % len(ends), : None if self.levels[depth].may_act else 0]
 
     def forks(self, depth: int, node: int) -> Iterator[Fork]:
@@ -297,7 +302,7 @@ class RuleSpace:
         """By level, the first node with the same possible states and the same rules ahead."""
         found: list[Array] = []
         for level, weights, ends in zip(
-            self.levels[::-1], self.weights[::-1], self.ends[::-1], strict=True
+            self.levels[::-1], self.weights[::-1], self.terminal_risks[::-1], strict=True
         ):
             columns = [weights > 0, *[ends.reshape(len(ends), -1)] * (len(ends) > 1)]
             for _, nodes, children in level.moves:
@@ -328,7 +333,11 @@ class RuleSpace:
         """
         choices, later = [], np.zeros(0)
         for level, weight, ends, charges in zip(
-            self.levels[::-1], self.weights[::-1], self.ends[::-1], self.charges[::-1], strict=True
+            self.levels[::-1],
+            self.weights[::-1],
+            self.terminal_risks[::-1],
+            self.charges[::-1],
+            strict=True,
         ):
             # Here arrays are [state, node], as numpy is slow along a short last axis.
             if len(ends) == 1:
@@ -398,7 +407,7 @@ class RuleSpace:
             sizes = self.possible[depth].astype(float)
             for experiment, nodes, children in level.moves:
                 runs = choices[depth][nodes] == len(self.acts) + experiment
-                sizes[nodes[runs]] = later[children[:, runs]].sum(axis=0).clip(max=1e300)
+                sizes[nodes[runs]] = later[children[:, runs]].sum(axis=0).clip(max=_MOST_COUNTED)
             later = sizes
         return float(later[0])
 
@@ -425,7 +434,7 @@ class RuleSpace:
     def fork(self, depth: int, node: int, experiment: int) -> Fork:
         return next(fork for fork in self.forks(depth, node) if fork.experiment == experiment)
 
-    def own(self, rule: WrittenRule) -> tuple[list[WeightedRule], Array]:
+    def of_written(self, rule: WrittenRule) -> tuple[list[WeightedRule], Array]:
         """A rule of the user's as a mixture of pure ones without impossible branches; its risk."""
 
         def pruned(rule: WrittenRule, states: Array) -> tuple[Rules, int]:
@@ -441,7 +450,7 @@ class RuleSpace:
             chance, totals = end.likelihood[:, 0], end.total(self.arrays)[:, 0]
             if self.table.utility is None:
                 # Summed as other risks are, so that a small cost is not lost beside a large loss.
-                risk += chance * (self.ends[end.uses][0, end.action] + end.spent[:, 0])
+                risk += chance * (self.terminal_risks[end.uses][0, end.action] + end.spent[:, 0])
             else:
                 scores = self.scoring.score(np.where(chance > 0, totals, self.scoring.least))
                 risk += chance * np.maximum(scores - self.floor, 0)
@@ -463,8 +472,8 @@ class RuleSpace:
 
     @property
     def histories(self) -> float:
-        """In how many orders of results some rule can end; at most 1e300."""
-        return float(min(self._sizes(np.array([0.0, 1.0]), np.add, np.add)[0][0], 1e300))
+        """In how many orders of results some rule can end; at most `_MOST_COUNTED`."""
+        return float(min(self._sizes(np.array([0.0, 1.0]), np.add, np.add)[0][0], _MOST_COUNTED))
 
     def _sizes(self, acting: Array, over_options: np.ufunc, over_outcomes: np.ufunc) -> list[Array]:
         """A size [node] by level. `acting` has that of acting where it is barred, and where not."""
@@ -573,8 +582,9 @@ def _digits(count: int, radices: list[int]) -> Array:
     return digits.T
 
 
-# As fine as a picture can show, and as long as one is worth waiting for.
+# A vertex nearer to the boundary so far than this share of its size would not show in a chart.
 _FINE = 1e-4
+# The comparisons that one boundary may take.
 _CHART_EFFORT = 1_000_000_000
 # Whatever their effort, a boundary gets between so many Bayes rules.
 _CHART_RULES = 24, 300
