@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from support import answer, fold, printed, refusal, run, sample
 
 from bayesdec_cli import api
+from bayesdec_cli.kinds.registry import model_of
+from bayesdec_cli.policy.choice import Chooser
 
 STATES = ("well", "ill", "dead")
 SHARE = st.floats(0, 0.3)
@@ -250,3 +252,11 @@ def test_those_who_start_pay_on_entry_in_full():
     problem = {"tree": {"markov": "m", "cycles": 5, "discount": "3%", "states": states}}
     (trace,) = answer("solve", problem)["cohorts"]
     assert (trace["payoff"], trace["discount"]) == (500, {"payoff": 0.03})
+
+
+def test_the_base_case_reports_the_numbers_that_its_cohort_holds():
+    # Batches are sized from it, and it is solved from numbers that loading has cached.
+    tree = cohort({"dead": "0.5 / stay", "alive": "rest"}, cycles=200)
+    problem = api.load({"parameters": {"unused": 1}, "tree": tree})
+    fresh = model_of(problem).evaluate({"unused": np.ones(2)}, Chooser())
+    assert model_of(problem).at_base_case[0].cells == fresh.cells >= 200

@@ -301,11 +301,7 @@ def _of_peers(value: Value, ranks: Index) -> Value:
 
 
 class TreeArrays(PathValues):
-    """`conditioned` replaces the probabilities of some layers, once there is evidence.
-
-    `cohort_cells` is the most numbers that following a cohort has held at once for one case, and
-    `cohort_steps` the work that each layer's took.
-    """
+    """`conditioned` replaces the probabilities of some layers, once there is evidence."""
 
     def __init__(
         self,
@@ -326,8 +322,6 @@ class TreeArrays(PathValues):
         self._numbers: dict[int, BranchNumbers] = {} if fixed or tree.draws else graph.base
         self._last_row: tuple[Sequence[object], Array] = (), np.ones(0)
         self._cohort_parts: dict[int, Mapping[str, Array]] = {}
-        self.cohort_cells = 0
-        self.cohort_steps: dict[int, int] = {}
 
     @cached_property
     def worth(self) -> Value:
@@ -357,6 +351,10 @@ class TreeArrays(PathValues):
                 self._numbers[layer.index] = found
         p = self.conditioned.get(layer.index)
         return found if p is None else found._replace(p=p)
+
+    def cohorts(self, layers: Iterable[Layer]) -> dict[int, BranchNumbers]:
+        """The numbers of those layers that follow a cohort, which are always kept."""
+        return {layer.index: self.numbers(layer) for layer in layers if layer.cohort}
 
     def uses(self) -> Iterator[tuple[Expression, Values]]:
         """Each formula below a continuous node, with the values that it is evaluated at."""
@@ -442,7 +440,6 @@ class TreeArrays(PathValues):
         assert vertex.node.cohort is not None
         values_in, ndim = self.in_cycles(vertex), vertex.context.depth + 1
         found = follow(vertex.node.cohort, values_in, ndim, not self.fixed, itemised, weights)
-        self.cohort_cells = max(self.cohort_cells, found.cells)
         if (scale := self.values_in(vertex.context).get(DISCOUNT_SO_FAR)) is None:
             return found
         parts = {key: x * scale if is_discounted(key) else x for key, x in found.parts.items()}
@@ -450,10 +447,10 @@ class TreeArrays(PathValues):
 
     def _cohort(self, layer: Layer) -> BranchNumbers:
         found = self.followed(layer.vertices[0], self.tree.itemised)
-        self.cohort_steps[layer.index] = found.steps
         if self.tree.itemised:
             self._cohort_parts[layer.index] = found.parts
-        return BranchNumbers(layer.p, layer.outlay + found.outlay, layer.effect + found.effect)
+        outlay, effect = layer.outlay + found.outlay, layer.effect + found.effect
+        return BranchNumbers(layer.p, outlay, effect, found.cells, found.steps)
 
     def parts(self, layer: Layer) -> dict[str, Array]:
         """Each of the tree's `channels` on a layer's branches."""

@@ -122,11 +122,16 @@ class Vertex(NamedTuple):
 
 
 class BranchNumbers(NamedTuple):
-    """On a layer's branches. At a decision, `p` is 1 for each option that is open."""
+    """On a layer's branches. At a decision, `p` is 1 for each option that is open.
+
+    Following a cohort held `cells` numbers at once for each case, and took so many `steps`.
+    """
 
     p: Array
     outlay: Array
     effect: Array
+    cells: int = 0
+    steps: int = 0
 
 
 class Graph:

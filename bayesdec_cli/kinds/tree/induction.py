@@ -230,7 +230,8 @@ class TreeGraph:
         )
         evidence = self.log_evidence if self.given else None
         channels = 1 + self._itemised * len(self.tree.channels)
-        held = max(cells) * channels + kept // 2 + self.arrays.cohort_cells
+        cohorts = self.arrays.cohorts(self.layers).values()
+        held = max(cells) * channels + kept // 2 + max((one.cells for one in cohorts), default=0)
         found = solved.evaluation(batch_size(self.arrays.fixed), evidence, held)
         return as_followed(found, self.chooser) if self.tree.moving else found
 

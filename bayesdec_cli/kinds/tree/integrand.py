@@ -68,7 +68,8 @@ class TreeIntegrand(Integrand):
             # A closed option has an infinite score and no error, so the best stands in for it.
             closed, best = np.isinf(scores), scores.argmin(axis=0)
             scores, sizes = (np.where(closed, pick(best, x), x) for x in (scores, sizes))
-        efforts = {t: 1 + steps // _STEPS_A_CELL for t, steps in arrays.cohort_steps.items()}
+        cohorts = arrays.cohorts(graph.layers)
+        efforts = {t: 1 + one.steps // _STEPS_A_CELL for t, one in cohorts.items()}
         work = sum(efforts.get(layer.index, 1) * graph.cells(layer) for layer in graph.layers)
         losses = solved.losses(scores)
         scale = mean_size(graph.attitude, losses, scores, sizes)

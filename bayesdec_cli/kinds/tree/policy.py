@@ -119,7 +119,7 @@ class TreePolicy:
 
     def numbers(self, at: int) -> BranchNumbers:
         t, row = self.positions[at]
-        p, outlay, effect = self.arrays.numbers(self.graph.layers[t])
+        p, outlay, effect, *_ = self.arrays.numbers(self.graph.layers[t])
         return BranchNumbers(p[:, row], outlay[:, row], effect[:, row])
 
     def scores(self, at: int) -> Array:

@@ -138,7 +138,7 @@ def _expected(policy: TreePolicy, at: int) -> Plan:
 def _plans(policy: TreePolicy, at: int, below: dict[int, list[Plan]]) -> list[Plan]:
     """Every way to go on from a vertex, given those from its children."""
     node, _, _, children, _ = policy.vertices[at]
-    p, costs, effects = policy.numbers(at)
+    p, costs, effects, *_ = policy.numbers(at)
     taken = _open(policy, at)
     ways = {
         node.branches[way].label: [
