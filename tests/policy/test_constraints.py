@@ -238,3 +238,18 @@ def test_the_best_few_combinations_hold_the_best_feasible_one(monkeypatch):
     few = bayesdec_cli.solve(problem)
     assert (few.proven, few.mixture_proven, whole.mixture_proven) == (True, False, True)
     assert few.value == pytest.approx(whole.value)
+
+
+def test_each_draw_of_one_name_has_a_range_of_its_own():
+    def offer(name, otherwise):
+        options = {"take": {"payoff": "x"}, "wait": otherwise}
+        return {"chance": "uniform(0, 1)", "name": "x", "points": 20, "decision": name} | {
+            "options": options
+        }
+
+    tree = offer("first", {"cost": 0.01, "then": offer("second", {"payoff": 0.5})})
+    rows = bayesdec_cli.solve({"tree": tree, "subject_to": "mean(cost) <= 1"}).policy
+    (waits,) = [row for row in rows if (row.node, row.choose) == ("first", "wait")]
+    (late,) = [row for row in rows if (row.node, row.choose) == ("second", "take")]
+    assert late.ranges == {"x": waits.ranges["x"], "x (2)": [pytest.approx(0.5), None]}
+    assert late.probability == pytest.approx(waits.probability / 2)

@@ -6,6 +6,7 @@ probability of the history, and the value given it. The table is then shortened 
 conditions that do not affect the choice, and by joining adjacent intervals with the same choice.
 """
 
+import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -121,11 +122,13 @@ class RuleTable:
         seen: dict[str, str | dict[str, int]] = {}
         ranges: dict[str, Ends] = {}
         for name, outcome in (*given, *visit.history):
+            # Only in a tree is a name that recurs another event.
+            uses[name] += problem.kind == "tree" or not uses[name]
+            numbered = name if uses[name] == 1 else f"{name} ({uses[name]})"
             if isinstance(outcome, str):
-                uses[name] += problem.kind == "tree" or not uses[name]
-                seen[name if uses[name] == 1 else f"{name} ({uses[name]})"] = outcome
+                seen[numbered] = outcome
             else:
-                ranges[name] = outcome
+                ranges[numbered] = outcome
         node, option = self._choice(visit.point)
         before = problem.sign * visit.paid if problem.utility is None else 0.0
         return Step(
@@ -300,5 +303,6 @@ def _runs(group: list[Step], name: str) -> Iterator[Step]:
 def thresholds_of(walk: ForwardPass) -> Iterator[tuple[str, float]]:
     """The values of continuous nodes at which a followed plan changes a choice."""
     for step in RuleTable(walk).steps((), briefly=False, exact=True):
-        for name, ends in (step.ranges or {}).items():
+        for numbered, ends in (step.ranges or {}).items():
+            name = re.sub(r" \(\d+\)$", "", numbered)
             yield from ((name, end) for end in ends if end is not None)
