@@ -25,8 +25,9 @@ _ALWAYS_DENSE = 100
 _FILLED = 0.1
 # The most numbers in the dense matrices that are held at once.
 _DENSE_CELLS = 2**22
-# Elimination by blocks of this size is worth so many products of them, to spare that import.
-_BLOCK, _MOST_PRODUCTS = 48, 600
+# Elimination by blocks of this size beats dense LU beyond so many of them, and is worth so many
+# products of them, to spare that import.
+_BLOCK, _FEWEST_BLOCKS, _MOST_PRODUCTS = 48, 12, 600
 # Successive approximation fails after so many rounds.
 _MOST_ROUNDS = 10_000
 # So many steps of successive approximation are extrapolated together.
@@ -110,15 +111,18 @@ class Transitions(NamedTuple):
 
     def _solved(self, weights: Array, rewards: Array) -> Array:
         size, cases = len(rewards), weights.shape[-1]
-        few = size <= _ALWAYS_DENSE or _SOLVES * size**3 * self.weights.shape[-1] <= _DENSE_WORK
-        if few or np.count_nonzero(weights) > _FILLED * cases * size**2:
+        # Dense LU takes a third of the cube of the size in multiplications.
+        work = _SOLVES * self.weights.shape[-1] * size**3 / 3
+        dense = size <= _ALWAYS_DENSE or np.count_nonzero(weights) > _FILLED * cases * size**2
+        blocked = not dense and cases == 1 and size > _FEWEST_BLOCKS * _BLOCK
+        if blocked and (solved := self._by_blocks(weights[:, 0], rewards[..., 0])) is not None:
+            return solved[..., None]
+        if dense or work <= _DENSE_WORK:
             cells = (self.sources.astype(np.intp) * size + self.targets)[:, None]
             cells = cells + np.arange(cases) * size**2
             moves = np.bincount(cells.ravel(), weights.ravel(), cases * size**2)
             matrices = np.eye(size) - moves.reshape(cases, size, size)
             return np.linalg.solve(matrices, rewards.transpose(2, 0, 1)).transpose(1, 2, 0)
-        if cases == 1 and (solved := self._by_blocks(weights[:, 0], rewards[..., 0])) is not None:
-            return solved[..., None]
         from scipy.sparse import csc_array, identity
         from scipy.sparse.linalg import splu
 
