@@ -57,16 +57,20 @@ class Transitions(NamedTuple):
 
     @classmethod
     def through(cls, steps: Sequence[WeightedBranches], size: int) -> "Transitions":
-        """The product of some successive steps from `size` states, sorted by source."""
+        """The product of some successive steps from `size` states: its moves that can happen.
+
+        They are sorted by source.
+        """
         moves = cls(np.arange(size), np.arange(size), np.ones((size, 1)))
         for targets, _, weights in steps:
             if len(targets) > 1 and len(moves.sources) > size:
                 moves = moves.merged()
             CELLS.check(len(moves.sources) * len(targets), hint="let states take fewer values")
             branch: Array | int = 0
-            if len(targets) > 1:
-                possible = np.broadcast_to(np.any(weights, axis=-1), targets.shape).T
-                move, branch = np.nonzero(possible.take(moves.targets, axis=0))
+            possible = np.any(weights, axis=-1)
+            if len(targets) > 1 or not possible.all():
+                by_state = np.broadcast_to(possible, targets.shape).T
+                move, branch = np.nonzero(by_state.take(moves.targets, axis=0))
                 moves = cls(*(x.take(move, axis=0) for x in moves))
             cells = branch * targets.shape[1] + moves.targets
             table = weights.reshape(-1, weights.shape[-1])

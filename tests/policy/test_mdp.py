@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from bayesdec_cli.numerics.markov_chains import Transitions, WeightedBranches
 from bayesdec_cli.policy.mdp import NO_LOSS, Branches, Mdp, MdpSolver
 
 FACTOR = 0.95
@@ -40,3 +41,9 @@ def test_epochs_before_the_loop_change_nothing_and_visits_give_the_totals():
 def test_a_state_that_must_lead_to_an_infinite_loss_has_one():
     solved = MdpSolver(Mdp.of_epochs([epoch(-np.inf)], 0)).solve()
     assert np.isinf(solved.values[:2]).all()
+
+
+def test_a_step_with_one_branch_leaves_out_the_moves_that_cannot_happen():
+    step = WeightedBranches(np.array([[1, 0]]), 2, np.array([[[1.0], [0.0]]]))
+    moves = Transitions.through([step], 2)
+    assert (moves.sources.tolist(), moves.targets.tolist()) == ([0], [1])
