@@ -3,8 +3,8 @@
 In order: the marginals' own means and variances, for an affine term or its square; the mean of an
 inverse gamma, for the reciprocal of a rate; the linear loss integral, for a term with one kink
 under a mixture of normals or Students (Raiffa and Schlaifer, 1961); adaptive quadrature, with the
-term's kinks as breakpoints; and the mean over draws, whose standard error is recorded. A mean that
-does not exist is NaN.
+term's kinks as breakpoints; and the mean over draws. The standard error is recorded of every mean
+that rests on draws, by whichever route. A mean that does not exist is NaN.
 
 Where a divisor, or the argument of a log or a root, may pass through 0, there is strictly no mean,
 even of 1 / mu where mu is 30 sd from 0. Where 0 is that remote, `_AwayFromZero` holds the argument
@@ -148,6 +148,10 @@ class Route(NamedTuple):
     effective: float | None = None
 
 
+def _over_draws(terms: Sequence[Term], names: Sequence[str], draws: WeightedDraws) -> Route:
+    return Route(terms, names, [draws.piece], draws.effective or len(draws.values[names[0]]))
+
+
 class Beliefs:
     """A posterior with the parameters' `values`, numbers or arrays along a batch of `cases`.
 
@@ -204,7 +208,21 @@ class Beliefs:
                 # The parts of a term share their draws, so its error is not made of theirs.
                 del self.errors[label]
                 self.expect(term, label)
+            elif label and self.cases == 1 and np.isfinite(found).all():
+                self._note_error_of_marginals(term, label)
         return found
+
+    def _note_error_of_marginals(self, term: Term, label: str) -> None:
+        """A formula in the marginals' moments has the error of any draws that gave those."""
+        exact = [name for name in self.named(term) if not self.posterior.is_simulated(name)]
+        if len(exact) == len(self.named(term)):
+            return
+        if self.affine(term) is not None:
+            term = substitute(term, dict.fromkeys(exact, 0.0))
+        names = self.named(term)
+        draws = self.posterior.draws(names, _FEWEST_DRAWS, np.random.default_rng(self.seed))
+        route = _over_draws([term], names, draws)
+        self._note_error_of_mean(label, self.integrate(route, term), route)
 
     def _mean(self, term: Term, label: str | None) -> Value:
         if (form := self.affine(term)) is not None:
@@ -326,9 +344,12 @@ class Beliefs:
         route = self.route([term])
         found = self.integrate(route, route.terms[0])
         if route.effective and self.cases == 1 and label:
-            square = self.integrate(route, call("^", route.terms[0], 2.0))
-            self.note_error(label, (square - found**2).item(), route)
+            self._note_error_of_mean(label, found, route)
         return found
+
+    def _note_error_of_mean(self, label: str, mean: Array, route: Route) -> None:
+        square = call("^", call("-", route.terms[0], float(mean.item())), 2.0)
+        self.note_error(label, self.integrate(route, square).item(), route)
 
     def note_error(self, label: str, variance: float, route: Route) -> None:
         if route.effective:
@@ -386,8 +407,7 @@ class Beliefs:
             kinks += len({kink for term in terms for kink in switches(term, names)})
             if pieces and sum(piece.cost for piece in pieces) * max(kinks / 5, 1) <= _MOST_POINTS:
                 return Route(terms, names, pieces)
-        draws = self.draws(names)
-        return Route(terms, names, [draws.piece], draws.effective or len(draws.values[names[0]]))
+        return _over_draws(terms, names, self.draws(names))
 
     def draws(self, names: Sequence[str]) -> WeightedDraws:
         if (key := tuple(names)) not in self._draws:

@@ -92,6 +92,10 @@ class Posterior(ABC):
         """Whether it was simulated, so that its figures have a Monte Carlo error."""
         return self.method in ("mcmc", "importance")
 
+    def is_simulated(self, name: str) -> bool:
+        """Whether the marginal of that unknown has a Monte Carlo error."""
+        return self.by_draws
+
     # Exact routes to expectations
 
     def mean(self, name: str) -> Value:
@@ -361,6 +365,9 @@ class ProductPosterior(Posterior):
 
     def mean(self, name: str) -> Value:
         return self.owner[name].mean(name)
+
+    def is_simulated(self, name: str) -> bool:
+        return self.owner[name].is_simulated(name) if name in self.owner else self.by_draws
 
     def tails(self, name: str) -> Tails | None:
         return self.owner[name].tails(name) if name in self.owner else super().tails(name)

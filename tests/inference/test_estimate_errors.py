@@ -45,3 +45,38 @@ def test_the_error_of_an_option_is_that_of_its_whole_amount():
     assert errors["options.scaled"] == pytest.approx(errors["options.expanded"])
     for name, loss in exact.options.items():
         assert abs(drawn.options[name] - loss) < 4 * errors[f"options.{name}"] < 0.01 * loss
+
+
+# The posterior of p is beta(9, 6), whose mean is 0.6 and whose variance is 0.015.
+PROPORTION = {
+    "prior": {"p": "beta(2, 3)"},
+    "likelihood": "binomial(n, p)",
+    "data": {"n": 10, "x": 7},
+    "loss": {"affine": "1000 * p", "far": "1e9 + 1000 * p", "square": "(100 * p)^2", "sure": 700},
+}
+
+
+@pytest.mark.parametrize("method", ["mcmc", "importance"])
+def test_an_option_that_needs_only_moments_has_the_error_of_the_draws(method):
+    drawn = bayesdec_cli.solve(bayesdec_cli.load(PROPORTION), method=method)
+    errors = drawn.error["standard_error"]
+    assert errors["options.affine"] == pytest.approx(1000 * drawn.error["mean"]["p"], rel=0.3)
+    assert errors["options.far"] == pytest.approx(errors["options.affine"])
+    assert "options.sure" not in errors
+    for name, loss in {"affine": 600, "square": 3750}.items():
+        assert abs(drawn.options[name] - loss) < 4 * errors[f"options.{name}"] < 0.01 * loss
+    assert re.search(
+        r"Choose affine: \D*\d{3}(\.\d)?\.\n", printed("solve", PROPORTION, "--method", method)
+    )
+
+
+def test_an_exact_factor_adds_no_error_beside_a_simulated_one():
+    problem = {
+        "prior": {"p": "beta(2, 3)"} | dict.fromkeys("abcd", "logistic(0, 1)"),
+        "likelihood": "normal(a + b + c + d, 1)",
+        "data": [1.2, 0.4],
+        "loss": {"exact": "1000 * p", "drawn": "a + b + c + d", "both": "1000 * p + a + b + c + d"},
+    }
+    errors = answer("solve", problem)["error"]["standard_error"]
+    assert "options.exact" not in errors
+    assert errors["options.both"] == pytest.approx(errors["options.drawn"])
