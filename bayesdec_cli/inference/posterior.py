@@ -317,12 +317,16 @@ class MixturePosterior(Posterior):
 
     def draws(self, names: Sequence[str], count: int, rng: np.random.Generator) -> WeightedDraws:
         counts = rng.multinomial(count, self.weights / self.weights.sum()).tolist()
-        pairs = zip(counts, self.posteriors, strict=True)
-        found = [resampled(p.draws(names, n, rng), n, rng) for n, p in pairs if n]
+        found, variance = [], 0.0
+        for n, posterior in zip(counts, self.posteriors, strict=True):
+            if n:
+                own = posterior.draws(names, n, rng)
+                found.append(resampled(own, n, rng))
+                # Resampling a part's draws makes them worth no more than they were.
+                variance += (n / count) ** 2 / min(own.effective or n, n)
         order = rng.permutation(count)
-        return WeightedDraws(
-            {name: np.concatenate([f[name] for f in found])[order] for name in names}
-        )
+        values = {name: np.concatenate([f[name] for f in found])[order] for name in names}
+        return WeightedDraws(values, None, 1 / variance if self.by_draws else None)
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         found = []

@@ -80,3 +80,15 @@ def test_an_exact_factor_adds_no_error_beside_a_simulated_one():
     errors = answer("solve", problem)["error"]["standard_error"]
     assert "options.exact" not in errors
     assert errors["options.both"] == pytest.approx(errors["options.drawn"])
+
+
+def test_resampling_a_mixture_of_simulated_parts_does_not_shrink_the_error():
+    problem = {
+        "prior": {"k": {"1": 0.5, "2": 0.5}, "m": "logistic(0, 1)"},
+        "likelihood": "normal(m, k)",
+        "data": [1.2, 0.4, 2.0],
+        "loss": {"kinked": "max(m, -50)", "sure": 2},
+    }
+    error = answer("solve", problem, "--method", "mcmc")["error"]
+    # Over twelve seeds, the root mean square distance from the value by quadrature is 0.0031.
+    assert error["standard_error"]["options.kinked"] == pytest.approx(0.0031, rel=0.35)
