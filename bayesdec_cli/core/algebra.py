@@ -40,16 +40,16 @@ def simplified(term: Call) -> Term:
     return term if math.isnan(value) else value
 
 
-def by_halves(operator: str, terms: Sequence[Term]) -> Term:
+def join_pairwise(operator: str, terms: Sequence[Term]) -> Term:
     """The terms joined by `+` or `*`, with a height that grows as the log of their number."""
     if len(terms) == 1:
         return terms[0]
     half = len(terms) // 2
-    left, right = by_halves(operator, terms[:half]), by_halves(operator, terms[half:])
+    left, right = join_pairwise(operator, terms[:half]), join_pairwise(operator, terms[half:])
     return simplified(call(operator, left, right))
 
 
-def extent(term: Term) -> tuple[int, int]:
+def size_and_height(term: Term) -> tuple[int, int]:
     """The number of operations in `term`, and its height. A shared part is visited once."""
     seen: dict[int, tuple[int, int]] = {}
 
@@ -87,7 +87,7 @@ def unkinked(term: Term) -> Term:
 
 
 def power_of(term: Term, name: str) -> float | None:
-    """k, where `term` is c name^k however it is written."""
+    """k, where `term` is c name^k for a positive name, by products, quotients and powers."""
     if name not in names_in(term):
         return 0.0
     if not isinstance(term, Call):
@@ -139,7 +139,7 @@ def affine(term: Term, unknowns: Iterable[str], values: Values) -> Affine | None
 
 
 def is_monotone(term: Term, name: str) -> bool:
-    """Whether `name` stands once in `term`, inside only functions that never turn back."""
+    """Whether `name` stands once, inside only functions that are monotone between their poles."""
     while isinstance(term, Call):
         inner = [argument for argument in term.arguments if name in names_in(argument)]
         if len(inner) != 1 or term.name not in _MONOTONE:

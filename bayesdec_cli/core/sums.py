@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesdec_cli.core.algebra import by_halves, call, extent, simplified, value_of
+from bayesdec_cli.core.algebra import call, join_pairwise, simplified, size_and_height, value_of
 from bayesdec_cli.core.arrays import Value
 from bayesdec_cli.core.errors import Limit, Place
 from bayesdec_cli.core.expression import OPERATORS, Call, Function, Term, names_in
@@ -40,10 +40,10 @@ def summed(kind: str, index: str, first: Term, last: Term, body: Term, place: Pl
     count = simplified(call("floor", span))
     if isinstance(count, float):
         TERMS.check(count, place)
-        short = count * (extent(body)[0] + 1) <= _MOST_WRITTEN_OUT
+        short = count * (size_and_height(body)[0] + 1) <= _MOST_WRITTEN_OUT
         if short and count > 0 and isinstance(first, float) and names_in(body) - _own(index):
             terms = [_put(body, {index: first + k, index + _COUNT: 1.0}) for k in range(int(count))]
-            return by_halves(SUMS[kind][0], terms)
+            return join_pairwise(SUMS[kind][0], terms)
     repeats: Term = 1.0
     for name in sorted(names_in(call("+", count, call("+", first, body))) - _own(index)):
         if name.startswith("`") and not name.endswith(_COUNT):

@@ -70,7 +70,7 @@ REAL = Domain("a number")
 POSITIVE = Domain("above 0", ABOVE_ZERO)
 NOT_NEGATIVE = Domain("0 or more", 0)
 PROBABILITY = Domain("from 0 to 1", 0, 1)
-CHANCE = Domain("above 0 and at most 1", ABOVE_ZERO, 1)
+POSITIVE_PROBABILITY = Domain("above 0 and at most 1", ABOVE_ZERO, 1)
 WHOLE = Domain("a whole number", whole=True)
 COUNT = Domain("a whole number, 0 or more", 0, whole=True)
 
@@ -89,11 +89,11 @@ class Distribution:
     each
         The domain of any further arguments, of which some families take one for each part.
     closed_form
-        Whether it is a family's member, which `type(self)(*arguments)` makes again.
+        Whether it belongs to a parametric family, so that `type(self)(*arguments)` copies it.
     discrete
         Whether `pdf` is a probability.
     symmetric
-        Whether it is so about one peak, so that its equal tails leave its densest set.
+        Whether it is symmetric and unimodal, so that its equal-tailed interval is its HPD set.
     cut
         Whether it is a list of values that leaves off a tail; see `known`.
     """
@@ -134,7 +134,7 @@ class Distribution:
         return np.broadcast_shapes(*(argument.shape for argument in self.arguments))
 
     def member(self, at: Array | int) -> "Distribution":
-        """Those of a family's batch, by their places in it."""
+        """The distributions at these flat indices of a family's batch."""
         return type(self)(*(a.ravel()[at % a.size] for a in self.arguments))
 
     def relations(self) -> Iterator[tuple[Array, str]]:
@@ -172,7 +172,7 @@ class Distribution:
         return self.tail(x, upper=False)
 
     def sf(self, x: Value) -> Array:
-        """P(X > x), accurate where it is tiny."""
+        """P(X > x). A family's is accurate where it is tiny."""
         return self.tail(x, upper=True)
 
     def tail(self, x: Value, upper: bool) -> Array:
@@ -189,13 +189,13 @@ class Distribution:
         return np.asarray(np.clip(found, self.low, self.high))
 
     def hazard(self, x: Value) -> Array:
-        """The density at `x` among those who have lasted to it."""
+        """pdf(x) / P(X >= x)."""
         x = np.asarray(x, dtype=float)
         with np.errstate(all="ignore"):
             return np.asarray(np.exp(self.logpdf(x) - self._log_sf(x - self.discrete)))
 
     def spikes(self) -> dict[float, float]:
-        """The probability of each value that has one of its own, unless this is a family."""
+        """The point masses, by their values; a parametric family lists none."""
         return {}
 
     def draw(self, rng: Generator, size: Size = None) -> Array:
@@ -275,7 +275,7 @@ class Distribution:
         return table[(at, *np.indices(self.batch_shape, sparse=True))]
 
     def at_score(self, z: Array) -> tuple[Array, Array]:
-        """The value that is as far out as the normal score `z`, and that score's log density."""
+        """The quantile at Phi(`z`), and the standard normal log density of `z`."""
         if z.size > _MANY_SCORES and not self.batch_shape:
             scores, at = np.unique(z, return_inverse=True)
             x = self._from_scores(scores)[at].reshape(z.shape)

@@ -40,13 +40,17 @@ _CELLS = 200_000
 _log_gamma = np.vectorize(math.lgamma, otypes=[float])
 _erfc = np.frompyfunc(math.erfc, 1, 1)
 # Nor need a normal's tails, up to this many: they take a tenth of a millisecond without it.
-_FEW = 2048
+_MOST_WITHOUT_SCIPY = 2048
 
 # Nearer 0 than this, q makes a gamma of so large a shape that its tails lose digits. The first
 # term of the expansion about the lognormal then errs by about q^2.
 _NEARLY_LOGNORMAL = 1e-5
 # Stirling's series for log gamma, to three terms, is exact to rounding beyond this shape.
 _STIRLING_SHAPE = 100.0
+# Beyond this shape a difference of moments loses its digits, and the delta method gives the sd.
+_DELTA_METHOD_SHAPE = 1e7
+# Below this, 1 - x has lost more than four digits of x.
+_NEAR_ZERO = 1e-4
 
 
 def moments_by_quantiles(distribution: Distribution, corner: Value = 0.5) -> tuple[Array, Array]:
@@ -136,10 +140,10 @@ class Normal(Symmetric):
         return -0.5 * (z * z + math.log(2 * math.pi))
 
     def _standard_cdf(self, z: Array) -> Any:
-        return _normal_cdf(z) if np.size(z) <= _FEW else special().ndtr(z)
+        return _normal_cdf(z) if np.size(z) <= _MOST_WITHOUT_SCIPY else special().ndtr(z)
 
     def _standard_quantile(self, p: Array) -> Any:
-        return _normal_quantile(p) if np.size(p) <= _FEW // 8 else special().ndtri(p)
+        return _normal_quantile(p) if np.size(p) <= _MOST_WITHOUT_SCIPY // 8 else special().ndtri(p)
 
     def at_score(self, z: Array) -> tuple[Array, Array]:
         return self.location + self.scale * z, self._standard_logpdf(z)
@@ -601,7 +605,7 @@ class Beta(Distribution):
 
     def _tail(self, x: Array, upper: bool) -> Any:
         # betaincc is many times slower, and gains nothing while 1 - x keeps its digits.
-        if upper and np.all((x > 1e-4) | (x == 0)):
+        if upper and np.all((x > _NEAR_ZERO) | (x == 0)):
             return special().betainc(self.b, self.a, 1 - x)
         return (special().betaincc if upper else special().betainc)(self.a, self.b, x)
 
@@ -744,8 +748,9 @@ class GammaRoot(Positive):
             np.where(shape + k / power > 0, special().poch(shape, k / power), np.inf)
             for k in (1, 2)
         )
-        # Beside a large shape the difference of the moments loses its digits.
-        spread = np.where(shape > 1e7, 1 / (power**2 * shape), second / first**2 - 1)
+        spread = np.where(
+            shape > _DELTA_METHOD_SHAPE, 1 / (power**2 * shape), second / first**2 - 1
+        )
         mean = first * rate ** (-1 / power)
         return mean, mean * np.sqrt(spread)
 
@@ -866,13 +871,13 @@ class Reciprocal(ImproperPrior):
 
 
 class Jeffreys(ImproperPrior):
-    """A mark: the density follows from the likelihood, and inference puts it in."""
+    """A placeholder: inference derives the density from the likelihood."""
 
     name = "jeffreys"
 
 
 class Haldane(ImproperPrior):
-    """A beta with a count of 0, whose density inference puts in."""
+    """A placeholder for a beta with an argument of 0; inference gives its density."""
 
     name = "haldane"
     a: Annotated[Array, NOT_NEGATIVE]
@@ -880,13 +885,13 @@ class Haldane(ImproperPrior):
 
 
 class ByFormula(ImproperPrior):
-    """A mark for a prior whose density is written out; inference finds whether it is proper."""
+    """A placeholder for a density that is written out; inference finds whether it is proper."""
 
     name = "density"
     domains: ClassVar = dict.fromkeys(["formula", "from", "to"], REAL)
 
 
 class Unstated(ImproperPrior):
-    """A mark for an unknown without a prior, in a file that only compares rules."""
+    """A placeholder for an unknown without a prior, in a file that only compares rules."""
 
     name = "unstated"

@@ -1,7 +1,8 @@
-"""Families that are made from another: one that is truncated, and one given a correlated number.
+"""Families that are made from another: by truncation, and by conditioning in a Gaussian copula.
 
-Truncation divides the inner density by the probability between two ends. A correlated number is
-the inner quantile at a normal score whose mean and sd follow from the others (a Gaussian copula).
+Truncation divides the inner density by the probability between two ends. Given the numbers with
+which it is correlated, X = Q(Phi(Z)), where Q is the inner quantile function and Z is normal with
+a mean and an sd that follow from those numbers (see `model.correlation`).
 
 `Derived.formula` makes a class of its own for each inner family. Its arguments are its own and
 then the inner one's, so a formula, a batch or a likelihood treats it as any other family.
@@ -25,11 +26,13 @@ from bayesdec_cli.distributions.base import (
 from bayesdec_cli.distributions.continuous import Lognormal, Normal, moments_by_quantiles
 from bayesdec_cli.distributions.formula import Formula, Recipe
 
-END = Domain("a number, inf or -inf", -np.inf, np.inf)
+EXTENDED_REAL = Domain("a number, inf or -inf", -np.inf, np.inf)
 # The moments of counts leave out this much of each tail.
 _REMOTE = 1e-16
 # Beyond this score, a tail is too small for a float.
 _FARTHEST_SCORE = 38.0
+# A correlation of 1 leaves a score no spread; this stands in for none.
+_LEAST_SPREAD = 1e-12
 # Many quantiles are interpolated between these scores: four times quicker, to about 7 digits.
 _TABLED = np.linspace(-5, 5, 2**13)
 
@@ -54,7 +57,7 @@ class Derived(Distribution):
         arguments = dict(zip(cls.own, own, strict=True)) | {
             f"of {k}": x for k, x in numbers.items()
         }
-        family = _over(cls, recipe)  # type: ignore[arg-type]
+        family = _derived_class(cls, recipe)  # type: ignore[arg-type]
         return Formula(family, arguments, text, inner.place, stated=stated)
 
     def relations(self) -> Iterator[tuple[Array, str]]:
@@ -63,7 +66,7 @@ class Derived(Distribution):
 
 
 @cache
-def _over(base: type[Derived], recipe: Recipe) -> Any:
+def _derived_class(base: type[Derived], recipe: Recipe) -> Any:
     (first, _), *others = recipe.families
     inner = {} if others else {f"of {key}": domain for key, domain in first.domains.items()}
     fields = {"recipe": recipe, "domains": base.own | inner, "discrete": first.discrete}
@@ -71,7 +74,7 @@ def _over(base: type[Derived], recipe: Recipe) -> Any:
 
 
 def _reduced(made: Any) -> tuple[Any, ...]:
-    return _over, (made.__base__, made.recipe)
+    return _derived_class, (made.__base__, made.recipe)
 
 
 copyreg.pickle(_DerivedClass, _reduced)
@@ -81,7 +84,7 @@ class Truncated(Derived):
     """The inner distribution, given that its value lies between two ends, which are included."""
 
     name = "truncate"
-    own: ClassVar = {"from": END, "to": END}
+    own: ClassVar = {"from": EXTENDED_REAL, "to": EXTENDED_REAL}
 
     def __init__(self, *arguments: Value) -> None:
         super().__init__(*arguments)
@@ -199,7 +202,7 @@ def _score_by_tails(distribution: Distribution, x: Value) -> Array:
     return np.where(below < above, z, -z)
 
 
-class GivenScore(Derived):
+class CopulaConditional(Derived):
     """The inner distribution's quantile at a normal score with this `centre` and `spread`.
 
     That is a number's distribution given others with which it is correlated.
@@ -216,8 +219,7 @@ class GivenScore(Derived):
 
     @property
     def _score(self) -> Normal:
-        # A correlation of 1 leaves no spread, and all the probability at one value.
-        return Normal(self.centre, np.maximum(self.spread, 1e-12))
+        return Normal(self.centre, np.maximum(self.spread, _LEAST_SPREAD))
 
     def _logpdf(self, x: Array) -> Any:
         z = score_of(self.inner, x)

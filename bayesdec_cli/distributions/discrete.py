@@ -12,11 +12,12 @@ from typing import Annotated, Any
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value
+from bayesdec_cli.core.errors import LARGEST
 from bayesdec_cli.distributions.base import (
-    CHANCE,
     COUNT,
     NOT_NEGATIVE,
     POSITIVE,
+    POSITIVE_PROBABILITY,
     PROBABILITY,
     SUM_ROUNDING,
     WHOLE,
@@ -31,12 +32,19 @@ from bayesdec_cli.distributions.continuous import Beta, Gamma
 
 # Up to so many small factorials are quicker to find one by one than scipy is to import.
 _FEW = 500
+# The longest table of log factorials.
+_MOST_TABLED = 1e7
+# numpy draws from populations below the first, and at rates up to about the second. There a
+# Poisson's sd is a billionth of its mean.
+_NUMPY_POPULATION, _NUMPY_RATE = 1e9, 1e18
 
 
 def _log_factorial(x: Value) -> Array:
     if np.size(x) > _FEW:
         return np.asarray(special().gammaln(x + 1))
-    found = [math.lgamma(one + 1) if -1 < one < 1e300 else math.inf for one in np.ravel(x).tolist()]
+    found = [
+        math.lgamma(one + 1) if -1 < one < LARGEST else math.inf for one in np.ravel(x).tolist()
+    ]
     return np.reshape(found, np.shape(x))
 
 
@@ -57,7 +65,7 @@ def _tabled_choose(log_factorials: Array, n: Value, k: Value) -> Array:
     return np.asarray(every - part - rest)
 
 
-def least_whole(of: Distribution, p: Array, upper: bool, low: Value, high: Value) -> Array:
+def discrete_quantile(of: Distribution, p: Array, upper: bool, low: Value, high: Value) -> Array:
     """The quantile of a discrete distribution, known to lie from `low` to `high`, by bisection."""
     low, high, p = np.broadcast_arrays(low, high, p)
     while True:
@@ -95,7 +103,7 @@ class Counts(Distribution):
         # Cantelli's inequality bounds the quantile.
         beyond = p if upper else 1 - p
         bound = np.ceil(self.mean + np.nan_to_num(self.sd / np.sqrt(beyond), posinf=np.inf))
-        return least_whole(self, p, upper, self.low, np.minimum(self.high, bound))
+        return discrete_quantile(self, p, upper, self.low, np.minimum(self.high, bound))
 
 
 class Binomial(Counts):
@@ -175,7 +183,10 @@ class Hypergeometric(Counts):
         top = np.max(self.population)
         # In a table of outcomes by states, the same few factorials come up again and again, and
         # looking them up is seven times quicker.
-        if 0 < top < min(100 * np.broadcast(x, *self.arguments).size, 1e7) and self.valid.all():
+        if (
+            0 < top < min(100 * np.broadcast(x, *self.arguments).size, _MOST_TABLED)
+            and self.valid.all()
+        ):
             choose = partial(_tabled_choose, _log_factorials(int(top)))
         others = choose(self.population - self.successes, self.n - x)
         return choose(self.successes, x) + others - log_choose(self.population, self.n)
@@ -186,8 +197,7 @@ class Hypergeometric(Counts):
         return self.n * p, np.sqrt(self.n * p * (1 - p) * finite)
 
     def _draw(self, rng: Generator, size: Size) -> Any:
-        # numpy's generator takes populations below a billion.
-        if np.max(self.population) >= 1e9:
+        if np.max(self.population) >= _NUMPY_POPULATION:
             return super()._draw(rng, size)
         population, successes, n = (a.astype(np.int64) for a in self.arguments)
         return rng.hypergeometric(successes, population - successes, n, size)
@@ -207,8 +217,7 @@ class Poisson(Counts):
         return self.rate, np.sqrt(self.rate)
 
     def _draw(self, rng: Generator, size: Size) -> Any:
-        # numpy's generator stops near 2^63, where the spread is a billionth of the mean.
-        huge = self.rate > 1e18
+        huge = self.rate > _NUMPY_RATE
         return np.where(huge, self.rate, rng.poisson(np.where(huge, 0, self.rate), size))
 
 
@@ -217,7 +226,7 @@ class NegativeBinomial(Counts):
 
     name = "negative_binomial"
     r: Annotated[Array, POSITIVE]
-    p: Annotated[Array, CHANCE]
+    p: Annotated[Array, POSITIVE_PROBABILITY]
 
     def _logpdf(self, x: Array) -> Any:
         return log_choose(x + self.r - 1, x) + self.r * np.log(self.p) + xlog1m(x, self.p)
@@ -234,7 +243,7 @@ class NegativeBinomial(Counts):
 
 class Geometric(NegativeBinomial):
     name = "geometric"
-    p: Annotated[Array, CHANCE]
+    p: Annotated[Array, POSITIVE_PROBABILITY]
     r = np.ones(())
 
 

@@ -15,6 +15,8 @@ from bayesdec_cli.numerics.nested_quadrature import Joint, listed
 _BINS = 400
 # The sd of the smoothing kernel, in bins. A mode needs more smoothing than a picture.
 _DENSITY_WIDTH, _MODE_WIDTH = 16, 40
+# Equal draws make a bin of no width. It is given this share of its value, plus the second.
+_NARROWEST_BIN, _TINY = 1e-15, 1e-300
 
 
 class Atoms(Distribution):
@@ -128,7 +130,7 @@ class Empirical(Atoms):
     def _smoothed(self, width: int) -> tuple[Array, Array]:
         """Points, and the log density there over about `width` equally likely bins."""
         edges = self._edges(np.linspace(0.1, _BINS - 0.1, _BINS + 1) / _BINS)
-        least = 1e-15 * np.abs(edges[1:]) + 1e-300
+        least = _NARROWEST_BIN * np.abs(edges[1:]) + _TINY
         logs = -np.log(np.maximum(np.diff(edges), least) * _BINS)
         # A bin that spans the gap between two peaks is not averaged with either.
         gaps = np.pad(logs[1:-1] < np.minimum(logs[:-2], logs[2:]) - 1, 1)

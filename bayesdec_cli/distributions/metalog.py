@@ -5,7 +5,8 @@ With c = p - 1/2 and L = log(p / (1 - p)), the terms in his order are
     M(p) = a1 + a2 L + a3 c L + a4 c + a5 c^2 + a6 c^2 L + a7 c^3 + a8 c^3 L + ...
 
 So k percentiles fix k terms by one linear solve. With a bound, M gives log(x - low),
--log(high - x) or their sum. Coefficients make a distribution only if M rises everywhere.
+-log(high - x) or their sum. Coefficients are feasible, and make a distribution, only if M rises
+everywhere. That is checked on a fine grid of p.
 """
 
 from collections.abc import Iterator
@@ -18,16 +19,16 @@ from bayesdec_cli.core.arrays import Array, Value
 from bayesdec_cli.core.errors import Limit
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.continuous import moments_by_quantiles
-from bayesdec_cli.distributions.derived import END
+from bayesdec_cli.distributions.derived import EXTENDED_REAL
 from bayesdec_cli.numerics.roots import find_root
 
 # Keelin's own tables stop here. More terms than this leave the solve few digits.
 PERCENTILES = Limit("percentiles of a metalog", 16)
 
 # No probability that a float can hold has a larger logit.
-_FARTHEST = 750.0
+_LARGEST_LOGIT = 750.0
 # M must rise at these logits. They are 0.013 apart in the middle, and end where c is 1/2.
-_CHECKED = 2 * np.sinh(np.linspace(-3.7, 3.7, 1201))
+_CHECKED_LOGITS = 2 * np.sinh(np.linspace(-3.7, 3.7, 1201))
 # A slope this far below 0, as a share of the greatest, is rounding.
 _FLAT = 1e-10
 # Cases whose slopes are held at once.
@@ -54,22 +55,22 @@ def _slopes(logit: Array, count: int) -> list[Array]:
     return found
 
 
-def unbounded(x: Value, low: Value, high: Value) -> Array:
+def to_unbounded(x: Value, low: Value, high: Value) -> Array:
     """The value of M at which the metalog is `x`."""
     above = np.where(np.isfinite(low), np.log(np.subtract(x, low)), 0.0)
     below = np.where(np.isfinite(high), np.log(np.subtract(high, x)), 0.0)
     return np.where(np.isfinite(low) | np.isfinite(high), above - below, x)
 
 
-def bounded(m: Array, low: Value, high: Value) -> Array:
-    """The inverse of `unbounded`."""
+def to_bounded(m: Array, low: Value, high: Value) -> Array:
+    """The inverse of `to_unbounded`."""
     both = low + np.subtract(high, low) * np.exp(-np.logaddexp(0, -m))
     from_low = np.where(np.isfinite(high), both, low + np.exp(m))
     return np.where(np.isfinite(low), from_low, np.where(np.isfinite(high), high - np.exp(-m), m))
 
 
 @lru_cache
-def solver(levels: tuple[float, ...]) -> Array:
+def interpolation_matrix(levels: tuple[float, ...]) -> Array:
     """The coefficients from M at these probabilities, as a matrix [term, level].
 
     At symmetric levels the seventh term, for one, is a sum of earlier ones. Such a term is left at
@@ -89,11 +90,11 @@ def solver(levels: tuple[float, ...]) -> Array:
 
 @lru_cache
 def _checked_slopes(count: int) -> Array:
-    return np.transpose(_slopes(_CHECKED, count))
+    return np.transpose(_slopes(_CHECKED_LOGITS, count))
 
 
-def rises(coefficients: Array) -> Array:
-    """Whether M does, for `coefficients` [term, ...]."""
+def is_feasible(coefficients: Array) -> Array:
+    """Whether M rises, for `coefficients` [term, ...]."""
     cases, found = coefficients.reshape(len(coefficients), -1), []
     for start in range(0, cases.shape[1], _CASES):
         slopes = _checked_slopes(len(cases)) @ cases[:, start : start + _CASES]
@@ -101,11 +102,11 @@ def rises(coefficients: Array) -> Array:
     return np.concatenate(found).reshape(coefficients.shape[1:])
 
 
-def nearest_rising(levels: tuple[float, ...], m: Array) -> Array:
-    """The values nearest to `m` through which M rises: its projection on a cone, by the dual."""
+def nearest_feasible(levels: tuple[float, ...], m: Array) -> Array:
+    """The projection of `m` on the cone of feasible values, by non-negative least squares."""
     from scipy.optimize import nnls
 
-    cone = _checked_slopes(len(solver(levels))) @ solver(levels)
+    cone = _checked_slopes(len(interpolation_matrix(levels))) @ interpolation_matrix(levels)
     cone /= np.linalg.norm(cone, axis=1, keepdims=True)
     return np.asarray(m + cone.T @ nnls(cone.T, m.mean() - m)[0])
 
@@ -114,14 +115,14 @@ class Metalog(Distribution):
     """Its arguments are the two bounds, which may be infinite, and then the coefficients."""
 
     name = "metalog"
-    domains: ClassVar = {"low": END, "high": END}
+    domains: ClassVar = {"low": EXTENDED_REAL, "high": EXTENDED_REAL}
 
     def relations(self) -> Iterator[tuple[Array, str]]:
-        yield self._rises, "a quantile function that rises"
+        yield self._feasible, "a quantile function that rises"
 
     @cached_property
-    def _rises(self) -> Array:
-        return rises(np.array(np.broadcast_arrays(*self.arguments[2:])))
+    def _feasible(self) -> Array:
+        return is_feasible(np.array(np.broadcast_arrays(*self.arguments[2:])))
 
     def _sum(self, terms: list[Array]) -> Any:
         return sum(a * term for a, term in zip(self.arguments[2:], terms, strict=True))
@@ -133,10 +134,10 @@ class Metalog(Distribution):
         return self._sum(_slopes(logit, len(self.arguments) - 2))
 
     def _logit(self, x: Array) -> Array:
-        m = unbounded(x, self.low, self.high)
+        m = to_unbounded(x, self.low, self.high)
         # Moved away from 0, where a relative tolerance would ask for digits that M does not have.
-        shift = _FARTHEST + 1
-        return find_root(lambda t: self._m(t - shift) - m, 1, shift + _FARTHEST) - shift
+        shift = _LARGEST_LOGIT + 1
+        return find_root(lambda t: self._m(t - shift) - m, 1, shift + _LARGEST_LOGIT) - shift
 
     def _logpdf(self, x: Array) -> Any:
         logit, low, high = self._logit(x), self.low, self.high
@@ -144,7 +145,7 @@ class Metalog(Distribution):
         logs = (
             np.log(stretch / self._slope(logit)) - np.logaddexp(0, logit) - np.logaddexp(0, -logit)
         )
-        return np.where((x > low) & (x < high) & (np.abs(logit) < _FARTHEST), logs, -np.inf)
+        return np.where((x > low) & (x < high) & (np.abs(logit) < _LARGEST_LOGIT), logs, -np.inf)
 
     def _tail(self, x: Array, upper: bool) -> Any:
         return np.exp(-np.logaddexp(0, self._logit(x) * (1 if upper else -1)))
@@ -152,7 +153,7 @@ class Metalog(Distribution):
     def _quantile(self, p: Array, upper: bool) -> Any:
         logit = (np.log(p) - np.log1p(-p)) * (-1 if upper else 1)
         m = np.where(np.isinf(logit), logit, self._m(logit))
-        return bounded(m, self.low, self.high)
+        return to_bounded(m, self.low, self.high)
 
     def _moments(self) -> tuple[Any, Any]:
         mean, sd = moments_by_quantiles(self)
@@ -161,5 +162,5 @@ class Metalog(Distribution):
             np.isfinite(a) & np.isinf(b) for a, b in ((self.low, self.high), (self.high, self.low))
         )
         side = np.where(only_low, 1.0, -1.0)
-        power = np.where(only_low | only_high, self._slope(side * _FARTHEST), 0)
+        power = np.where(only_low | only_high, self._slope(side * _LARGEST_LOGIT), 0)
         return np.where(power < 1, mean, side * np.inf), np.where(power < 0.5, sd, np.inf)

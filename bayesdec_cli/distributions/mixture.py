@@ -4,8 +4,8 @@ Densities and tails are the weighted sums of the components'. The variance is th
 plus that of their means, and a quantile is found by root finding between the least and the greatest
 of theirs.
 
-`Mixture` takes components of any sort, one at a time. `FamilyMixture` is its kernel for members of
-one family, which it evaluates as one array: with 200 components that is 18 times quicker.
+`Mixture` takes components of any sort, one at a time. `FamilyMixture` takes members of one family,
+and evaluates them as one array: with 200 components that is 18 times quicker.
 
 A `Compound` has uncertain arguments, as a predictive distribution does: p(x) is the integral of
 p(x | theta) p(theta), by `nested_quadrature`, or a sum where theta comes as fixed nodes.
@@ -27,7 +27,7 @@ from bayesdec_cli.distributions.base import (
     Generator,
     Size,
 )
-from bayesdec_cli.distributions.discrete import Counts, least_whole
+from bayesdec_cli.distributions.discrete import Counts, discrete_quantile
 from bayesdec_cli.distributions.empirical import Atoms
 from bayesdec_cli.distributions.parts import Parted
 from bayesdec_cli.distributions.tabulated import Tabulated
@@ -54,6 +54,8 @@ _MOST_NODES, _SLIGHT = 60_000, 1e-12
 _REMOTE, _REMOTE_SHARE = np.exp(-35), 1e-3
 # The error of a table of the density. Fixed nodes leave ripples, which are not worth resolving.
 _RTOL, _RTOL_OVER_NODES = 1e-8, 1e-7
+# The peak of such a table lies at least this far above the lower bound.
+_TINY = 1e-300
 
 
 def mixture_moments(weights: Array, means: Array, variances: Array) -> tuple[Array, Array]:
@@ -174,7 +176,7 @@ class FamilyMixture(Distribution):
         self.low = float(np.min(self.components.low))
         self.high = float(np.max(self.components.high))
 
-    def _by_parts(self, f: Callable[[Array], Array], x: Value) -> Array:
+    def _in_chunks(self, f: Callable[[Array], Array], x: Value) -> Array:
         """`f` of the points as a column, few enough at a time to stand beside every component."""
         if self.batch_shape:
             return f(np.asarray(x)[..., None])
@@ -183,10 +185,10 @@ class FamilyMixture(Distribution):
 
     def logpdf(self, x: Value) -> Array:
         logs = np.log(self.weights)
-        return self._by_parts(lambda x: logsumexp(self.components.logpdf(x) + logs, -1), x)
+        return self._in_chunks(lambda x: logsumexp(self.components.logpdf(x) + logs, -1), x)
 
     def tail(self, x: Value, upper: bool) -> Array:
-        return self._by_parts(lambda x: self.components.tail(x, upper) @ self.weights, x)
+        return self._in_chunks(lambda x: self.components.tail(x, upper) @ self.weights, x)
 
     def _quantile(self, p: Array, upper: bool) -> Any:
         return _invert(self, p, upper, *self._bracket(p, upper))
@@ -243,7 +245,7 @@ def mixture_of(weights: Array, components: Distribution) -> Distribution:
 def _invert(mixture: Distribution, p: Array, upper: bool, low: Array, high: Array) -> Array:
     """A quantile that lies from `low` to `high`."""
     if mixture.discrete:
-        return least_whole(mixture, p, upper, low, high)
+        return discrete_quantile(mixture, p, upper, low, high)
     # In log odds a tail is nearly straight, so interpolation finds the root in fewer steps.
     odds = _log_odds(p)
     x = find_root(lambda x: _log_odds(mixture.tail(x, upper)) - odds, low, high, _QUANTILE_RTOL)
@@ -278,7 +280,7 @@ def average(pieces: Sequence[Joint], f: Callable[[Values], Value]) -> float:
 
 
 def _thinned(nodes: Nodes) -> Joint:
-    """Fewer nodes, by systematic resampling of the slight ones."""
+    """Fewer nodes, by systematic resampling of those with small weights."""
     weights, least = nodes.weights, _SLIGHT
     while np.minimum(weights / least, 1).sum() > _MOST_NODES:
         least *= 1.5
@@ -317,7 +319,7 @@ class Compound(Distribution):
 
     def continuous(self, middle: float, width: float) -> Distribution:
         low, high = float(self.low), float(self.high)
-        middle = float(np.clip(middle, np.nextafter(low, high) + 1e-300, np.nextafter(high, low)))
+        middle = float(np.clip(middle, np.nextafter(low, high) + _TINY, np.nextafter(high, low)))
         width = min(width or 1.0, 4 * (middle - low), 4 * (high - middle))
         return Tabulated(self.logpdf, low, high, peaks=[(middle, width)], rtol=self._rtol)
 

@@ -26,6 +26,9 @@ from bayesdec_cli.distributions.base import (
 from bayesdec_cli.distributions.continuous import Beta
 from bayesdec_cli.distributions.discrete import Binomial, Counts
 
+# Shares that add up to within this of 1 lie on the simplex.
+_OFF_SIMPLEX = 1e-9
+
 
 class Parted(Distribution):
     """The arguments of `domains` come first, and then one in the domain `each` for each part."""
@@ -95,7 +98,7 @@ class Dirichlet(Vector):
         x, gammaln = np.asarray(x), special().gammaln
         with np.errstate(all="ignore"):
             parts = sum(xlogy(a - 1, p) - gammaln(a) for a, p in zip(self.weights, x, strict=True))
-        inside = (x >= 0).all(axis=0) & (np.abs(x.sum(axis=0) - 1) < 1e-9)
+        inside = (x >= 0).all(axis=0) & (np.abs(x.sum(axis=0) - 1) < _OFF_SIMPLEX)
         return np.where(inside, parts + gammaln(self.weights.sum(axis=0)), -np.inf)
 
     def _draw(self, rng: Generator, size: Size) -> Any:

@@ -27,24 +27,29 @@ Fit: TypeAlias = Callable[[Levels, Array, Array], tuple[Any, Any]]
 _LEAST_SHAPE, _MOST_SHAPE, _RTOL = 1e-4, 1e14, 1e-13
 # A fit meets a percentile if it is within this share of the distance between the two.
 _MET = 1e-6
-# The logs of the degrees of freedom from which F is sought, the steps, and the width of a slope.
-_LOG_DEGREES, _STEPS, _NUDGE = np.linspace(-3, 16, 58), 300, 1e-6
+# F is sought from these log degrees of freedom, in so many steps, with finite differences.
+_LOG_DEGREES, _STEPS, _DIFFERENCE_STEP = np.linspace(-3, 16, 58), 300, 1e-6
+_FIRST_DAMPING = 1e-6
+# A binomial's n or a negative binomial's r beyond this many times the upper count is as a Poisson.
+_MOST_PER_COUNT = 1e6
+# Stands in for 0 in (1 - exp(-x)) / x.
+_TINY = 1e-300
 # Where within the probability of each count the two percentiles are put, from its middle.
-_WITHIN = np.reshape(np.meshgrid(*[[0, -0.2, 0.2, -0.4, 0.4, -0.49, 0.49]] * 2), (2, -1))
+_OFFSETS = np.reshape(np.meshgrid(*[[0, -0.2, 0.2, -0.4, 0.4, -0.49, 0.49]] * 2), (2, -1))
 
 
-def _line(z: Array, low: Array, high: Array) -> tuple[Any, Any]:
+def _fit_line(z: Array, low: Array, high: Array) -> tuple[Any, Any]:
     """The location and the scale that take the two standard values `z` to `low` and `high`."""
     scale = (high - low) / (z[1] - z[0])
     return low - scale * z[0], scale
 
 
 def _location_scale(family: type[Distribution], p: Levels, low: Array, high: Array) -> Any:
-    return _line(family(0, 1).quantile(np.array(p)), low, high)
+    return _fit_line(family(0, 1).quantile(np.array(p)), low, high)
 
 
 def _uniform(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
-    start, width = _line(np.array(p), low, high)
+    start, width = _fit_line(np.array(p), low, high)
     return start, start + width
 
 
@@ -52,9 +57,13 @@ def _lognormal(p: Levels, low: Array, high: Array) -> Any:
     return _location_scale(continuous.Normal, p, np.log(low), np.log(high))
 
 
-def _power(family: type[Distribution], p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
+def _log_location_scale(
+    family: type[Distribution], p: Levels, low: Array, high: Array
+) -> tuple[Any, Any]:
     """The shape and the scale, where (x / scale)^shape has the family's member (1, 1)."""
-    location, spread = _line(np.log(family(1, 1).quantile(np.array(p))), np.log(low), np.log(high))
+    location, spread = _fit_line(
+        np.log(family(1, 1).quantile(np.array(p))), np.log(low), np.log(high)
+    )
     return 1 / spread, np.exp(location)
 
 
@@ -87,7 +96,7 @@ def _gompertz(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
 
     def log_growth(shape: Array, x: Array) -> Any:
         """Of the cumulative hazard at a rate of 1."""
-        size = np.maximum(np.abs(shape * x), 1e-300)
+        size = np.maximum(np.abs(shape * x), _TINY)
         return np.log(x * -np.expm1(-size) / size) + np.maximum(shape * x, 0)
 
     def excess(shape: Array) -> Any:
@@ -118,10 +127,11 @@ def _fisher(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
     grid = np.stack(np.meshgrid(_LOG_DEGREES, _LOG_DEGREES), axis=-1).reshape(-1, 2)
     known = logs(grid)
     at = grid[[np.square(known - one).sum(axis=1).argmin() for one in target]]
-    miss, damping = logs(at) - target, np.full((len(at), 1, 1), 1e-6)
+    miss, damping = logs(at) - target, np.full((len(at), 1, 1), _FIRST_DAMPING)
     for _ in range(_STEPS):
         slopes = (
-            np.stack([logs(at + way) - target - miss for way in _NUDGE * np.eye(2)], 1) / _NUDGE
+            np.stack([logs(at + way) - target - miss for way in _DIFFERENCE_STEP * np.eye(2)], 1)
+            / _DIFFERENCE_STEP
         )
         normal = slopes @ slopes.swapaxes(1, 2) + damping * np.eye(2)
         step = (np.linalg.pinv(normal) @ slopes @ miss[..., None])[..., 0]
@@ -143,7 +153,7 @@ def _negative_binomial(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
         return np.log(chance(r, p[1], high) / chance(r, p[0], low)) * (1 + r)
 
     # Beyond these, its chance would round to 0, or to 1 as it becomes a Poisson.
-    ends = 0.01, 1e6 * high
+    ends = 0.01, _MOST_PER_COUNT * high
     r = _shape(lambda r: excess(r.clip(*ends)), low).clip(*ends)
     return r, np.sqrt(chance(r, p[0], low) * chance(r, p[1], high))
 
@@ -154,10 +164,10 @@ def _binomial(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
         return [continuous.Beta(x + 0.5, n - x + 0.5).quantile(q, upper=True) for q, x in pairs]
 
     def excess(more: Array) -> Any:
-        first, last = chances(high + np.minimum(more, 1e6 * high))
+        first, last = chances(high + np.minimum(more, _MOST_PER_COUNT * high))
         return np.log(last / first)
 
-    n = np.round(high + np.minimum(_shape(excess, low), 1e6 * high))
+    n = np.round(high + np.minimum(_shape(excess, low), _MOST_PER_COUNT * high))
     return n, np.mean(chances(n), axis=0)
 
 
@@ -167,16 +177,19 @@ def _discrete_uniform(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
 
 
 def _pareto(p: Levels, low: Array, high: Array) -> tuple[Any, Any]:
-    return _power(continuous.Pareto, p, low, high)[::-1]
+    return _log_location_scale(continuous.Pareto, p, low, high)[::-1]
 
 
-_LINES = (
+_LOCATION_SCALE_FAMILIES = (
     *(continuous.Normal, continuous.Cauchy, continuous.Laplace),
     *(continuous.Logistic, continuous.Gumbel),
 )
 FITS: dict[type[Distribution], Fit] = {
-    **{family: partial(_location_scale, family) for family in _LINES},
-    **{family: partial(_power, family) for family in (continuous.Weibull, continuous.LogLogistic)},
+    **{family: partial(_location_scale, family) for family in _LOCATION_SCALE_FAMILIES},
+    **{
+        family: partial(_log_location_scale, family)
+        for family in (continuous.Weibull, continuous.LogLogistic)
+    },
     continuous.Uniform: _uniform,
     continuous.Lognormal: _lognormal,
     continuous.Pareto: _pareto,
@@ -197,7 +210,7 @@ def nearest_member(family: type[Distribution], p: Levels, low: Value, high: Valu
     with np.errstate(all="ignore"):
         if not family.discrete:
             return family(*FITS[family](p, low, high))
-        below, above = _WITHIN.reshape(2, -1, *[1] * low.ndim)
+        below, above = _OFFSETS.reshape(2, -1, *[1] * low.ndim)
         tried = family(*FITS[family](p, low + below, high + above))
         first = meets(tried, p, low, high).argmax(axis=0)[None]
         return family(*(np.take_along_axis(a, first, axis=0)[0] for a in tried.arguments))

@@ -22,6 +22,8 @@ from bayesdec_cli.numerics.roots import find_peak, find_root
 
 # Log densities that differ by less than the first are level, and by less than the second, equal.
 _LEVEL, _EQUAL = 1e-9, 1e-12
+# Probabilities reach the level if their sum is within this share of it.
+_SUM_RTOL = 1e-12
 # Rounding blurs the top of a smooth peak over about this share of its width.
 _PEAK_BLUR = 1e-7
 # A set may miss its level by this much, and a piece that holds less is left out.
@@ -35,6 +37,8 @@ _BESIDE_BOUND, _NOTHING_BETWEEN = 1e-5, 1e-7
 _MODE_AT_BOUND = 1e-4
 # The height of the cut, in logs, is found to the first; a level stretch lies within the second.
 _HEIGHT_RTOL, _STRETCH = 1e-12, 1e-7
+# The ends of a set at that height are found to this.
+_END_RTOL = 1e-14
 # Near the ends of a set, the log density of n draws strays by up to this over the root of n.
 _NOISE = 40.0
 
@@ -77,7 +81,7 @@ def _mode_and_set(
         and (ends := _unimodal_interval(marginal, known, level, equal_tail))
     ):
         return known, [ends]
-    mode, hpd = _Density(marginal).mode_and_set(level, median, equal_tail)
+    mode, hpd = _PiecewiseMonotoneDensity(marginal).mode_and_set(level, median, equal_tail)
     if mode and marginal.low < 0 < marginal.high and abs(mode) < _PEAK_BLUR * np.ptp(equal_tail):
         mode = 0.0
     return mode if known is None else known, hpd
@@ -118,7 +122,7 @@ def _most_probable(marginal: Distribution, level: float) -> tuple[float, list[li
     values = marginal.grid()
     logs = marginal.logpdf(values)
     order = np.argsort(-np.round(logs, 11), kind="stable")
-    needed = np.searchsorted(np.cumsum(np.exp(logs[order])), level * (1 - 1e-12)) + 1
+    needed = np.searchsorted(np.cumsum(np.exp(logs[order])), level * (1 - _SUM_RTOL)) + 1
     chosen = np.sort(order[:needed])
     counts = bool((values == np.round(values)).all())
     apart = np.diff(values[chosen]) > 1 if counts else np.ones(len(chosen) - 1, dtype=bool)
@@ -151,7 +155,7 @@ def _turning_points(marginal: Distribution) -> tuple[Array, Array]:
     return x, logs
 
 
-class _Density:
+class _PiecewiseMonotoneDensity:
     """A density that only rises or falls between the points `x`, where it has these `logs`.
 
     A set is an array of intervals [interval, 2].
@@ -208,7 +212,7 @@ class _Density:
         """The set on which the log density is at least `height`."""
         x, inside = self.x, self.logs >= height
         at = np.flatnonzero(inside[1:] != inside[:-1])
-        cuts = find_root(lambda t: _logs(self.marginal, t) - height, x[at], x[at + 1], 1e-14)
+        cuts = find_root(lambda t: _logs(self.marginal, t) - height, x[at], x[at + 1], _END_RTOL)
         return np.concatenate([x[:1][inside[:1]], cuts, x[-1:][inside[-1:]]]).reshape(-1, 2)
 
     def _mass(self, intervals: Array) -> float:
@@ -231,10 +235,10 @@ class _Density:
         height = float(find_root(excess, lowest, finite.max() + _SLIGHT, _HEIGHT_RTOL))
         found = self._above(height)
         if isinstance(self.marginal, Empirical):
-            return self._bridged(found, height - _NOISE / np.sqrt(self.marginal.count))
+            return self._joined(found, height - _NOISE / np.sqrt(self.marginal.count))
         return self._trimmed(height, level) if abs(self._mass(found) - level) > _SLIGHT else found
 
-    def _bridged(self, pieces: Array, floor: float) -> Array:
+    def _joined(self, pieces: Array, floor: float) -> Array:
         """The pieces, joined wherever the log density between two stays above `floor`."""
         if len(pieces) < 2:
             return pieces

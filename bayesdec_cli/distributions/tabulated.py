@@ -1,13 +1,13 @@
 """A distribution known only by its log density, up to a constant: a posterior of one unknown.
 
-The range is mapped to the whole line (`transforms`), on which a power tail is straight. Then:
+The range is mapped to the whole line (`transforms`), on which the log of a power tail is linear:
 
 1. `find_peaks` scans the line, on a grid that is halved wherever the density turns too often for
    it, and narrows down each local maximum, however thin.
 2. Panels that double in width away from each peak are integrated by adaptive `quadrature`, to a
    relative error of `rtol`. Their Legendre series give the distribution function and its inverse.
 3. The slope of each tail is measured far out. It tells whether the density has a finite integral
-   and which moments exist, and carries the tail on where floats or the function give way.
+   and which moments exist, and extrapolates the tail where the function cannot be evaluated.
 
 No scan is a proof: a peak can be missed if it is narrower than the grid and leaves no trace on it.
 """
@@ -27,9 +27,9 @@ from bayesdec_cli.numerics.roots import find_peak, find_root
 from bayesdec_cli.numerics.transforms import FARTHEST, Unconstrain
 
 # A density this far below its peak, in logs, holds nothing.
-DROP = 50.0
+_DROP = 50.0
 # Beyond e^30 times the bulk, differences of log-gamma functions lose every digit.
-REACH = 30.0
+_REACH = 30.0
 # So many peaks are returned, out of so many local maxima that are narrowed down.
 _MOST_PEAKS, _MOST_MAXIMA = 40, 200
 # A peak or a stretch this far below the top, in logs, may be left out of a crowd of them.
@@ -48,6 +48,12 @@ _SMOOTH = 1e-3
 _REWEIGHTED_SLACK = 200
 # Panels with less probability than this are left out of the grid.
 _UNSEEN = 1e-11
+# The scan's grid is no finer than this, below which the turns are those of floats.
+_FINEST_STEP = 1e-10
+# The default relative error of the integral, and that of a quantile's place within its panel.
+_RTOL, _QUANTILE_RTOL = 1e-10, 1e-13
+# Interpolation keeps this far from a node, so that a log density of -inf is never times 0.
+_OFF_NODE = 1e-9
 
 
 class Impossible(ProblemError):
@@ -73,7 +79,7 @@ class Improper(ProblemError):
 class Scan(NamedTuple):
     """The place and the width of each of the `peaks` that matter, the highest first.
 
-    It is `complete` if the grid resolved the density and no weighty peak had to be left out, and
+    It is `complete` if the grid resolved the density and no peak that matters was left out, and
     `single` if there is no other local maximum, however low.
     """
 
@@ -86,15 +92,15 @@ def find_peaks(
     log_density: Callable[[Array], Array],
     line: Unconstrain,
     hints: Iterable[float] = (),
-    looks: int = 601,
+    points: int = 601,
     most: int = 0,
 ) -> Scan:
-    """The first grid has `looks` points besides the `hints`, and is refined up to the `most`."""
+    """The first grid has so many `points` besides the `hints`, and is refined up to the `most`."""
     f = partial(line.log_density, log_density)
     first, last = line.limits()
     marks = between(line.position(np.fromiter(hints, float)), 4)
-    for reach in (REACH, FARTHEST):
-        t = distinct(np.clip(np.append(np.linspace(-reach, reach, looks), marks), first, last))
+    for reach in (_REACH, FARTHEST):
+        t = distinct(np.clip(np.append(np.linspace(-reach, reach, points), marks), first, last))
         logs = f(t)
         if logs.max() > max(logs[0], logs[-1]) + 1:
             break
@@ -111,7 +117,7 @@ def find_peaks(
     tops = f(found)
     # A support narrower than the search's steps may be lost again.
     found, tops = np.where(tops >= logs[at], found, t[at]), np.maximum(tops, logs[at])
-    order = np.argsort(-tops)[: np.count_nonzero(tops >= tops.max() - DROP)]
+    order = np.argsort(-tops)[: np.count_nonzero(tops >= tops.max() - _DROP)]
     complete = resolved and np.count_nonzero(tops > tops.max() - _SLIGHT) <= _MOST_PEAKS
     found, tops = found[order[:_MOST_PEAKS]], tops[order[:_MOST_PEAKS]]
     steps = 2.0 ** np.arange(-60, 3)[:, None]
@@ -136,8 +142,7 @@ def _refined(
         turns = turns[logs[turns + 1] + _HIDDEN * sizes[turns] > logs.max() - _SLIGHT]
         coarse = np.zeros(len(rises), dtype=bool)
         coarse[np.clip(turns[:, None] + np.arange(-_AROUND, _AROUND), 0, len(rises) - 1)] = True
-        # Narrower than this, the turns are those of floats.
-        at = np.flatnonzero(coarse & (np.diff(t) > 1e-10))
+        at = np.flatnonzero(coarse & (np.diff(t) > _FINEST_STEP))
         if not len(at) or len(t) + len(at) > most:
             return t, logs, not len(at)
         middles = (t[at] + t[at + 1]) / 2
@@ -154,7 +159,7 @@ class Tabulated(Distribution):
     peaks
         The place and width of each, which spare a costly function the scan. Such a function is
         interpolated once it has been integrated.
-    most_looks
+    most_scan_points
         The points to which the scan's grid may be refined.
 
     Attributes
@@ -174,8 +179,8 @@ class Tabulated(Distribution):
         high: float = np.inf,
         hints: Iterable[float] = (),
         peaks: Sequence[tuple[float, float]] = (),
-        rtol: float = 1e-10,
-        most_looks: int = 0,
+        rtol: float = _RTOL,
+        most_scan_points: int = 0,
     ) -> None:
         self._function: Callable[[Array], Array] | None = log_density
         self.low, self.high, self._rtol = low, high, rtol
@@ -183,7 +188,7 @@ class Tabulated(Distribution):
             self.scan = (
                 Scan([*peaks], complete=True, single=len(peaks) == 1)
                 if peaks
-                else find_peaks(log_density, Unconstrain(low, high), hints, most=most_looks)
+                else find_peaks(log_density, Unconstrain(low, high), hints, most=most_scan_points)
             )
             places, widths = np.array(self.scan.peaks).T
             self.line = line = Unconstrain(low, high, places[0], widths[0])
@@ -214,10 +219,10 @@ class Tabulated(Distribution):
     def _measure_tails(
         self, function: Callable[[Array], Array], peaks: Array, width: float, costly: bool
     ) -> None:
-        """Find the positions `_ends` up to which the function is used, and its `_falls` there."""
+        """Find the positions `_ends` up to which the function is used, and the tail indices."""
         line, bounds, outwards = self.line, np.array(self.support), np.array([-1, 1])
         outermost = np.array([peaks.min(), peaks.max()])
-        ends = np.clip(outermost + outwards * (REACH + 12 * width + 2 * width**2), *line.limits())
+        ends = np.clip(outermost + outwards * (_REACH + 12 * width + 2 * width**2), *line.limits())
         # A function may round to nothing far out, after its tail has long been straight.
         nearer = outermost + outwards * [[18], [20], [22]]
         logs = line.log_density(function, np.vstack([nearer, ends]))
@@ -227,22 +232,24 @@ class Tabulated(Distribution):
         logs, t = line.log_density(function, t), line.rounded(t)
         level, depth = (_COSTLY_LEVEL, _COSTLY_DEPTH) if costly else (_LEVEL, np.inf)
         floor = line.log_density(function, peaks[:1]) - depth
-        self._falls = np.where(logs[0] > floor, (logs[1] - logs[0]) / np.abs(t[1] - t[0]), np.inf)
-        if (self._falls < level).any():
-            raise Improper(bounds[np.argmax(self._falls < level)])
-        self.moments = int(np.clip(self._falls[np.isinf(bounds)] - 3 * level, 0, 2).min(initial=2))
+        self._indices = np.where(logs[0] > floor, (logs[1] - logs[0]) / np.abs(t[1] - t[0]), np.inf)
+        if (self._indices < level).any():
+            raise Improper(bounds[np.argmax(self._indices < level)])
+        self.moments = int(
+            np.clip(self._indices[np.isinf(bounds)] - 3 * level, 0, 2).min(initial=2)
+        )
 
     def _first_edges(self, peaks: Array, widths: Array) -> Array:
         """Steps that double away from each peak, as far as a second moment has any weight."""
         unbounded = np.isinf(np.array(self.support))
-        rates = self._falls - self.moments * unbounded
-        first, last = self._ends + np.array([-1, 1]) * DROP / rates
+        rates = self._indices - self.moments * unbounded
+        first, last = self._ends + np.array([-1, 1]) * _DROP / rates
         steps = 2.0 ** np.arange(1, 64)[:, None] * widths
         edges = np.concatenate([peaks - steps, [peaks], peaks + steps], axis=None)
         edges = distinct(np.clip(edges, first, last))
         logs = self._log(edges)
         away = (unbounded[:, None] * [peaks.min() - edges, edges - peaks.max()]).max(axis=0)
-        kept = np.flatnonzero(logs + 2 * np.clip(away, 0, FARTHEST) >= logs.max() - DROP)
+        kept = np.flatnonzero(logs + 2 * np.clip(away, 0, FARTHEST) >= logs.max() - _DROP)
         return edges[max(kept[0] - 1, 0) : kept[-1] + 2]
 
     def _log(self, t: Array) -> Array:
@@ -250,10 +257,10 @@ class Tabulated(Distribution):
         if self._function is None:
             return self._table.log_density(t) + self.log_total
         within = np.clip(t, *self._ends)
-        rises = np.where(t < self._ends.mean(), self._falls[0], -self._falls[1])
+        rises = np.where(t < self._ends.mean(), self._indices[0], -self._indices[1])
         # Near a bound this also mends the rounding of the value.
         beyond = rises * (t - self.line.rounded(within))
-        carried = np.where((t != within) | (np.abs(rises) < DROP), beyond, 0)
+        carried = np.where((t != within) | (np.abs(rises) < _DROP), beyond, 0)
         return self.line.log_density(self._function, within) + carried
 
     def logpdf(self, x: Value) -> Array:
@@ -313,7 +320,7 @@ class Tabulated(Distribution):
         """[end, 2]: the values, inner first, between which the fall of each tail was measured."""
         return self.line.value(self._ends[:, None] + np.array([[2, 0], [-2, 0]]))
 
-    def tilted(self, rows: Array, logs: Array) -> "Tabulated | None":
+    def reweighted(self, rows: Array, logs: Array) -> "Tabulated | None":
         """Times a function whose `logs` are known at those `rows` of the nodes that matter.
 
         None if the same panels do not resolve the product.
@@ -370,7 +377,7 @@ class _LegendrePanels:
             smooth = np.abs(coefficients[:, -2:]).sum(axis=1) < _SMOOTH
             fitted = _series(np.where(smooth[:, None], coefficients, 0), at, u)
             if not smooth[at].all():
-                fitted = np.where(smooth[at], fitted, _locally(nodes, self.logs, at, u))
+                fitted = np.where(smooth[at], fitted, _piecewise_quadratic(nodes, self.logs, at, u))
         return np.where((t >= self.edges[0]) & (t <= self.edges[-1]), fitted, -np.inf)
 
     def tail(self, t: Array, upper: bool) -> Array:
@@ -382,7 +389,9 @@ class _LegendrePanels:
     def quantile(self, p: Array) -> Array:
         at = np.clip(np.searchsorted(self._before, p) - 1, 0, len(self.masses) - 1)
         due = p - self._before[at]
-        share = find_root(lambda s: _series(self._integrals, at, 2 * s - 1) - due, 0, 1, 1e-13)
+        share = find_root(
+            lambda s: _series(self._integrals, at, 2 * s - 1) - due, 0, 1, _QUANTILE_RTOL
+        )
         return self.edges[at] + share * self._widths[at]
 
 
@@ -391,13 +400,13 @@ def _series(coefficients: Array, at: Array, u: Array) -> Array:
     return np.polynomial.legendre.legval(u, coefficients.T[:, at], tensor=False)
 
 
-def _locally(nodes: Array, values: Array, at: Array, u: Array) -> Array:
-    """Between two nodes, with the gentler of their bends: one polynomial would swing at a jump."""
+def _piecewise_quadratic(nodes: Array, values: Array, at: Array, u: Array) -> Array:
+    """With the lesser curvature of the two nodes (minmod): one polynomial oscillates at a jump."""
     slopes = np.diff(values) / np.diff(nodes)
     bends = np.pad(np.diff(slopes) / (nodes[2:] - nodes[:-2]), ((0, 0), (1, 1)), "edge")
     right = np.clip(np.searchsorted(nodes, u), 1, len(nodes) - 1)
     before, after = u - nodes[right - 1], nodes[right] - u
-    share = np.clip(before / (before + after), 1e-9, 1 - 1e-9)
+    share = np.clip(before / (before + after), _OFF_NODE, 1 - _OFF_NODE)
     first, second = bends[at, right - 1], bends[at, right]
     bend = np.where(np.abs(first) < np.abs(second), first, second)
     bend = np.where(np.isfinite(bend) & (first * second > 0), bend, 0)

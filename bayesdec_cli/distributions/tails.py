@@ -3,7 +3,7 @@
 A density that falls as x^-(a + 1) has the tail index a, and E[f(X)] exists only if f grows as a
 power below a (Resnick, 2007, Heavy-Tail Phenomena, chapter 2). Draws and quadrature cannot tell:
 they give a finite number either way. So both powers are measured, as slopes on a log-log scale,
-some e^18 times further out than the bulk. At a bound, x stands for one over the gap to it.
+e^14 to e^25 times further out than the bulk. At a bound, x stands for one over the gap to it.
 
 This is a test and not a proof. It can miss a divergence that sets in still further out, or one
 that is only logarithmic.
@@ -22,16 +22,18 @@ OfUnknowns: TypeAlias = Callable[[Values], Value]
 
 # Distances from the median, as logs of a factor in the value: those between which a density's
 # fall is measured, and those at which a function is tried until it overflows.
-FAR = np.array([14.0, 18.0])
-_LADDER = np.arange(0, 26, 0.5)
+FAR_DISTANCES = np.array([14.0, 18.0])
+_DISTANCES = np.arange(0, 26, 0.5)
 # Two powers that are this close cannot be told apart.
-_CLOSE = 0.02
+_POWER_TOLERANCE = 0.02
+# Steps in the log of an integrand that differ by less than this count as equal.
+_ROUNDING = 1e-3
 # So far out, a log passes for a power below this.
-SLOW = 0.2
+LOGARITHMIC_GROWTH = 0.2
 # So far out, a tail that is exponential or lighter passes for a power above this.
-_LIGHT = 1e5
+_LIGHT_TAIL = 1e5
 # A function that overflows after rising faster than this power grows exponentially.
-_EXPLOSIVE = 100
+_EXPONENTIAL_GROWTH = 100
 # Rays number five to the power of the unknowns, so only this many go out together.
 _MOST_TOGETHER = 4
 
@@ -56,41 +58,43 @@ class Tails:
             self._indices[side] = self._index(side)
         return self._indices[side]
 
-    def out(self, side: int, distances: Array) -> Array:
+    def values_at(self, side: int, distances: Array) -> Array:
         """The values at those `distances` from the median, as far as floats can hold them."""
         t = self.line.position(self.median) + side * distances
         return self.line.value(t[t == np.clip(t, *self.line.limits())])
 
-    def open(self, side: int) -> bool:
+    def unbounded(self, side: int) -> bool:
         """Whether the values have no bound on that side."""
         return bool(np.isinf(self.line.high if side > 0 else self.line.low))
 
     def outgrown(self, side: int, growth: float) -> bool:
         """Whether a function that grows as this power has no mean."""
-        return lacks(self.index(side), growth)
+        return lacks_mean(self.index(side), growth)
 
     def outgrown_on_ridge(self, f: OfUnknowns, most: float) -> bool:
         """For tails that know where the other unknowns lie when this one is far out."""
         return False
 
     def has_moment(self, power: int) -> bool:
-        return not any(self.open(side) and self.outgrown(side, power) for side in (-1, 1))
+        return not any(self.unbounded(side) and self.outgrown(side, power) for side in (-1, 1))
 
     def _index(self, side: int) -> float:
-        return self.fall(side, self.log_density)
+        return self.measured_index(side, self.log_density)
 
-    def fall(self, side: int, log_density: Callable[[Array], Array]) -> float:
+    def measured_index(self, side: int, log_density: Callable[[Array], Array]) -> float:
         """The tail index that `log_density` shows on that side."""
         with np.errstate(all="ignore"):
-            if len(x := self.out(side, FAR)) < 2:
+            if len(x := self.values_at(side, FAR_DISTANCES)) < 2:
                 return np.inf
             near, far = log_density(x) + self.line.log_jacobian(x)
-            return float((near - far) / np.ptp(FAR)) if np.isfinite(near - far) else np.inf
+            return (
+                float((near - far) / np.ptp(FAR_DISTANCES)) if np.isfinite(near - far) else np.inf
+            )
 
 
-def lacks(index: float, growth: float) -> bool:
+def lacks_mean(index: float, growth: float) -> bool:
     """Whether a function with that power of `growth` lacks a mean under that tail index."""
-    return index < min(growth + _CLOSE, _LIGHT)
+    return index < min(growth + _POWER_TOLERANCE, _LIGHT_TAIL)
 
 
 def diverges(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns, dependent: bool) -> bool:
@@ -99,26 +103,30 @@ def diverges(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns, dependen
     Where they are `dependent`, one may go far out only with a scale, as in mean / sd.
     """
     with np.errstate(all="ignore"):
-        scales = {n: t.out(1, _LADDER) for n, t in tails.items() if t.open(1) and not t.open(-1)}
+        scales = {
+            n: t.values_at(1, _DISTANCES)
+            for n, t in tails.items()
+            if t.unbounded(1) and not t.unbounded(-1)
+        }
         for name, own in tails.items():
             for side in (-1, 1):
-                x = own.out(side, _LADDER)
+                x = own.values_at(side, _DISTANCES)
                 growth = growth_rate(f({**middle, name: x}) + 0 * x)
                 if dependent and own.line.unbounded:
                     growth = min(growth, growth_rate(f({**middle, **scales, name: x}) + 0 * x))
-                if growth > SLOW and own.outgrown(side, growth):
+                if growth > LOGARITHMIC_GROWTH and own.outgrown(side, growth):
                     return True
     return False
 
 
 def diverges_on_ridge(tails: Mapping[str, Tails], middle: Values, f: OfUnknowns) -> bool:
-    """Whether `f` outgrows the tail of some unknown, with the others where they then lie."""
+    """As `diverges`, with the others where they lie given that this one is far out (the ridge)."""
     if not tails:
         return False
     with np.errstate(all="ignore"):
-        far = {n: t.out(1, _LADDER) for n, t in tails.items() if t.open(1)}
-        far = {name: x for name, x in far.items() if len(x) == len(_LADDER)}
-        most = max(growth_rate(f({**middle, **far}) + 0 * _LADDER), 2)
+        far = {n: t.values_at(1, _DISTANCES) for n, t in tails.items() if t.unbounded(1)}
+        far = {name: x for name, x in far.items() if len(x) == len(_DISTANCES)}
+        most = max(growth_rate(f({**middle, **far}) + 0 * _DISTANCES), 2)
         return any(
             own.outgrown_on_ridge(lambda x: f({**middle, **x}), most) for own in tails.values()
         )
@@ -135,32 +143,33 @@ def diverges_together(
         return False
     slopes = np.array([*product([-1, -0.5, 0, 0.5, 1], repeat=len(tails))])
     slopes = slopes[(np.count_nonzero(slopes, axis=1) > 1) & (np.abs(slopes).max(axis=1) == 1)]
-    rungs = _LADDER[FAR[-1] >= _LADDER, None]
+    distances = _DISTANCES[FAR_DISTANCES[-1] >= _DISTANCES, None]
     with np.errstate(all="ignore"):
         rays = {
-            name: own.line.value(own.line.position(own.median) + rungs * slope)
+            name: own.line.value(own.line.position(own.median) + distances * slope)
             for (name, own), slope in zip(tails.items(), slopes.T, strict=True)
         }
-        logs = np.log(np.abs(np.broadcast_to(f({**middle, **rays}), (len(rungs), len(slopes)))))
-        # The last three rungs before `f` overflows.
+        logs = np.log(np.abs(np.broadcast_to(f({**middle, **rays}), (len(distances), len(slopes)))))
+        # The last three distances before `f` overflows.
         last = np.logical_and.accumulate(logs < np.inf).sum(axis=0) - 1
         at = np.maximum(last - [[2], [1], [0]], 0), np.arange(len(slopes))
-        grows = (last > 4) & (np.diff(logs[at], axis=0)[-1] > SLOW * _LADDER[1])
+        grows = (last > 4) & (np.diff(logs[at], axis=0)[-1] > LOGARITHMIC_GROWTH * _DISTANCES[1])
         far = {name: x[at][:, grows] for name, x in rays.items()}
         if not grows.any():
             return False
-        stretch = sum(tails[name].line.log_jacobian(x) for name, x in far.items())
+        log_jacobian = sum(tails[name].line.log_jacobian(x) for name, x in far.items())
         before, after = np.diff(
-            logs[at][:, grows] + log_density({**middle, **far}) + stretch, axis=0
+            logs[at][:, grows] + log_density({**middle, **far}) + log_jacobian, axis=0
         )
-        return bool((np.isfinite(before) & (after > np.maximum(-_CLOSE, before) - 1e-3)).any())
+        not_falling = after > np.maximum(-_POWER_TOLERANCE, before) - _ROUNDING
+        return bool((np.isfinite(before) & not_falling).any())
 
 
 def growth_rate(heights: Array) -> float:
-    """The power at which `heights` rise along the ladder; infinite if they explode."""
+    """The power at which `heights` grow over `_DISTANCES`; infinite if they are exponential."""
     logs = np.log(np.abs(heights))
     known = logs[np.logical_and.accumulate(logs < np.inf)]
     if len(known) < 2:
         return 0.0
-    power = float(np.nan_to_num((known[-1] - known[-2]) / _LADDER[1], posinf=0))
-    return np.inf if len(known) < len(logs) and power > _EXPLOSIVE else power
+    power = float(np.nan_to_num((known[-1] - known[-2]) / _DISTANCES[1], posinf=0))
+    return np.inf if len(known) < len(logs) and power > _EXPONENTIAL_GROWTH else power

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 
-from bayesdec_cli.core.algebra import extent, simplified
+from bayesdec_cli.core.algebra import simplified, size_and_height
 from bayesdec_cli.core.errors import Limit, LimitError, Place, ProblemError, each
 from bayesdec_cli.core.expression import (
     CONSTANTS,
@@ -247,7 +247,7 @@ def _check_arguments(name: str, use: Call, least: int, most: float, place: Place
 
 def _within_limits(term: Term, place: Place) -> Term:
     """The term, unless writing out its functions has made it too large."""
-    size, height = extent(term)
+    size, height = size_and_height(term)
     OPERATIONS.check(size, place, _SHORTEN)
     DEPTH.check(height, place, _SHORTEN)
     return term

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from bayesdec_cli.core.algebra import by_halves, term_of
+from bayesdec_cli.core.algebra import join_pairwise, term_of
 from bayesdec_cli.core.errors import Place, each
 from bayesdec_cli.core.expression import Expression, Number
 from bayesdec_cli.core.names import caseless
@@ -71,6 +71,6 @@ def added(numbers: Iterable[Number], place: Place) -> Number:
     numbers = list(numbers)
     if len(numbers) == 1:
         return numbers[0]
-    if isinstance(total := by_halves("+", [*map(term_of, numbers)]), float):
+    if isinstance(total := join_pairwise("+", [*map(term_of, numbers)]), float):
         return total
     return Expression(total, " + ".join(as_expression(x, place).text for x in numbers), place)

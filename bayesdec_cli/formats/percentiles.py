@@ -104,9 +104,9 @@ class _MetalogFit(NamedTuple):
     levels: tuple[float, ...]
 
     def __call__(self, low: Value, high: Value, *values: Value) -> Array:
-        m = np.array(np.broadcast_arrays(*(metalog.unbounded(x, low, high) for x in values)))
-        coefficients = np.tensordot(metalog.solver(self.levels), m, 1)
-        return np.where(metalog.rises(coefficients) & (m[0] < m[-1]), coefficients, np.nan)
+        m = np.array(np.broadcast_arrays(*(metalog.to_unbounded(x, low, high) for x in values)))
+        coefficients = np.tensordot(metalog.interpolation_matrix(self.levels), m, 1)
+        return np.where(metalog.is_feasible(coefficients) & (m[0] < m[-1]), coefficients, np.nan)
 
     def why_not(self, low: float, high: float, *values: float) -> tuple[str, str]:
         if disorder := _disorder(self.levels, values):
@@ -116,12 +116,12 @@ class _MetalogFit(NamedTuple):
             at, side, bound = (0, "above", low) if values[0] <= low else (-1, "below", high)
             hint = f"the nearest has {_key(self.levels[at])} just {side} {bound:.7g}"
             return f"{message} between the bounds {low:.7g} and {high:.7g}", hint
-        m, p = metalog.unbounded(np.array(values), low, high), np.array(self.levels)
-        edge, logits = metalog.nearest_rising(self.levels, m), np.log(p / (1 - p))
+        m, p = metalog.to_unbounded(np.array(values), low, high), np.array(self.levels)
+        edge, logits = metalog.nearest_feasible(self.levels, m), np.log(p / (1 - p))
         logistic = np.polyval(np.polyfit(logits, m, 1), logits)
         digits = 4 + int(np.log10(1 + np.abs(values).max() / np.ptp(values)))
         for share in _INSIDE:
-            inside = metalog.bounded(edge + share * (logistic - edge), low, high)
+            inside = metalog.to_bounded(edge + share * (logistic - edge), low, high)
             near = [float(f"{x:.{digits}g}") for x in inside]
             if np.isfinite(self(low, high, *near)).all():
                 break
@@ -186,7 +186,7 @@ def metalog_through(
         hint = "write metalog(p10=45, p50=70, p90=110); with two, try a normal or a lognormal"
         raise ProblemError("a metalog needs three or more percentiles", node, hint)
     metalog.PERCENTILES.check(len(values), node)
-    count = len(metalog.solver(levels := tuple(values)))
+    count = len(metalog.interpolation_matrix(levels := tuple(values)))
     found, checks = _fitted(_MetalogFit(levels), count, [low, high, *values.values()], node)
     arguments = {"low": low, "high": high} | {f"a{at}": a for at, a in enumerate(found, 1)}
     return Formula(metalog.Metalog, arguments, node.text, node, stated=checks)

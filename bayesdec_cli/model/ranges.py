@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # The share of its distribution over which a parameter without a range is swept.
 LEVEL = 0.95
+# Geometric values start no nearer to a span's low end than this share of its width.
+_NEAREST = 1e-7
 # The inputs that a problem with finite states has without declaring them begin so.
 PRIOR, COST = "prior.", "cost."
 
@@ -33,12 +35,12 @@ class Span(NamedTuple):
     whole: bool = False
     central: bool = False
 
-    def ladder(self, count: int) -> Array:
+    def geometric_values(self, count: int) -> Array:
         """Values by orders of magnitude above `low`, where even steps would skip some of those."""
         width = self.high - self.low
         if not 0 <= 100 * self.low < width:
             return np.zeros(0)
-        return self.low + np.geomspace(max(self.low / 10, 1e-7 * width), width / 100, count)
+        return self.low + np.geomspace(max(self.low / 10, _NEAREST * width), width / 100, count)
 
 
 def declared_spans(problem: Problem) -> dict[str, Span]:
@@ -58,10 +60,10 @@ def central_spans(problem: Problem) -> dict[str, Span]:
     for name, parameter in problem.parameters.declared.items():
         formula = parameter.distribution
         if parameter.range is None and formula is not None and formula.proper:
-            bound = formula.bind(values)
+            marginal = formula.bind(values)
             if parameter.part is not None:
-                bound = cast("Dirichlet", bound).marginal(parameter.part)
-            low, high = (float(bound.quantile((1 + side * LEVEL) / 2)) for side in (-1, 1))
+                marginal = cast("Dirichlet", marginal).marginal(parameter.part)
+            low, high = (float(marginal.quantile((1 + side * LEVEL) / 2)) for side in (-1, 1))
             whole = formula.discrete and low.is_integer() and high.is_integer()
             spans[name] = Span(name, low, high, whole and low < high, central=True)
     return spans

@@ -50,7 +50,7 @@ class Region:
             if nonlinear and high > low and nonlinear.curved(name):
                 breakpoints = [
                     nonlinear.breakpoints(name, low, high, most_breakpoints),
-                    span.ladder(most_breakpoints // 4),
+                    span.geometric_values(most_breakpoints // 4),
                 ]
                 self.curved[side], self.breakpoints[side] = (
                     True,

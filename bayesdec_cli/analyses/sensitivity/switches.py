@@ -73,7 +73,9 @@ class SweepLines:
         """Even values, and those between them that are likeliest to differ."""
         span = self.spans[line]
         breakpoints = self.evaluator.nonlinear.breakpoints(span.name, span.low, span.high, count)
-        x = np.concatenate([even_values(span, count), breakpoints, span.ladder(count // 20)])
+        x = np.concatenate(
+            [even_values(span, count), breakpoints, span.geometric_values(count // 20)]
+        )
         return np.unique(np.round(x) if span.whole else x)
 
     def width(self, line: Array | int) -> Array:

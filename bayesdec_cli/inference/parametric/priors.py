@@ -30,7 +30,7 @@ _RANGES = {
     base.NOT_NEGATIVE: (0.0, np.inf),
     base.COUNT: (0.0, np.inf),
     base.PROBABILITY: (0.0, 1.0),
-    base.CHANCE: (0.0, 1.0),
+    base.POSITIVE_PROBABILITY: (0.0, 1.0),
 }
 # The root of Fisher's information about an argument g is g^a (1 - g)^b.
 _INFORMATION = {

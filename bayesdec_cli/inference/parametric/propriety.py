@@ -26,7 +26,13 @@ from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.distributions.base import QUARTILES, Distribution
 from bayesdec_cli.distributions.continuous import Symmetric
 from bayesdec_cli.distributions.tabulated import Impossible
-from bayesdec_cli.distributions.tails import FAR, SLOW, OfUnknowns, Tails, lacks
+from bayesdec_cli.distributions.tails import (
+    FAR_DISTANCES,
+    LOGARITHMIC_GROWTH,
+    OfUnknowns,
+    Tails,
+    lacks_mean,
+)
 from bayesdec_cli.inference.parametric.density import JointDensity, improper
 from bayesdec_cli.inference.parametric.observations import LinearForm, RowObservations
 from bayesdec_cli.inference.parametric.priors import ArgumentUse, uses_of
@@ -141,7 +147,7 @@ class MarginalTails(Tails):
         return super().has_moment(power) if self._moments is None else power <= self._moments
 
     def outgrown(self, side: int, growth: float) -> bool:
-        if lacks(self.fall(side, self.log_density), growth):
+        if lacks_mean(self.measured_index(side, self.log_density), growth):
             return True
         harmless = len(self._density.priors) == 1 or self._apparent[side] > _SAFE * growth / 2
         return not harmless and super().outgrown(side, growth)
@@ -150,18 +156,20 @@ class MarginalTails(Tails):
         """Whether `f`, which grows at `most` as that power, has no mean because the other unknowns
         go far out with this one: as a * b has none where b stays near a, which has no variance."""
         for side in (-1, 1):
-            if not self.open(side) or self._apparent[side] > _SAFE * most / 2:
+            if not self.unbounded(side) or self._apparent[side] > _SAFE * most / 2:
                 continue
-            ridge = [self._conditional(x) for x in self.out(side, FAR).tolist()]
+            ridge = [self._conditional(x) for x in self.values_at(side, FAR_DISTANCES).tolist()]
             if len(ridge) == 2 and all(values for _, values in ridge):
                 near, far = (np.log(np.mean(np.abs(f(values)))) for _, values in ridge)
-                growth = float(far - near) / np.ptp(FAR)
-                if growth > SLOW and lacks(self.index(side), growth):
+                growth = float(far - near) / np.ptp(FAR_DISTANCES)
+                if growth > LOGARITHMIC_GROWTH and lacks_mean(self.index(side), growth):
                     return True
         return False
 
     def _index(self, side: int) -> float:
-        return self.fall(side, lambda far: np.array([self._conditional(x)[0] for x in far]))
+        return self.measured_index(
+            side, lambda far: np.array([self._conditional(x)[0] for x in far])
+        )
 
     def _conditional(self, x: float) -> tuple[float, Values]:
         """The log marginal density at `x`, and some typical values of all the unknowns there.

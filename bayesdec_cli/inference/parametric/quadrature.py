@@ -70,7 +70,9 @@ def of_one(density: JointDensity) -> "QuadraturePosterior":
     [(name, prior)] = density.priors.items()
     along, hints = partial(density.along, name), density.hints(name)
     try:
-        marginal = Tabulated(along, prior.low, prior.high, hints, most_looks=scan_size(density))
+        marginal = Tabulated(
+            along, prior.low, prior.high, hints, most_scan_points=scan_size(density)
+        )
     except Improper as fault:
         raise improper([name], density, float(fault.end)) from None
     if not marginal.scan.complete:
@@ -481,7 +483,7 @@ class _Reference:
         table, total = self._posterior.table(self._name), weights.sum()
         before, after = (np.bincount(grid.rows, w) for w in (grid.weights, weights))
         rows = np.flatnonzero(after)
-        tilted = table.tilted(rows, np.log(after[rows] / before[rows]))
+        tilted = table.reweighted(rows, np.log(after[rows] / before[rows]))
         if tilted and strict and _interpolation_error(tilted) > TOLERANCES[len(self._base.names)]:
             tilted = None
         nodes = partial(grid._replace, weights=weights / total)

@@ -29,7 +29,7 @@ from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.continuous import Lognormal, Normal, Symmetric
 from bayesdec_cli.distributions.empirical import Empirical
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.distributions.tails import lacks
+from bayesdec_cli.distributions.tails import lacks_mean
 from bayesdec_cli.inference.parametric.density import BayesUpdate, JointDensity, improper
 from bayesdec_cli.inference.parametric.importance import (
     LEAST_EFFECTIVE,
@@ -443,7 +443,7 @@ def _refuse_improper(space: Space, points: Array) -> None:
         if not prior.proper and t.std() > _ADRIFT:
             tails = MarginalTails(density, name, outline_of(Empirical(values[name])), middle)
             for side, end in ((-1, prior.low), (1, prior.high)):
-                if lacks(tails.index(side), 0):
+                if lacks_mean(tails.index(side), 0):
                     raise improper([name], density, end)
 
 

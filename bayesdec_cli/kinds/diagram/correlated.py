@@ -12,7 +12,7 @@ from functools import reduce
 from bayesdec_cli.core.algebra import call
 from bayesdec_cli.core.errors import Faults, Place, ProblemError
 from bayesdec_cli.core.expression import Expression, Number, Term
-from bayesdec_cli.distributions.derived import GivenScore
+from bayesdec_cli.distributions.derived import CopulaConditional
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.queries import query
 from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode, Entry
@@ -74,7 +74,7 @@ def chained(problem: Diagram, given: Collection[str] = ()) -> Diagram:
                 terms = (call("*", b, query("score", marginals[n], n)) for n, b in earlier.items())
                 centre = reduce(lambda a, b: call("+", a, b), terms)
                 numbers = (_number(term, formula) for term in (centre, spread))
-                formula = GivenScore.formula(formula, *numbers, text=formula.text)
+                formula = CopulaConditional.formula(formula, *numbers, text=formula.text)
             parents = tuple(map(index, earlier))
             entries = {"chance": [Entry((), formula, parents)]}
             nodes[index(name)] = replace(nodes[index(name)], parents=parents, entries=entries)

@@ -15,7 +15,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import Place, ProblemError, listing
 from bayesdec_cli.core.expression import Number, evaluate, names_of
-from bayesdec_cli.distributions.base import CHANCE, NOT_NEGATIVE, POSITIVE, REAL
+from bayesdec_cli.distributions.base import NOT_NEGATIVE, POSITIVE, POSITIVE_PROBABILITY, REAL
 from bayesdec_cli.distributions.formula import Formula, Stated
 from bayesdec_cli.inference.problem import NEXT, Statistical
 from bayesdec_cli.kinds.series.kalman import (
@@ -129,7 +129,7 @@ class Series(Statistical):
             rules = [(VARIANCE, noise, POSITIVE)]
         for part in self.components.values():
             rules += [("evolution_variance", part.variance, NOT_NEGATIVE)]
-            rules += [("discount", part.discount, CHANCE)]
+            rules += [("discount", part.discount, POSITIVE_PROBABILITY)]
             rules += [(part.name, value, REAL) for value in part.future]
         rules += [
             ("a change", i.change, REAL)
