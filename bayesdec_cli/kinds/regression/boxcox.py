@@ -26,14 +26,14 @@ from bayesdec_cli.inference.posterior import Posterior, UnivariatePosterior
 from bayesdec_cli.inference.sinh_quadrature import nodes_for
 from bayesdec_cli.kinds.regression.least_squares import (
     qr_fit,
-    triangle_of,
+    square_r_factor,
 )
 from bayesdec_cli.kinds.regression.model import LAMBDA, Regression
 from bayesdec_cli.kinds.regression.posterior import (
     Coefficients,
     Hyperparameter,
     RegressionPosterior,
-    no_factor,
+    no_bayes_factor,
 )
 from bayesdec_cli.numerics.roots import find_peak
 
@@ -53,7 +53,9 @@ def transformed(logs: Array, power: Value) -> Array:
         return np.where(power == 0, logs, np.expm1(power * logs) / power)
 
 
-def _condensed(design: Array, logs: Array, steepest: float) -> tuple[Array, Array, list[Array]]:
+def _compressed_rows(
+    design: Array, logs: Array, steepest: float
+) -> tuple[Array, Array, list[Array]]:
     """A few rows with the cross-products of the design and of any transform of the response.
 
     Within a narrow band of log y, a transform is a polynomial through its values at some nodes.
@@ -67,7 +69,7 @@ def _condensed(design: Array, logs: Array, steepest: float) -> tuple[Array, Arra
     middles = logs.min() + half * (2 * used + 1)
     for at, middle in zip(used, middles, strict=True):
         series = chebyshev.chebvander((logs[band == at] - middle) / half, _NODES - 1)
-        found.append(triangle_of(np.hstack([series, design[band == at]]))[: len(series)])
+        found.append(square_r_factor(np.hstack([series, design[band == at]]))[: len(series)])
     rows = np.vstack(found)[:, _NODES:]
     return rows, middles[:, None] + half * nodes, [part[:, :_NODES] @ to_series for part in found]
 
@@ -84,7 +86,7 @@ class BoxCoxPosterior(RegressionPosterior):
         # An exact fit of y itself is refused along with collinear predictors.
         fit = qr_fit(problem, values)
         table[:, :-1] -= fit.shift[:-1]
-        design, nodes, lifts = _condensed(table[:, :-1], logs, max(map(abs, powers)))
+        design, nodes, lifts = _compressed_rows(table[:, :-1], logs, max(map(abs, powers)))
         basis, triangle = np.linalg.qr(design)
 
         def fitted(power: Array) -> tuple[Array, Array]:
@@ -168,5 +170,5 @@ class BoxCoxPosterior(RegressionPosterior):
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
         if list(point) != [LAMBDA]:
             hint = "test lambda, or a region; or write the transform out, as in response: log(y)"
-            raise no_factor(next(iter(point.values())), hint)
+            raise no_bayes_factor(next(iter(point.values())), hint)
         return super().log_bayes_factor(point, values)

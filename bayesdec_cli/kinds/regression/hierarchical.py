@@ -38,11 +38,11 @@ from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.sinh_quadrature import SinhQuadrature, Unknown, nodes_for
 from bayesdec_cli.inference.student import StudentPosterior
 from bayesdec_cli.kinds.regression.least_squares import (
-    centred_triangle,
+    centred_r_factor,
+    collinearity_error,
     columns_of,
     least_squares,
-    redundant,
-    triangle_of,
+    square_r_factor,
 )
 from bayesdec_cli.kinds.regression.model import (
     INTERCEPT,
@@ -56,7 +56,7 @@ from bayesdec_cli.kinds.regression.posterior import (
     Coefficients,
     Hyperparameter,
     RegressionPosterior,
-    no_factor,
+    no_bayes_factor,
 )
 
 # A singular value below this share of the largest is rounding.
@@ -74,6 +74,8 @@ _SIGMAS, _PENALTIES = 60, 80
 _RESOLVED = np.array([1e-4, 1 - 1e-4])
 # A one-sided Bayes factor is refused if its quadrature could be wrong by this share.
 _SIDE_ERROR = 1e-2
+# These give the residuals without shrinkage and with all of it, between which sigma is sought.
+_EXTREME_PENALTIES = np.array([1e-300, 1e300])
 # A trapezoid rule in log lambda that integrates over its prior to about 1e-8.
 _PRIOR_NODES = np.arange(-50, 50.1, 0.5)
 
@@ -85,7 +87,7 @@ class PenalisedFit:
     """
 
     def __init__(self, table: Array, basis: Array, free: int, rows: int) -> None:
-        triangle = triangle_of(table)
+        triangle = square_r_factor(table)
         left, d, right = np.linalg.svd(triangle[free:-1, free:-1])
         self._d = np.where(d > _ROUNDING * d.max(initial=0), d, 0)
         # The response along each singular direction, along the free ones, and what is left.
@@ -186,7 +188,7 @@ class StatedPriorPosterior(RegressionPosterior):
         self, problem: Regression, values: Values, null: Mapping[str, Expression] = {}
     ) -> None:
         self._prior = prior = StatedPrior(problem, values, null)
-        triangle, shift = centred_triangle(problem, values)
+        triangle, shift = centred_r_factor(problem, values)
         triangle += np.outer(triangle[:, 0], shift)
         width = len(problem.terms)
         design = triangle[:, :-1] @ prior.basis[:width]
@@ -220,7 +222,7 @@ class StatedPriorPosterior(RegressionPosterior):
     def mean(self, name: str) -> Value:
         return self.marginal(name).mean if self.hyperparameter else super().mean(name)
 
-    def _spread(self, power: int) -> Distribution:
+    def _sigma_to_power(self, power: int) -> Distribution:
         sigma = self._marginals[SIGMA]
         hints = sigma.quantile(QUARTILES) ** 2
         return Tabulated(partial(_log_density_of_square, sigma), 0, hints=hints)
@@ -238,7 +240,7 @@ class StatedPriorPosterior(RegressionPosterior):
         problem = self.problem
         for name, value in point.items():
             if not {name, *value.names.intersection(problem.unknowns)} <= self._index.keys():
-                raise no_factor(
+                raise no_bayes_factor(
                     value, "a point null sets coefficients to numbers or to sums of others"
                 )
         if flat := [name for name in point if name not in problem.priors]:
@@ -267,7 +269,7 @@ def _sigma_marginal(problem: Regression, fit: PenalisedFit) -> Tabulated:
     if fit.saturated or fit.fits_exactly:
         message = "the posterior of sigma is improper: the predictors can fit the response exactly"
         raise ProblemError(message, problem.block, "give 'sigma', or more rows")
-    ends = np.sqrt(fit.squares(np.array([1e-300, 1e300])) / fit.df)
+    ends = np.sqrt(fit.squares(_EXTREME_PENALTIES) / fit.df)
     return Tabulated(lambda s: fit.log_likelihood(s**2, s) - np.log(s), 0, hints=ends)
 
 
@@ -289,18 +291,18 @@ class RidgePosterior(RegressionPosterior):
         free, width = first + ridge.toward_mean, len(problem.terms)
         if width <= free:
             raise ProblemError("there are too few coefficients to shrink", ridge.place)
-        table, shift = centred_triangle(problem, values)
+        table, shift = centred_r_factor(problem, values)
         columns = columns_of(problem)
         sds = np.linalg.norm(table[:, first:-1], axis=0) / math.sqrt(max(rows - first, 1))
         if (level := sds <= _CONSTANT * np.abs(shift[first:-1])).any():
-            raise redundant(*columns[first + int(level.argmax())], [], response=False)
+            raise collinearity_error(*columns[first + int(level.argmax())], [], response=False)
         for column, value in null.items():
             table[:, -1] -= value * table[:, column]
             table[:, column] = 0
         basis = _ridge_basis(
             sds if ridge.standardize else np.ones_like(sds), first, ridge.toward_mean
         )
-        turned = np.column_stack([table[:, :-1] @ basis, table[:, -1]])
+        rotated = np.column_stack([table[:, :-1] @ basis, table[:, -1]])
         # What is not shrunk must be determined by the data alone.
         at = [*range(free), -1]
         names = [
@@ -308,9 +310,9 @@ class RidgePosterior(RegressionPosterior):
             *[("the sum of the predictors", ridge.place)] * ridge.toward_mean,
         ]
         least_squares(
-            turned[:, at], np.append(np.zeros(free), shift[-1]), rows, [*names, columns[-1]]
+            rotated[:, at], np.append(np.zeros(free), shift[-1]), rows, [*names, columns[-1]]
         )
-        self._fit = PenalisedFit(turned, basis, free, rows)
+        self._fit = PenalisedFit(rotated, basis, free, rows)
         self._typical = 1.0 if ridge.standardize else float(np.mean(sds**2))
         penalty = None
         if self._penalty is None:
@@ -349,12 +351,12 @@ class RidgePosterior(RegressionPosterior):
             shrunk = name in self._index and name != INTERCEPT and not self._ridge.toward_mean
             if not (shrunk and value.names <= values.keys()):
                 hint = "test a coefficient that is shrunk toward zero against a number, or a region"
-                raise no_factor(value, hint)
+                raise no_bayes_factor(value, hint)
         null = {self._index[name]: float(value(values)) for name, value in point.items()}
         smaller = RidgePosterior(self.problem, self._ridge, values, null)
         return smaller.log_marginal - self.log_marginal
 
-    def _log_prior_chance(self, margins: Array) -> Array:
+    def _log_prior_probability(self, margins: Array) -> Array:
         """log P(z / sqrt(lambda) + margin > 0) under the prior, for a standard normal z."""
         if self._penalty is not None:
             return special().log_ndtr(margins * math.sqrt(self._penalty))
@@ -370,7 +372,7 @@ class RidgePosterior(RegressionPosterior):
         """Given sigma, it is the posterior probability of that side over the prior one.
 
         The average has nodes of its own: where the data are against the side, nearly all of it
-        comes from penalties that the whole model's posterior has ruled out.
+        comes from penalties that the unrestricted posterior has ruled out.
         """
         if self._ridge.toward_mean or not self._index.keys() >= slopes.keys():
             return None
@@ -386,7 +388,9 @@ class RidgePosterior(RegressionPosterior):
             means, sds = self._fit.coordinates(at[LAMBDA])
             after = (means @ loads + constant) / np.linalg.norm(sds * loads, axis=1)
             scales, at_scale = np.unique(at[SIGMA], return_inverse=True)
-            before = self._log_prior_chance(constant / scales / np.linalg.norm(loads))[at_scale]
+            before = self._log_prior_probability(constant / scales / np.linalg.norm(loads))[
+                at_scale
+            ]
             return either_side(at) + special().log_ndtr(after / at[SIGMA]) - before
 
         known = {LAMBDA: self._penalty, SIGMA: self._sigma}
@@ -411,7 +415,9 @@ class RidgePosterior(RegressionPosterior):
 
 def _ridge_basis(sds: Array, first: int, toward_mean: bool) -> Array:
     """Coefficients from coordinates in which the prior is spherical, the free ones first."""
-    turn = np.linalg.qr(np.ones((len(sds), 1)), "complete")[0] if toward_mean else np.eye(len(sds))
+    rotation = (
+        np.linalg.qr(np.ones((len(sds), 1)), "complete")[0] if toward_mean else np.eye(len(sds))
+    )
     basis = np.eye(first + len(sds))
-    basis[first:, first:] = turn / sds[:, None]
+    basis[first:, first:] = rotation / sds[:, None]
     return basis

@@ -9,14 +9,16 @@ The average is arithmetic, geometric or the median. It is exact where the sample
 Otherwise they are drawn, and a jackknife over independent blocks gives the standard error of the
 arithmetic factor.
 
-Uniform draws alone do badly. On a sample Z = [X y] is square, and for a subset that drops q columns
+Uniform draws alone do badly. On a training sample Z = [X y] is square. For a subset that drops q
+columns and leaves the residual sum of squares R,
 
     c  ∝  |det Z| / sqrt(det X_S'X_S R^(q + 1))
 
 which grows as R^(-q / 2) and has no variance: uniform draws miss the samples that the subset
-happens to fit closely. So `GibbsChains` over the rows find those, and bridge sampling (Meng and
-Wong, 1996; Geyer, 1994) gives the importance weights. The estimate is consistent, and its weights
-are bounded, since the uniform draws stay in the pool.
+happens to fit closely. So this is multiple importance sampling. Markov chains over sets of rows
+(`GibbsChains`) draw samples roughly in proportion to c for the likely subsets. These are pooled
+with the uniform draws, which bounds the weights, and bridge sampling (Meng and Wong, 1996; Geyer,
+1994) estimates the normalising constant of each chain's target.
 """
 
 import math
@@ -37,7 +39,7 @@ from bayesdec_cli.inference.training import (
     jackknife_error,
     typical,
 )
-from bayesdec_cli.kinds.regression.least_squares import QRFit, r_factors, triangle_of
+from bayesdec_cli.kinds.regression.least_squares import QRFit, r_factors, square_r_factor
 from bayesdec_cli.kinds.regression.subsets import SubsetEvidences
 
 COMPARED = Limit("coefficients in a regression with intrinsic Bayes factors", 200)
@@ -50,6 +52,10 @@ _FEWEST_DRAWN, _MOST_DRAWN, _DRAWN_PAIRS = 1_000, 50_000, 4_000_000
 _CHAINS, _WARM_UP, _SWEEPS = 32, 8, 16
 # Where more columns than this are dropped, tempered chains link the others to the uniform draws.
 _FEW_DROPPED, _TEMPERING = 8, (0, 0.1, 0.3, 0.6)
+# Chains are dealt to subsets by this power of their probabilities, so that runners-up get some.
+_FLATTENING = 0.8
+# Stands in for a probability or a mean that underflows.
+_TINY = 1e-300
 # This many drawn samples are the least that give an error, and rank the subsets roughly.
 _PILOT = 100
 # A pivot, det Z or R below this share of its usual size is rounding: the sample is singular.
@@ -58,10 +64,10 @@ _SINGULAR = 1e-9
 _AT_ONCE, _IN_ALL = 2_000_000, 100_000_000
 # The terms of an arithmetic factor have so long a tail that the jackknife runs low. Against listed
 # samples, on problems of one to seven predictors, the true errors were about this much larger.
-_LONG_TAIL = 1.25
-# A row of a sample competes for its place with this many others.
+_ERROR_INFLATION = 1.25
+# Each row of a sample is redrawn among itself and this many candidates.
 _CANDIDATES = 24
-# Samples worse conditioned than this hold a wild row, which is scaled to this many typical ones.
+# Samples worse conditioned than this hold an outlier, which is scaled to this many typical rows.
 _ILL_CONDITIONED, _FURTHEST = 1e5, 30
 # The bridge's constants are iterated until they move by less than this, far below their error.
 _SETTLED, _MOST_ROUNDS = 1e-4, 2_000
@@ -69,7 +75,7 @@ _SETTLED, _MOST_ROUNDS = 1e-4, 2_000
 
 def standard_error(estimates: Array) -> Array:
     """Of a figure from drawn training samples, given its values [..., block] without each block."""
-    return _LONG_TAIL * jackknife_error(estimates)
+    return _ERROR_INFLATION * jackknife_error(estimates)
 
 
 class IntrinsicFactors(NamedTuple):
@@ -125,7 +131,10 @@ def intrinsic_factors(
 
 
 class _TrainingSamples:
-    """Samples [sample, row], and the corners of their factors that tell the subsets apart."""
+    """Samples [sample, row], and their corners: the lower right blocks of their QR factors.
+
+    A corner covers the optional predictors and the response, which is all that c depends on.
+    """
 
     def __init__(self, fit: QRFit, table: Array, widths: Sequence[int]) -> None:
         self.fit, self.table, self.widths = fit, table, widths
@@ -166,7 +175,7 @@ class _TrainingSamples:
                 parts.append(averages(log_c))
                 continue
             top = log_c.max(axis=1, keepdims=True)
-            means = top + np.log(np.maximum(np.exp(log_c - top) @ weights, 1e-300))
+            means = top + np.log(np.maximum(np.exp(log_c - top) @ weights, _TINY))
             parts.append(Averages(means[:, -1], *typical(log_c[:, :uniform]), means[:, :-1]))
         back = np.argsort(np.concatenate(order))
         return Averages(*(np.concatenate(logs)[back] for logs in zip(*parts, strict=True)))
@@ -174,7 +183,7 @@ class _TrainingSamples:
     def with_chain_samples(
         self, samples: Array, corners: Array, rough: Array, random: np.random.Generator
     ) -> tuple[Array, Array]:
-        """Add samples that weigh heavily for the subsets whose `rough` probability is high.
+        """Add samples with a large c for the subsets whose `rough` probability is high.
 
         Gives all the corners, and their weights without each block and then with every one.
         Samples and chains are dealt to the blocks in turn.
@@ -213,9 +222,9 @@ class _TrainingSamples:
         """The subsets that a block's chains aim at, their columns, and each one's tempering."""
         fewest = len(_TEMPERING) if sum(self.widths) > _FEW_DROPPED else 1
         count = int(np.clip(_CHAINS * (16 / self.size) ** 2, fewest, _CHAINS))
-        # The full model needs no chain. The power spreads them over the runners-up.
+        # The full model needs no chain.
         likely = np.argsort(-rough[:-1], kind="stable")
-        edges = np.cumsum(np.maximum(rough[likely], 1e-300) ** 0.8)
+        edges = np.cumsum(np.maximum(rough[likely], _TINY) ** _FLATTENING)
         numbers = likely[np.searchsorted(edges, edges[-1] * np.arange(count) / count)]
         holds = np.repeat(numbers[:, None] >> np.arange(len(self.widths)) & 1, self.widths, axis=1)
         tempering = np.maximum((1 - holds).sum(axis=1) - _FEW_DROPPED, 0) * np.resize(
@@ -226,17 +235,17 @@ class _TrainingSamples:
 
 
 def rescale_outliers(table: Array, triangle: Array, samples: Array) -> tuple[Array, Array]:
-    """[X y] and its factor, with rows scaled down where, beside them, the others all look alike.
+    """[X y] and its factor, with outlying rows scaled down if they make samples ill conditioned.
 
-    A chain could never let go of such a row. Scaling keeps close fits close, so chains may aim at
-    the c of these rows instead.
+    A chain would never drop such a row. Scaling keeps close fits close, so the c of the scaled rows
+    serves as the chains' target.
     """
     if np.linalg.cond(table[samples] @ np.linalg.inv(triangle)).max() < _ILL_CONDITIONED:
         return table, triangle
     sizes = np.array([np.linalg.norm(table @ one, axis=1) for one in np.linalg.inv(table[samples])])
     far = (sizes / np.median(sizes, axis=1, keepdims=True)).max(axis=0)
     table = table / np.maximum(far / _FURTHEST, 1)[:, None]
-    return table, triangle_of(table)
+    return table, square_r_factor(table)
 
 
 class GibbsChains:
@@ -262,29 +271,29 @@ class GibbsChains:
     def sweep(self, random: np.random.Generator, ceilings: Value = np.inf) -> None:
         """Redraw each row, in turn, among itself and its candidates.
 
-        A chain whose R is above its ceiling, in error variances, is hurried towards closer fits.
+        To warm up, a chain doubles its exponent of R while R is above its ceiling (in sigma²).
         """
         rows, span = self.rows, self._span
         sample = self._table[rows] @ self._whiten
         gram, rest = sample.mT @ sample, np.eye(rows.shape[-1]) - span
         # In the subset's fit, these give a row's leverage and its residual.
-        lever = np.linalg.inv(span @ gram @ span + rest) - rest
-        miss = self._response - lever @ (gram @ self._response)
+        inverse_gram = np.linalg.inv(span @ gram @ span + rest) - rest
+        to_residual = self._response - inverse_gram @ (gram @ self._response)
         inverse = np.linalg.inv(sample.mT)
         for at in range(rows.shape[-1]):
             candidates = random.integers(len(self._table), size=(len(rows), _CANDIDATES))
             white = self._table[candidates] @ self._whiten
-            odds = self._odds(white, sample, at, lever, miss, inverse, ceilings)
+            odds = self._odds(white, sample, at, inverse_gram, to_residual, inverse, ceilings)
             below = odds @ np.tri(_CANDIDATES).T
             pick = (below <= random.random(below[..., -1:].shape) * (below[..., -1:] + 1)).sum(-1)
             taken = np.take_along_axis(candidates, pick % _CANDIDATES, axis=1)
             rows[..., at] = np.where(pick < _CANDIDATES, taken, rows[..., at])
             # Woodbury's identity, for the row that comes and the one that goes.
             pair = np.stack([self._table[rows[..., at]] @ self._whiten, sample[:, :, at]], axis=2)
-            pulls = pair @ lever
+            pulls = pair @ inverse_gram
             gains = pulls.mT @ np.linalg.inv(pulls @ pair.mT + np.diag([1, -1]))
-            miss -= gains @ (pair @ miss)
-            lever -= gains @ pulls
+            to_residual -= gains @ (pair @ to_residual)
+            inverse_gram -= gains @ pulls
             shares = inverse[:, :, at:] @ pair[:, :, 0, :, None]
             inverse[:, :, at:] -= shares / shares[:, :, :1] * inverse[:, :, at, None]
             sample[:, :, at] = pair[:, :, 0]
@@ -294,21 +303,21 @@ class GibbsChains:
         candidates: Array,
         sample: Array,
         at: int,
-        lever: Array,
-        miss: Array,
+        inverse_gram: Array,
+        to_residual: Array,
         inverse: Array,
         ceilings: Value,
     ) -> Array:
         """[block, chain, candidate]: how each changes c in place of row `at` (Fedorov, 1972)."""
-        row, residuals = sample[:, :, at, None], sample @ miss
-        pull, own = row @ lever, residuals[:, :, at]
+        row, residuals = sample[:, :, at, None], sample @ to_residual
+        pull, own = row @ inverse_gram, residuals[:, :, at]
         products = np.einsum("bri,brj->brij", candidates, candidates).reshape(
             *candidates.shape[:2], -1
         )
-        grows = 1 + lever.reshape(*lever.shape[:2], -1) @ products.mT
+        grows = 1 + inverse_gram.reshape(*inverse_gram.shape[:2], -1) @ products.mT
         shrinks = 1 - (pull * row).sum(axis=-1)
         shared, error, volume = (
-            x @ candidates.mT for x in (pull[:, :, 0], miss[..., 0], inverse[:, :, at])
+            x @ candidates.mT for x in (pull[:, :, 0], to_residual[..., 0], inverse[:, :, at])
         )
         det, volume = shrinks * grows + shared**2, np.abs(volume)
         with np.errstate(all="ignore"):

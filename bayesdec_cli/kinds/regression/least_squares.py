@@ -1,9 +1,9 @@
-"""Least squares by Householder QR, and the names of the columns that make it impossible.
+"""Least squares by Householder QR, with a diagnosis of collinear columns.
 
 In [X y] = QR, the triangle R holds all that the posterior needs: the coefficients solve its upper
 block against its last column, and its last entry squared is the residual sum of squares. X'X is
 never formed, so the fit is backward stable (Golub and Van Loan, Matrix Computations, chapter 5).
-A column counts as collinear only where rounding could account for all that is new in it.
+A column counts as collinear only where rounding could account for its residual on earlier ones.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _INVOLVED = 1e-7
 
 
 class QRFit(NamedTuple):
-    """`triangle` is R in [X y] = QR, where each column was first lessened by its `shift`.
+    """`triangle` is R in [X y] = QR, after `shift` was subtracted from the columns.
 
     `noise` is the share of each of its diagonal entries that rounding could account for.
     """
@@ -59,7 +59,7 @@ def centre(table: Array, intercept: bool) -> Array:
 
 
 def subtract_means(table: Array, shift: Array) -> Array:
-    """The `shift`, in place. Whitening scales the intercept's column of ones with the others."""
+    """In place. Whitening scales the intercept's column of ones, and so the `shift` of each row."""
     table -= shift if (table[:, 0] == 1).all() else np.outer(table[:, 0], shift)
     return table
 
@@ -69,7 +69,7 @@ def r_factors(tables: Array) -> Array:
     return np.asarray(np.linalg.qr(tables, mode="r"))
 
 
-def triangle_of(table: Array) -> Array:
+def square_r_factor(table: Array) -> Array:
     """The square R of table = QR. A tall table goes by blocks, which fit the processor's cache."""
     width = table.shape[1]
     if len(table) == width and not np.tril(table, -1).any():
@@ -81,13 +81,13 @@ def triangle_of(table: Array) -> Array:
     return np.pad(triangle, ((0, width - len(triangle)), (0, 0)))
 
 
-def centred_triangle(problem: Regression, values: Values) -> tuple[Array, Array]:
+def centred_r_factor(problem: Regression, values: Values) -> tuple[Array, Array]:
     """R for the problem's centred [X y], and the shift, without all its rows at once."""
     blocks = problem.blocks(values)
     shift = centre(first := next(blocks), problem.intercept)
-    triangle = triangle_of(first)
+    triangle = square_r_factor(first)
     for block in blocks:
-        triangle = triangle_of(np.vstack([triangle, subtract_means(block, shift)]))
+        triangle = square_r_factor(np.vstack([triangle, subtract_means(block, shift)]))
     if problem.intercept:
         # The first row holds what the first block's means missed.
         shift[1:] += triangle[0, 1:] / triangle[0, 0]
@@ -96,7 +96,7 @@ def centred_triangle(problem: Regression, values: Values) -> tuple[Array, Array]
 
 
 def qr_fit(problem: Regression, values: Values) -> QRFit:
-    return least_squares(*centred_triangle(problem, values), problem.rows, columns_of(problem))
+    return least_squares(*centred_r_factor(problem, values), problem.rows, columns_of(problem))
 
 
 def columns_of(problem: Regression) -> list[tuple[str, Place | None]]:
@@ -117,7 +117,7 @@ def least_squares(
             columns[-1][1],
             "drop predictors (a column of names counts once for each), or use 'shrink: ridge'",
         )
-    triangle = triangle_of(table)
+    triangle = square_r_factor(table)
     sizes = np.hypot(np.linalg.norm(triangle, axis=0), shift * np.sqrt(rows))
     # Column j of the inverse is the combination of columns that leaves only its new direction.
     scaled = triangle / np.where(sizes > 0, sizes, 1)
@@ -132,11 +132,13 @@ def least_squares(
         others = [columns[other][0] for other in involved if columns[other][0] != INTERCEPT]
         if np.linalg.norm(triangle[:, at]) <= _ROUNDING * sizes[at]:
             others = []
-        raise redundant(*columns[at], others, at == count)
+        raise collinearity_error(*columns[at], others, at == count)
     return QRFit(triangle, shift, rows, noise)
 
 
-def redundant(name: str, place: Place | None, others: list[str], response: bool) -> ProblemError:
+def collinearity_error(
+    name: str, place: Place | None, others: list[str], response: bool
+) -> ProblemError:
     quoted = listing(f"'{other}'" for other in others)
     cause = f"follows exactly from {quoted}" if others else "is the same in every row"
     if response:

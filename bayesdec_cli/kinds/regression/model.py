@@ -1,4 +1,9 @@
-"""A normal linear model of one column of the data on others."""
+"""The normal linear model y = X beta + error, as its file states it, and its design matrix.
+
+The errors are normal, with the variance sigma² over a row's weight or with a known covariance. The
+rows are whitened here, so that the rest of the package sees independent errors of one variance.
+`posterior` lists the priors.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +30,8 @@ INTERCEPT, SIGMA, VARIANCE, LAMBDA = "intercept", "sigma", "variance", "lambda"
 MEAN_RESPONSE = "mean_response"
 # The most rows, and the most cells, in a block of the design.
 _ROWS, _CELLS = 16_384, 12_000_000
+# A larger cell would overflow a sum of squares.
+_LARGEST_CELL = 1e150
 
 
 class Predictor(NamedTuple):
@@ -93,7 +100,7 @@ class Regression(Statistical):
 
     `points` are where to predict, with a category as the index of its level; `next` is at the
     first. Each subset of the last `optional` predictors is a model; it is None without selection.
-    `box_cox` bounds the power.
+    `box_cox` is the range of the power.
 
     `priors` are those that are stated, of coefficients and of the `further` unknowns in their
     means. A row's error has the variance sigma² over its weight, unless a `covariance` is known.
@@ -250,7 +257,7 @@ class Regression(Statistical):
             block = np.empty((len(terms), min(step, self.rows - first)))
             for cells, term in zip(block, terms, strict=True):
                 cells[:] = term.unchecked(known)
-                if not (finite := np.abs(cells) < 1e150).all():
+                if not (finite := np.abs(cells) < _LARGEST_CELL).all():
                     first_bad = cells[~finite][0]
                     state = "not defined" if np.isnan(first_bad) else "infinite or too large"
                     at, source = first + int(finite.argmin()), self.source_of(term)

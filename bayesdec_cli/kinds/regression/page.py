@@ -34,6 +34,7 @@ from bayesdec_cli.show.document import (
 from bayesdec_cli.show.pages import inference
 from bayesdec_cli.show.words import bayes_factor, cut_short, interval, number, percent, probability
 
+# The most that the charts show.
 _DRAWN_COLUMNS, _DRAWN_ROWS, _DRAWN_LEVELS = 4, 2_000, 24
 
 

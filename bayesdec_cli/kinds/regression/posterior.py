@@ -2,7 +2,7 @@
 
 Under each of the priors it is a mixture of multivariate Student t's (see
 `inference.student_mixture`), in which every weighted sum of the coefficients has a known marginal.
-A subclass finds the parts, and the Bayes factors:
+A subclass finds the mixture's components, here called parts, and the Bayes factors:
 
     `reference_prior`   flat coefficients: one part, or one for each subset of the predictors
     `hierarchical`      normal priors, stated or a ridge: a part for each sigma, or each penalty
@@ -44,8 +44,8 @@ class Coefficients:
 
         coefficients = centre + sigma root (sds * z),   z standard normal
 
-    for columns of [X y] that were lessened by `shift`. `root` is [part, coefficient, z], or one for
-    all parts, and `sds` is [part, z]. `df` is infinite where sigma is known.
+    for [X y] less `shift`. `root` is [part, coefficient, z], or one for all parts, and `sds` is
+    [part, z]. `df` is infinite where sigma is known.
     """
 
     weights: Array
@@ -169,7 +169,7 @@ class RegressionPosterior(Posterior):
             self._responses[key] = self._response(self._points[point], new * self._noise[point])
         return self._responses[key]
 
-    def _spread(self, power: int) -> Distribution:
+    def _sigma_to_power(self, power: int) -> Distribution:
         """Of sigma to that `power`."""
         df, scale = self.coefficients.df, self.coefficients.scale
         parts, centre = gamma_root(df / 2, df * scale**2 / 2, -2 / power), scale**power
@@ -182,7 +182,7 @@ class RegressionPosterior(Posterior):
             self._marginals[name] = (
                 self._sum(self._row({name: 1}))
                 if name in self._index
-                else self._spread(1 if name == SIGMA else 2)
+                else self._sigma_to_power(1 if name == SIGMA else 2)
             )
         return self._marginals[name]
 
@@ -236,5 +236,5 @@ class RegressionPosterior(Posterior):
         return y, z + shift[-1]
 
 
-def no_factor(null: Expression, hint: str) -> ProblemError:
+def no_bayes_factor(null: Expression, hint: str) -> ProblemError:
     return ProblemError(f"'{null.text}' has no Bayes factor in this model", null.place, hint)

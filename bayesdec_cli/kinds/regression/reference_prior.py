@@ -11,7 +11,7 @@ one over the full model's factor against S, and the posterior is the mixture of 
 (Hoeting and others, 1999). Its weights are exact where the training samples are listed, and carry
 jackknife errors where they are drawn.
 
-A one-sided alternative is the whole model held to one side. Its Bayes factor over the whole model
+A one-sided alternative is the full model restricted to one side. Its Bayes factor over that model
 is the posterior probability of that side over its prior probability (Klugkist and Hoijtink, 2007).
 The default prior of the alternative is taken as symmetric about the null, so the latter is 1/2.
 """
@@ -52,7 +52,7 @@ from bayesdec_cli.kinds.regression.model import (
 from bayesdec_cli.kinds.regression.posterior import (
     Coefficients,
     RegressionPosterior,
-    no_factor,
+    no_bayes_factor,
 )
 
 # Subsets that hold no more than this together are left out of the average; where the
@@ -90,7 +90,7 @@ class ReferencePosterior(RegressionPosterior):
         """log P(`row` @ coefficients + `constant` > 0), among the parts in which that can vary."""
         sums = self.coefficients.sums(row[None])
         free = (scale := sums.scales[:, 0]) > 0
-        logs = _log_tail(sums.df[free], -(sums.centre[free, 0] + constant) / scale[free])
+        logs = _log_student_tail(sums.df[free], -(sums.centre[free, 0] + constant) / scale[free])
         return float(logsumexp(logs + np.log(sums.weights[free] / sums.weights[free].sum())))
 
     def log_one_sided_factor(
@@ -119,7 +119,7 @@ def _subset_coefficients(fit: QRFit, weights: Array, holds: Array) -> Coefficien
     return Coefficients(weights, df, scale, centre, root, np.ones((count, 1)), fit.shift)
 
 
-def _log_tail(df: Array, t: Array) -> Array:
+def _log_student_tail(df: Array, t: Array) -> Array:
     """log P(T > t) for Student's T, also where that is too small for a float.
 
     There t is above 37, and the first two terms of the tail's expansion are good to 1e-5.
@@ -188,7 +188,7 @@ def _restricted(
             hint = (
                 "a point null sets coefficients to numbers or to sums of others; or test a region"
             )
-            raise no_factor(value, hint)
+            raise no_bayes_factor(value, hint)
         tested = table[:, names.index(name)]
         zero = {**values, **dict.fromkeys(free, 0.0)}
         table[:, -1] -= value(zero) * tested
@@ -255,7 +255,7 @@ class AveragedPosterior(ReferencePosterior):
         errors = dict(zip(names, standard_error(means).tolist(), strict=True))
         found: dict[str, object] = {"seed": self.seed, "mean": errors}
         if (test := self.problem.test) and test.point:
-            _, null = self._lacking(test.point)
+            _, null = self._null_subsets(test.point)
             both_sides = null.any() and not null.all()
             error = (
                 standard_error(_log_odds(self.factors.logs.jackknife, null)) if both_sides else 0
@@ -271,7 +271,7 @@ class AveragedPosterior(ReferencePosterior):
             found.jackknife, found._marginals, found._responses = None, {}, {}
             yield found
 
-    def _lacking(self, point: Mapping[str, Expression]) -> tuple[int, Array]:
+    def _null_subsets(self, point: Mapping[str, Expression]) -> tuple[int, Array]:
         """The columns of the predictors that the null names, and the subsets with none of them."""
         predictors = self.problem.predictors
         tested = [at for at, p in enumerate(predictors) if p.columns.keys() <= point.keys()]
@@ -280,12 +280,12 @@ class AveragedPosterior(ReferencePosterior):
 
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
         """Of the subsets that lack the named predictors, over the others."""
-        width, null = self._lacking(point)
+        width, null = self._null_subsets(point)
         if not (
             width == len(point) and all(_is_zero(x, values) for x in point.values()) and null.any()
         ):
             hint = "under 'select', test a predictor that may be left out against 0"
-            raise no_factor(next(iter(point.values())), hint)
+            raise no_bayes_factor(next(iter(point.values())), hint)
         return float(_log_odds(self.factors.logs.arithmetic, null))
 
     def log_one_sided_factor(
