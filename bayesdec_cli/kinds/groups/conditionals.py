@@ -28,7 +28,7 @@ from typing import TypeAlias
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values, between
-from bayesdec_cli.core.errors import ProblemError
+from bayesdec_cli.core.errors import LARGEST, ProblemError
 from bayesdec_cli.core.expression import evaluate
 from bayesdec_cli.distributions.base import LANDMARKS, Distribution, special, xlog1m, xlogy
 from bayesdec_cli.distributions.continuous import Beta, Normal
@@ -46,19 +46,22 @@ _LOG_2PI = float(np.log(2 * np.pi))
 _CENTRE, _ROOT = "centre of the coefficients", "root of the coefficients"
 # Nodes times distinct precisions that are held at once.
 _CELLS = 200_000
-# A beta narrower than this has lost its density to rounding, and is as good as a point.
-_NARROWEST = 1e-10
+# With a smaller w, a beta has lost its density to rounding, and is as good as a point.
+_LEAST_W = 1e-10
 # From here on, two terms of Stirling's series are exact to rounding.
 _STIRLING = 1e3
+# A mixture of betas is not evaluated nearer than this to 0 or 1, where it may have a pole.
+_OFF_POLE = 1e-12
 # Draws that place the points at which a mixture's density is looked at.
 _GRID_DRAWS = 20_000
 
 
-class Conditional(ABC):
-    """`observed`, `se` and `sizes` are each group's own figures.
+class ConjugateModel(ABC):
+    """The groups given the hyperparameters, at each node of a quadrature or draw of a chain.
 
-    `cost` is the work of the likelihood at one node, and `guesses` are rough values of the
-    shared unknowns. Groups with equal `data_codes` have the same data.
+    `observed`, `se` and `sizes` are each group's own figures. `cost` is the work of the likelihood
+    at one node, and `guesses` are rough values of the hyperparameters. Groups with equal
+    `data_codes` have the same data.
     """
 
     observed: Array
@@ -105,7 +108,7 @@ class Conditional(ABC):
         """One joint draw at each node: those groups [node, group], and mu, new and next."""
 
 
-class NormalNormal(Conditional):
+class NormalNormal(ConjugateModel):
     """`mu` is its prior's mean and precision, unless it is among the shared unknowns.
 
     Where the data are not `seen`, the conditional gives the prior.
@@ -129,12 +132,16 @@ class NormalNormal(Conditional):
         size = {key: float(evaluate(n, values)) for key, n in problem.prediction.size.items()}
         spread = float(self.observed.std()) or 1.0
         if self.sizes is None:
-            self._units, self._noise, sigma = cells["se"] ** 2, size.get("se", 0.0) ** 2, 1.0
+            self._unit_variances, self._noise, sigma = (
+                cells["se"] ** 2,
+                size.get("se", 0.0) ** 2,
+                1.0,
+            )
         else:
-            self._units, self._noise = 1 / self.sizes, 1 / size.get("n", 1.0)
+            self._unit_variances, self._noise = 1 / self.sizes, 1 / size.get("n", 1.0)
             self._df = int(self.sizes.sum()) - len(self.sizes)
             sigma = (self.within / self._df) ** 0.5 if self._df else np.nan
-        self.se = sigma * np.sqrt(self._units)
+        self.se = sigma * np.sqrt(self._unit_variances)
         self.data_codes = np.arange(len(self.observed))
         self.guesses = {
             MU: float(self.observed.mean()),
@@ -146,14 +153,22 @@ class NormalNormal(Conditional):
         self._new = np.array([1.0, *new]) if new else self._design.mean(axis=0)
         # Groups that are equally precise, and have the same predictors, enter the likelihood only
         # by their mean and scatter.
-        alike = np.column_stack([self._units, self._design]) if self._slopes else self._units
+        alike = (
+            np.column_stack([self._unit_variances, self._design])
+            if self._slopes
+            else self._unit_variances
+        )
         _, first, level, self._counts = np.unique(
             alike, return_index=True, return_inverse=True, return_counts=True, axis=0
         )
-        self._levels, self._rows, level = self._units[first], self._design[first], level.ravel()
+        self._distinct_variances, self._rows, level = (
+            self._unit_variances[first],
+            self._design[first],
+            level.ravel(),
+        )
         self._means = np.bincount(level, self.observed) / self._counts
         self._scatter = np.bincount(level, np.square(self.observed - self._means[level]))
-        self.cost = len(self._levels) * self._rows.shape[1]
+        self.cost = len(self._distinct_variances) * self._rows.shape[1]
         _require_determined(problem, self._rows)
 
     def _variances(self, at: Hyperparameters, units: Array) -> Array:
@@ -161,7 +176,7 @@ class NormalNormal(Conditional):
 
     def _precisions(self, at: Hyperparameters) -> Array:
         """[node, level]: of an observed mean about its prior mean."""
-        return self._seen / (self._variances(at, self._levels) + at[TAU][:, None] ** 2)
+        return self._seen / (self._variances(at, self._distinct_variances) + at[TAU][:, None] ** 2)
 
     def _coefficients(self, at: Hyperparameters, precisions: Array) -> tuple[Array, Array, Array]:
         """Their mean, a root of their covariance, and its log determinant, by least squares.
@@ -207,21 +222,22 @@ class NormalNormal(Conditional):
             twice += np.log(precision) - _LOG_2PI - precision * (centre[:, 0] - mean) ** 2
         if self.sizes is not None:
             twice -= self._df * (_LOG_2PI + 2 * np.log(at[SIGMA])) + self.within / at[SIGMA] ** 2
-            twice -= self._counts @ -np.log(self._levels)
+            twice -= self._counts @ -np.log(self._distinct_variances)
         return twice / 2
 
     def shrinkage(self, at: Hyperparameters, index: Array) -> Array:
         return 1 / (
-            1 + self._seen * at[TAU][:, None] ** 2 / self._variances(at, self._units[index])
+            1
+            + self._seen * at[TAU][:, None] ** 2 / self._variances(at, self._unit_variances[index])
         )
 
-    def _given_mu(self, at: Hyperparameters, index: Array) -> tuple[Array, Array, Array]:
+    def _given_prior_mean(self, at: Hyperparameters, index: Array) -> tuple[Array, Array, Array]:
         """a, b and c, where θ is N(a + b m, c) given its prior mean m."""
         share = self.shrinkage(at, index)
         return (1 - share) * self.observed[index], share, share * at[TAU][:, None] ** 2
 
     def groups(self, at: Hyperparameters, index: Array) -> Normal:
-        own, share, variance = self._given_mu(at, index)
+        own, share, variance = self._given_prior_mean(at, index)
         rows = self._design[index if self._slopes else [0]]
         of_mean = np.square(rows @ at[_ROOT]).sum(axis=2)
         return Normal(own + share * (at[_CENTRE] @ rows.T), np.sqrt(variance + share**2 * of_mean))
@@ -242,7 +258,7 @@ class NormalNormal(Conditional):
         else:
             own[self._group] = own.get(self._group, 0.0) + ahead
         weights = np.array(list(own.values()))
-        fixed, share, variance = self._given_mu(at, index := np.array(list(own), dtype=int))
+        fixed, share, variance = self._given_prior_mean(at, index := np.array(list(own), dtype=int))
         direct = np.array([other.get(name, 0.0) for name in (MU, *self._slopes)])
         loads = (share * weights) @ self._design[index] + new * self._new + direct
         shared = np.square(np.einsum("ni,nij->nj", loads, at[_ROOT])).sum(axis=1)
@@ -255,7 +271,7 @@ class NormalNormal(Conditional):
         z = rng.standard_normal(at[_ROOT].shape[::2])
         drawn = at[_CENTRE] + np.einsum("nij,nj->ni", at[_ROOT], z)
         means = drawn @ self._design[index].T if self._slopes else drawn
-        own, share, variance = self._given_mu(at, index)
+        own, share, variance = self._given_prior_mean(at, index)
         groups = own + share * means + np.sqrt(variance) * rng.standard_normal(share.shape)
         new = rng.normal(drawn @ self._new, at[TAU])
         source = new if self._group is None else groups[:, np.searchsorted(index, self._group)]
@@ -293,7 +309,7 @@ def _log_rising(a: Array, count: Array) -> Array:
     """log of a (a + 1) ... (a + count - 1) / a^count, which falls to 0 as a grows."""
     found = np.empty((len(a), len(count)))
     small = a < _STIRLING
-    near, far = a[small, None], np.minimum(a[~small, None], 1e300)
+    near, far = a[small, None], np.minimum(a[~small, None], LARGEST)
     gamma = special().gammaln
     found[small] = gamma(near + count) - gamma(near) - count * np.log(near)
     # Stirling's series, where the difference of two log-gammas would lose its digits.
@@ -303,47 +319,48 @@ def _log_rising(a: Array, count: Array) -> Array:
     return found
 
 
-class BinomialBeta(Conditional):
+class BinomialBeta(ConjugateModel):
     """Where the data are not `seen`, the conditional gives the prior."""
 
     def __init__(self, problem: Groups, values: Values, seen: bool) -> None:
         cells = {key: column.bind(values)[:, 0] for key, column in problem.columns.items()}
-        self._hits = np.bincount(problem.members, cells["successes"]) * seen
+        self._successes = np.bincount(problem.members, cells["successes"]) * seen
         self.sizes = self._trials = (
             np.bincount(problem.members, cells.get("trials")).astype(int) * seen
         )
-        self._misses = self._trials - self._hits
+        self._failures = self._trials - self._successes
         self._group, self._level = problem.prediction.group, problem.level
         trials = problem.prediction.size.get("trials")
-        self._ahead = None if trials is None else float(evaluate(trials, values))
-        rate = float((self._hits.sum() + 1) / (self._trials.sum() + 2))
+        self._next_trials = None if trials is None else float(evaluate(trials, values))
+        rate = float((self._successes.sum() + 1) / (self._trials.sum() + 2))
         with np.errstate(all="ignore"):
-            self.observed = self._hits / self._trials
+            self.observed = self._successes / self._trials
             self.se = np.sqrt(self.observed * (1 - self.observed) / self._trials)
-        self.data_codes = np.unique(self._hits + 1j * self._misses, return_inverse=True)[1]
+        self.data_codes = np.unique(self._successes + 1j * self._failures, return_inverse=True)[1]
         self.guesses = {MU: rate, W: 0.1}
         self._tallies = [
-            np.unique(x, return_counts=True) for x in (self._hits, self._misses, self._trials)
+            np.unique(x, return_counts=True)
+            for x in (self._successes, self._failures, self._trials)
         ]
-        self._constant = float(log_choose(self._trials, self._hits).sum())
+        self._constant = float(log_choose(self._trials, self._successes).sum())
         self.cost = sum(len(counts) for _, counts in self._tallies)
 
     def log_likelihood(self, at: Hyperparameters) -> Array:
         mu, w = at[MU], at[W]
-        hits, misses, trials = (
+        successes, failures, trials = (
             _log_rising(share / w, values) @ counts
             for share, (values, counts) in zip((mu, 1 - mu, 1), self._tallies, strict=True)
         )
-        pooled = xlogy(self._hits.sum(), mu) + xlog1m(self._misses.sum(), mu)
-        return self._constant + pooled + hits + misses - trials
+        pooled = xlogy(self._successes.sum(), mu) + xlog1m(self._failures.sum(), mu)
+        return self._constant + pooled + successes + failures - trials
 
     def _new(self, at: Hyperparameters) -> tuple[Array, Array]:
-        w = np.maximum(at[W], _NARROWEST)
+        w = np.maximum(at[W], _LEAST_W)
         return at[MU] / w, (1 - at[MU]) / w
 
     def groups(self, at: Hyperparameters, index: Array) -> Beta:
         a, b = self._new(at)
-        return Beta(a[:, None] + self._hits[index], b[:, None] + self._misses[index])
+        return Beta(a[:, None] + self._successes[index], b[:, None] + self._failures[index])
 
     def moment_matched(self, mean: Array, sd: Array) -> Beta:
         size = mean * (1 - mean) / sd**2 - 1
@@ -364,29 +381,37 @@ class BinomialBeta(Conditional):
             return None
         a, b = self._new(at)
         if (group := next(iter(own), self._group if NEXT in other else None)) is not None:
-            a, b = a + self._hits[group], b + self._misses[group]
-        return BetaBinomial(self._ahead, a, b) if NEXT in other and self._ahead else Beta(a, b)
+            a, b = a + self._successes[group], b + self._failures[group]
+        return (
+            BetaBinomial(self._next_trials, a, b)
+            if NEXT in other and self._next_trials
+            else Beta(a, b)
+        )
 
     def draw(
         self, at: Hyperparameters, index: Array, rng: np.random.Generator
     ) -> tuple[Array, dict[str, Array]]:
         groups, new = self.groups(at, index).draw(rng), rng.beta(*self._new(at))
         source = new if self._group is None else groups[:, np.searchsorted(index, self._group)]
-        ahead = rng.binomial(int(self._ahead), source).astype(float) if self._ahead else source
+        ahead = (
+            rng.binomial(int(self._next_trials), source).astype(float)
+            if self._next_trials
+            else source
+        )
         return groups, {MU: at[MU], NEW: new, NEXT: ahead}
 
 
 class BetaMixture(FamilyMixture):
     """A mixture of betas, of which a few with tiny weights have infinite densities at 0 and 1.
 
-    Those would be the mode, and slivers of every HPD set. So in tails far thinner than `level`
-    leaves, the density that is shown may not rise again. Integrals use the true one.
+    Those poles would be the mode, and pieces of every HPD set. So in the outer hundredth of what
+    `level` leaves out, the density is capped at its value there. Integrals use the true one.
     """
 
     def __init__(self, weights: Array, betas: Beta, level: float) -> None:
         super().__init__(weights, betas)
         self._true = FamilyMixture(weights, betas)
-        self._sliver = (1 - level) / 100
+        self._thin_tail = (1 - level) / 100
 
     def _bracket(self, p: Array, upper: bool) -> tuple[Array, Array]:
         # Cantelli's inequality is far cheaper than a quantile of each beta.
@@ -401,7 +426,9 @@ class BetaMixture(FamilyMixture):
 
     @cached_property
     def _edges(self) -> tuple[Array, Array]:
-        edges = self.quantile(np.array([self._sliver, 1 - self._sliver])).clip(1e-12, 1 - 1e-12)
+        edges = self.quantile(np.array([self._thin_tail, 1 - self._thin_tail])).clip(
+            _OFF_POLE, 1 - _OFF_POLE
+        )
         return edges, self._true.logpdf(edges)
 
     def logpdf(self, x: Value) -> Array:

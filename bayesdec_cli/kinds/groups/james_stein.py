@@ -8,8 +8,8 @@ S is noncentral chi-square: chi-square on k + 2K degrees of freedom, where K is 
 the true values' squared distance as its mean. The exact risk is Stein's unbiased estimate of it,
 averaged over K.
 
-The joint mode (Lindley and Smith, 1972) is found by maximising over each unknown in turn, which
-reaches a local mode.
+The joint mode of the groups and both variances, with mu integrated out (Lindley and Smith, 1972),
+is found by maximising over each in turn, which reaches a local mode.
 """
 
 from dataclasses import dataclass
@@ -39,40 +39,40 @@ class JointMode:
     between_variance: float
 
 
-def james_stein(pooled: GroupsPosterior) -> Array | None:
+def james_stein(posterior: GroupsPosterior) -> Array | None:
     """The positive-part estimate (James and Stein, 1961), on the scale of each standard error.
 
     It shrinks towards a known mu, or else towards the weighted mean, which costs one group.
     """
-    conditional = pooled.conditional
-    spare = len(conditional.observed) - (2 if MU in pooled.fixed else 3)
-    if not isinstance(conditional, NormalNormal) or spare < 1 or pooled.problem.predictors:
+    conditional = posterior.conditional
+    spare = len(conditional.observed) - (2 if MU in posterior.fixed else 3)
+    if not isinstance(conditional, NormalNormal) or spare < 1 or posterior.problem.predictors:
         return None
     se = conditional.se
-    if conditional.sizes is not None and SIGMA in pooled.fixed:
-        se = pooled.fixed[SIGMA] / np.sqrt(conditional.sizes)
+    if conditional.sizes is not None and SIGMA in posterior.fixed:
+        se = posterior.fixed[SIGMA] / np.sqrt(conditional.sizes)
     if not (se > 0).all():
         return None
-    target = pooled.fixed.get(MU, np.average(conditional.observed, weights=se**-2))
+    target = posterior.fixed.get(MU, np.average(conditional.observed, weights=se**-2))
     squares = float(np.square((conditional.observed - target) / se).sum())
     return target + (1 - spare / max(squares, spare)) * (conditional.observed - target)
 
 
-def joint_mode(pooled: GroupsPosterior) -> JointMode | None:
+def joint_mode(posterior: GroupsPosterior) -> JointMode | None:
     """Of the groups and both variances, under inverse gamma priors (Lindley and Smith, 1972)."""
     conditional, between, within = (
-        pooled.conditional,
-        pooled.priors.get(TAU),
-        pooled.priors.get(SIGMA),
+        posterior.conditional,
+        posterior.priors.get(TAU),
+        posterior.priors.get(SIGMA),
     )
     if not (
         isinstance(conditional, NormalNormal)
         and conditional.sizes is not None
-        and not pooled.problem.predictors
-        and isinstance(pooled.priors.get(MU), Flat)
+        and not posterior.problem.predictors
+        and isinstance(posterior.priors.get(MU), Flat)
         and isinstance(between, InverseGamma)
         and isinstance(within, InverseGamma)
-        and pooled.problem.priors[TAU].power == pooled.problem.priors[SIGMA].power == 2
+        and posterior.problem.priors[TAU].power == posterior.problem.priors[SIGMA].power == 2
     ):
         return None
     y, sizes = conditional.observed, conditional.sizes
@@ -107,7 +107,7 @@ def risk_functions(problem: Groups, at: Array) -> tuple[dict[str, Array], str]:
     if free < 3:
         message = f"shrinking gains nothing for certain with fewer than {count - free + 3} groups"
         raise ProblemError(message, problem.place, "'solve' gives each group's pooled estimate")
-    plain, positive = np.array([_gains(free, distance) for distance in at]).T
+    plain, positive = np.array([_risk_reductions(free, distance) for distance in at]).T
     risks = {
         "observed": np.full(len(at), float(count)),
         "james_stein": count - plain,
@@ -121,7 +121,7 @@ def risk_functions(problem: Groups, at: Array) -> tuple[dict[str, Array], str]:
     return risks, remark
 
 
-def _gains(free: int, distance: float) -> tuple[float, float]:
+def _risk_reductions(free: int, distance: float) -> tuple[float, float]:
     """What the plain rule and its positive part save."""
     mixing, cut = Poisson(distance / 2), free - 2.0
     reach = 10 * float(mixing.sd) + 20

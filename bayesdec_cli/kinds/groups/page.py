@@ -24,6 +24,8 @@ from bayesdec_cli.show.pages import inference
 from bayesdec_cli.show.words import Cell, cut_short, number, percent, rounded
 
 _DRAWN_GROUPS = 40
+# The chance of being the best is rounded as if it had at least this standard error.
+_FINEST_CHANCE = 0.001
 
 
 class GroupsPage(Page[GroupsSummary, Result]):
@@ -69,7 +71,9 @@ class GroupsPage(Page[GroupsSummary, Result]):
         places = self._places
         figures = [group.observed, group.mean, group.sd, *group.equal_tail, group.james_stein]
         *shown, stein = (None if x is None or math.isnan(x) else round(x, places) for x in figures)
-        chance = rounded(group.probability_best, max(self.part.probability_best_error, 0.001))
+        chance = rounded(
+            group.probability_best, max(self.part.probability_best_error, _FINEST_CHANCE)
+        )
         return [group.name, *shown, chance, stein]
 
     def _remarks(self) -> Iterator[str]:

@@ -46,7 +46,7 @@ from bayesdec_cli.inference.problem import NEXT
 from bayesdec_cli.inference.sinh_quadrature import SinhQuadrature, Unknown
 from bayesdec_cli.kinds.groups.conditionals import (
     BinomialBeta,
-    Conditional,
+    ConjugateModel,
     NormalNormal,
 )
 from bayesdec_cli.kinds.groups.model import MU, NEW, SIGMA, TAU, Groups, W
@@ -64,6 +64,8 @@ _MIXED = 1.05
 _VISIBLE = 1e-4
 # Probabilities by the last two rules must agree this well at these points, in sds of mu.
 _SMOOTH, _PROBES = 1e-3, np.array([-1.3, -0.6, -0.1, 0.3, 0.9])
+# Between these multiples of tau or sigma, an sd that follows it grows a hundredfold.
+_FAR_FACTORS = np.array([1e6, 1e8])
 # Chains times groups in one Gibbs step, within these numbers of chains.
 _GIBBS_CELLS, _CHAINS = 20_000, (16, 200)
 # Every so many of the chains' draws make the smaller set of nodes, `Nodes.coarse`.
@@ -111,7 +113,7 @@ class GroupsPosterior(Posterior):
         self._marginals: dict[str, Distribution] = {}
         self._tail_moments: dict[str, int] = {}
 
-    def _conditional(self, seen: bool) -> tuple[Conditional, list[str]]:
+    def _conditional(self, seen: bool) -> tuple[ConjugateModel, list[str]]:
         """The conjugate model of the groups, and the hyperparameters left to be integrated."""
         if self.problem.counts:
             return BinomialBeta(self.problem, self.values, seen), list(self.priors)
@@ -241,8 +243,7 @@ class GroupsPosterior(Posterior):
         for name in self.quadrature.free.keys() & {TAU, SIGMA}:
             if (allowed := self.moments(name)) < moments:
                 at = self.nodes.take(np.full(2, self.nodes.weights.argmax()))
-                # Far out, an sd that follows the unknown grows a hundredfold between these.
-                at[name] = at[name] * [1e6, 1e8]
+                at[name] = at[name] * _FAR_FACTORS
                 far = self.conditional.combination(self.conditional.prepared(at), own, other)
                 assert far is not None
                 moments = allowed if far.sd[1] > 10 * far.sd[0] else moments
