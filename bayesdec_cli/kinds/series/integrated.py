@@ -27,9 +27,14 @@ from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.base import Distribution, special
 from bayesdec_cli.distributions.continuous import InverseGamma
 from bayesdec_cli.inference.sinh_quadrature import interpolated_density
+from bayesdec_cli.kinds.series.conjugate import (
+    FilteredSeries,
+    PastSteps,
+    StudentArray,
+    too_few_observations,
+)
 from bayesdec_cli.kinds.series.kalman import Filtered, InitialState, System, run_filter, smooth
 from bayesdec_cli.kinds.series.model import VARIANCE, LearnedVariance, StateSpace, number
-from bayesdec_cli.kinds.series.variance import FilteredSeries, PastSteps, StudentArray, too_few
 from bayesdec_cli.numerics.sinh_trapezoid import (
     Bulk,
     TrapezoidRule,
@@ -70,7 +75,7 @@ _CONVERGED = 1e-6
 _CONSTANT = 1e-9
 
 # With evolution variances: the bulks are sought in so many rounds, by rules that agree to this.
-_ROUNDS, _ROUGH = 3, 0.2
+_ROUNDS, _ROUGH_AGREEMENT = 3, 0.2
 # Halving takes four times the nodes for two variances and eight for three, so less is asked.
 _AGREEMENT_OF_TWO, _AGREEMENT_OF_THREE = 3e-3, 0.02
 # Where the nodes run out first, rules that differ by this are refused.
@@ -143,14 +148,16 @@ class IntegratedSeries(FilteredSeries):
         # [checkpoint or last, figure]: the log likelihood so far, then m, and then C flattened.
         self._saved: dict[tuple[float, ...], Array] = {}
 
-    def _adopt(self, bulks: Mapping[str, Bulk], rule: TrapezoidRule, kept: Array | slice) -> None:
+    def _set_nodes(
+        self, bulks: Mapping[str, Bulk], rule: TrapezoidRule, kept: Array | slice
+    ) -> None:
         """Become the mixture over those of the rule's nodes that are `kept`."""
         values, weights, _ = rule.nodes
         self._bulks, self._rule, self.log_marginal = bulks, rule, rule.log_total
         self.learned = {name: x[kept] for name, x in values.items()}
         self.weights = weights[kept] / weights[kept].sum()
         self._nodes, self._grid = self._as_nodes(self.learned), (self.learned, self.weights)
-        self.variances, self.drift = self._variances(self._nodes)
+        self.variances, self.learned_w = self._variances(self._nodes)
         _, self.mean, self.covariance = self._states(self._nodes, _LAST)
         self._refuse_overflow()
 
@@ -172,7 +179,7 @@ class IntegratedSeries(FilteredSeries):
             logs.append(InverseGamma(half, half * self._guess).logpdf(at[VARIANCE]))
         elif VARIANCE in at:
             learned = sum(at[name] * unit.sum() for name, unit in self.model.units.items())
-            drift = self.model.drift.sum() + learned
+            drift = self.model.usual_w.sum() + learned
             logs.append(-(np.log(at[VARIANCE]) + np.log(at[VARIANCE] + drift)) / 2)
         return np.asarray(np.sum(logs, axis=0))
 
@@ -191,7 +198,10 @@ class IntegratedSeries(FilteredSeries):
 
     def _states(self, nodes: Array, when: int) -> tuple[Array, Array, Array]:
         """The log likelihood [node], m [node, state] and C [node, state, state]."""
-        flat, size = np.array([run[when] for run in self._saved_runs(nodes)]), len(self.model.drift)
+        flat, size = (
+            np.array([run[when] for run in self._saved_runs(nodes)]),
+            len(self.model.usual_w),
+        )
         return flat[:, 0], flat[:, 1 : size + 1], flat[:, size + 1 :].reshape(-1, size, size)
 
     def _runs(self, new: Array, rule: Array) -> Array:
@@ -281,7 +291,7 @@ def _evolution_priors(model: StateSpace) -> Iterator[tuple[str, Distribution]]:
             yield part.evolution, prior
 
 
-class LearnedNoise(IntegratedSeries):
+class LearnedObservationVariance(IntegratedSeries):
     """Only V is learned, beside a start, a drift or an intervention that is no multiple of it.
 
     Each past step is mixed by the posterior of V at that step.
@@ -302,9 +312,9 @@ class LearnedNoise(IntegratedSeries):
                 fewest=_FEWEST_NODES,
                 agreement=_AGREEMENT,
             )
-        self._adopt(bulks, rule, slice(None))
+        self._set_nodes(bulks, rule, slice(None))
         if self.weights[-1] > _IMPROPER:
-            raise too_few(model)
+            raise too_few_observations(model)
         if self.weights[0] > _IMPROPER:
             hint = "give observation_variance, or a guess such as {estimate: 100, df: 1}"
             message = "the model fits the series exactly, so its variance cannot be learned"
@@ -397,7 +407,7 @@ class LearnedNoise(IntegratedSeries):
         return _merge(map(part, track(list(self.model.batches(len(z))), "Following each step")))
 
 
-class LearnedEvolution(IntegratedSeries):
+class LearnedEvolutionVariances(IntegratedSeries):
     """Evolution variances are learned, and perhaps V with them.
 
     Each past step is mixed by the last posterior, since those of the earlier steps would each need
@@ -407,7 +417,7 @@ class LearnedEvolution(IntegratedSeries):
     def __init__(self, model: StateSpace) -> None:
         super().__init__(model)
         with np.errstate(all="ignore"):
-            bulks = self._locate()
+            bulks = self._find_bulks()
             agreement = _AGREEMENT_OF_TWO if len(bulks) < 3 else _AGREEMENT_OF_THREE
             rule = trapezoid_rule(self._log_density, bulks, agreement=agreement)
             grid, logs = log_terms(self._log_density, rule.axes)
@@ -421,11 +431,11 @@ class LearnedEvolution(IntegratedSeries):
         self.error, (values, weights, _) = rule.error, rule.nodes
         shares = weights * (1 + sum(x / (weights @ x) for x in values.values()))
         rising = np.argsort(shares)
-        self._adopt(bulks, rule, np.sort(rising[np.cumsum(shares[rising]) > _LEFT_OUT]))
+        self._set_nodes(bulks, rule, np.sort(rising[np.cumsum(shares[rising]) > _LEFT_OUT]))
         # Far out in one variance, the nodes that were left out hold much of its marginal density.
         self._grid = grid, softmax(logs)
 
-    def _locate(self) -> dict[str, Bulk]:
+    def _find_bulks(self) -> dict[str, Bulk]:
         """From each variance's density given the others, in turn.
 
         `SinhQuadrature` scans each such density at hundreds of points, and a run of the filter is
@@ -447,7 +457,9 @@ class LearnedEvolution(IntegratedSeries):
 
         for name in [*bulks] * (_ROUNDS if len(bulks) > 1 else 1):
             own = {name: bulks[name]._replace(moments=0)}
-            nodes = trapezoid_rule(partial(given_others, name), own, agreement=_ROUGH).nodes
+            nodes = trapezoid_rule(
+                partial(given_others, name), own, agreement=_ROUGH_AGREEMENT
+            ).nodes
             t = bulks[name].line.position(nodes.values[name])
             centre = float(nodes.weights @ t)
             width = min(2 * math.sqrt(nodes.weights @ (t - centre) ** 2), _FIRST_WIDTH)

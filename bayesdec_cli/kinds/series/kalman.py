@@ -13,11 +13,11 @@ next state, θ_t = G⁻¹(θ_(t+1) - w), where w is normal with mean h + W R⁻�
 W - W R⁻¹ W. In this form a vague or flat start costs no digits.
 
 A step in Python costs far more than its arithmetic. So both run for several values of V at once,
-the nodes of a quadrature. The filter cuts a long series into stretches, called lanes, that each
-step advances together; an associative scan gives the state at the start of each (Särkkä and
-García-Fernández, 2021). The smoother merges neighbouring steps in pairs, so that n of them take
-about 2 log n array operations. Arrays have the lane or the time first, then the node, then the
-state.
+the nodes of a quadrature. The filter cuts a long series into segments, called lanes, and advances
+them side by side. A parallel prefix scan gives the state at the start of each (Särkkä and
+García-Fernández, 2021); under a discount, the lanes are instead run again until their starts
+settle. The smoother merges neighbouring steps in pairs, so that n of them take about 2 log n array
+operations. Arrays have the lane or the time first, then the node, then the state.
 """
 
 import math
@@ -30,12 +30,13 @@ from bayesdec_cli.core.progress import track
 
 # Up to here, steps are taken one by one: a vague start has worn off by the time lanes begin.
 _HEAD = 32
-# An observation sees none of what is still flat below the first, and too little below the second.
-_UNSEEN, _BARELY_SEEN = 1e-11, 1e-5
+# The share of F that lies in the flat directions counts as 0 below the first, and is too small to
+# divide by below the second.
+_NO_SHARE, _SMALL_SHARE = 1e-11, 1e-5
 # Under a discount, a lane's start has settled once it moves by less than this many sds.
 _SETTLED = 1e-13
 # A step on this many numbers outweighs Python's own cost, so lanes would only double the work.
-_BUSY = 2_000
+_MOST_FOR_LANES = 2_000
 # Numbers in one array of a stretch, which then stays in the processor's cache.
 _STRETCH = 100_000
 # Added to the diagonal of a correlation matrix, this lets a singular one be solved.
@@ -43,11 +44,11 @@ _JITTER = 1e-15
 
 
 class System(NamedTuple):
-    """`y` is NaN in a gap. W_t is the diagonal `noise`, plus `inflation` times G C G'.
+    """`y` is NaN in a gap. W_t is the diagonal `known_w`, plus `inflation` times G C G'.
 
-    `design`, `shift`, `noise` and `discounted` are [time, state]; the last is false where an
-    intervention stands in for the discount. `variance` [node] is V, and `drift` [node, state] is
-    the part of W's diagonal that is learned, for which an intervention stands in too.
+    `design`, `shift`, `known_w` and `discounted` are [time, state]; the last is false where an
+    intervention stands in for the discount. `variance` [node] is V, and `learned_w` [node, state]
+    is the part of W's diagonal that is learned, for which an intervention stands in too.
     """
 
     y: Array
@@ -55,10 +56,10 @@ class System(NamedTuple):
     evolution: Array
     variance: Array
     shift: Array
-    noise: Array
+    known_w: Array
     inflation: Array
     discounted: Array
-    drift: Array | None = None
+    learned_w: Array | None = None
 
 
 class InitialState(NamedTuple):
@@ -85,8 +86,8 @@ class Filtered(NamedTuple):
     flat: list[Array]
 
 
-class BarelySeenError(ArithmeticError):
-    """The first observations pin a flat start down too weakly for floating point."""
+class IllConditionedStartError(ArithmeticError):
+    """The first observations determine a flat start too weakly for floating point."""
 
 
 def run_filter(system: System, start: InitialState) -> Filtered:
@@ -111,9 +112,9 @@ def evolve(system: System, at: slice, covariance: Array) -> tuple[Array, Array]:
     """R and W at the times `at`, from C just before each."""
     size = len(system.evolution)
     carried = sandwich(system.evolution, covariance)
-    noise = system.noise[at, None]
-    if system.drift is not None:
-        noise = noise + system.drift * system.discounted[at, None]
+    noise = system.known_w[at, None]
+    if system.learned_w is not None:
+        noise = noise + system.learned_w * system.discounted[at, None]
     noise = noise[..., None] * np.eye(size)
     if system.inflation.any():
         free = system.discounted[at, None]
@@ -157,22 +158,22 @@ def _run_head(system: System, start: InitialState, found: Filtered) -> int:
     for t, design in enumerate(system.design):
         if t >= len(found.flat) + _HEAD + len(design):
             return t
-        gain, sight = None, 0.0
+        gain, flat_share = None, 0.0
         if flat.size:
             flat = np.linalg.qr(system.evolution @ flat)[0]
             view = design @ flat
-            sight = float(np.linalg.norm(view) / np.linalg.norm(design))
-            if sight > _UNSEEN and not np.isnan(system.y[t]):
-                if sight < _BARELY_SEEN:
-                    raise BarelySeenError
+            flat_share = float(np.linalg.norm(view) / np.linalg.norm(design))
+            if flat_share > _NO_SHARE and not np.isnan(system.y[t]):
+                if flat_share < _SMALL_SHARE:
+                    raise IllConditionedStartError
                 gain = (flat @ view / (view @ view))[None, None]
                 flat = flat @ complement(view[:, None])
         mean, covariance, forecast, variance = _step(
             system, slice(t, t + 1), mean, covariance, gain
         )
         found.mean[t], found.covariance[t] = mean[0, :, 0], covariance[0]
-        found.forecast[t] = np.nan if sight > _UNSEEN else forecast[0, :, 0]
-        found.variance[t] = np.nan if sight > _UNSEEN else variance[0]
+        found.forecast[t] = np.nan if flat_share > _NO_SHARE else forecast[0, :, 0]
+        found.variance[t] = np.nan if flat_share > _NO_SHARE else variance[0]
         if flat.size:
             found.flat.append(flat)
     return len(system.y)
@@ -186,7 +187,7 @@ def complement(basis: Array) -> Array:
 def _run_lanes(system: System, head: int, found: Filtered) -> None:
     rest = len(system.y) - head
     nodes, size = found.mean.shape[1:]
-    busy = nodes > 1 and nodes * size**2 > _BUSY
+    busy = nodes > 1 and nodes * size**2 > _MOST_FOR_LANES
     length = rest if busy else max(math.isqrt(rest * nodes * size) // 10, 4)
     rates = system.inflation.diagonal()
     if rates.any():
@@ -197,12 +198,12 @@ def _run_lanes(system: System, head: int, found: Filtered) -> None:
     mean = np.repeat(found.mean[None, head - 1], len(firsts), axis=0)
     covariance = np.repeat(found.covariance[None, head - 1], len(firsts), axis=0)
     if not rates.any():
-        _chain_starts(system, head, length, mean, covariance)
-        _sweep(system, head, length, mean, covariance, found)
+        _scan_lane_starts(system, head, length, mean, covariance)
+        _advance_lanes(system, head, length, mean, covariance, found)
         return
     # Each sweep starts a lane where the one before it ended, which makes one more lane exact.
     while len(firsts):
-        _sweep(system, firsts[0], length, mean, covariance, found)
+        _advance_lanes(system, firsts[0], length, mean, covariance, found)
         firsts, tried, tried_covariance = firsts[1:], mean[1:], covariance[1:]
         mean, covariance = found.mean[firsts - 1], found.covariance[firsts - 1]
         sd = np.sqrt(np.einsum("knii->kni", covariance))
@@ -213,7 +214,7 @@ def _run_lanes(system: System, head: int, found: Filtered) -> None:
         firsts, mean, covariance = firsts[settled:], mean[settled:], covariance[settled:]
 
 
-def _sweep(
+def _advance_lanes(
     system: System, first: int, length: int, mean: Array, covariance: Array, found: Filtered
 ) -> None:
     mean = mean[:, :, None]
@@ -225,7 +226,9 @@ def _sweep(
         found.forecast[at], found.variance[at] = forecast[..., 0], variance
 
 
-def _chain_starts(system: System, head: int, length: int, means: Array, covariances: Array) -> None:
+def _scan_lane_starts(
+    system: System, head: int, length: int, means: Array, covariances: Array
+) -> None:
     """Fill in the exact state before each lane but the first.
 
     Each lane is run as if its start were known, keeping the slopes in that start (de Jong, 1991).
@@ -317,7 +320,7 @@ def smooth(system: System, found: Filtered, first: int, rows: Array) -> tuple[Ar
             return means, variances
         begin = max(first, end - max(_STRETCH // (nodes * size**2), 64))
         steps = _steps_back(system, found, begin, end)
-        mean, covariance = _unroll(*steps, mean[0], covariance[0])
+        mean, covariance = _smooth_by_pairs(*steps, mean[0], covariance[0])
         end = begin
 
 
@@ -372,7 +375,7 @@ def _back(
     return offset + np.einsum("knij,knj->kni", slope, mean), spread + carried
 
 
-def _unroll(
+def _smooth_by_pairs(
     slope: Array, offset: Array, spread: Array, mean: Array, covariance: Array
 ) -> tuple[Array, Array]:
     """Every state of a stretch from the one after it, by merging neighbouring steps in pairs."""
@@ -383,7 +386,7 @@ def _unroll(
         early, late = slice(count % 2, count, 2), slice(count % 2 + 1, count, 2)
         merged = _back(slope[early], offset[early], spread[early], offset[late], spread[late])
         both = _times(slope[early], slope[late])
-        means[early], covariances[early] = _unroll(both, *merged, mean, covariance)
+        means[early], covariances[early] = _smooth_by_pairs(both, *merged, mean, covariance)
     rest, known = slice(1 - count % 2, count, 2), slice(2 - count % 2, None, 2)
     steps = slope[rest], offset[rest], spread[rest]
     means[rest], covariances[rest] = _back(*steps, means[known], covariances[known])

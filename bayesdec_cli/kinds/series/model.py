@@ -19,8 +19,8 @@ from bayesdec_cli.distributions.base import NOT_NEGATIVE, POSITIVE, POSITIVE_PRO
 from bayesdec_cli.distributions.formula import Formula, Stated
 from bayesdec_cli.inference.problem import NEXT, Statistical
 from bayesdec_cli.kinds.series.kalman import (
-    BarelySeenError,
     Filtered,
+    IllConditionedStartError,
     InitialState,
     System,
     run_filter,
@@ -163,7 +163,7 @@ class Series(Statistical):
 class StateSpace:
     """A series at given values of the parameters, ready to be filtered for any V.
 
-    `system` runs on through the forecast, `rows` take the state to each component, and `drift` is
+    `system` includes the forecast, `rows` take the state to each component, and `usual_w` is
     the diagonal of W where nothing intervenes. Each learned evolution variance adds its multiple of
     one of the `units` to that. `stand_in_sd` is that of a wide normal start, where one has had to
     replace a flat one. Where the data are not `seen`, the filter follows the prior of the
@@ -173,7 +173,7 @@ class StateSpace:
     def __init__(self, problem: Series, values: Values, seen: bool = True) -> None:
         self.problem, self.values = problem, values
         self.count = len(problem.observed)
-        self.system, self.start, self.rows, self.drift, self.units = _build(problem, values)
+        self.system, self.start, self.rows, self.usual_w, self.units = _build(problem, values)
         self.observed = problem.observed.bind(values)[:, 0]
         self.y = self.system.y[: self.count]
         if np.isnan(self.y).all():
@@ -190,14 +190,14 @@ class StateSpace:
             variance=variances,
             design=system.design[past],
             shift=system.shift[past],
-            noise=system.noise[past],
+            known_w=system.known_w[past],
             discounted=system.discounted[past],
-            drift=drift,
+            learned_w=drift,
         )
 
     def batches(self, nodes: int) -> Iterator[slice]:
         """Parts of so many values of V, each few enough to be filtered at once."""
-        size = max(_HELD // (self.count * len(self.drift) ** 2), 1)
+        size = max(_HELD // (self.count * len(self.usual_w) ** 2), 1)
         return (slice(first, first + size) for first in range(0, nodes, size))
 
     def filter(self, variances: Array, drift: Array | None = None) -> Filtered:
@@ -205,7 +205,7 @@ class StateSpace:
         with np.errstate(all="ignore"):
             try:
                 found = run_filter(system, self.start)
-            except BarelySeenError:
+            except IllConditionedStartError:
                 self._widen()
                 found = run_filter(system, self.start)
         if len(found.flat) == self.count:
@@ -340,5 +340,5 @@ def _intervene(problem: Series, values: Values, system: System, rows: Array) -> 
         else:
             normal = change.bind(values)
             system.shift[at] = normal.mean / row[at[1]]
-            system.noise[at] = (normal.sd / row[at[1]]) ** 2
+            system.known_w[at] = (normal.sd / row[at[1]]) ** 2
             system.discounted[at] = False

@@ -8,9 +8,9 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import listing
+from bayesdec_cli.kinds.series.conjugate import StudentArray
 from bayesdec_cli.kinds.series.model import LEVEL, Series
 from bayesdec_cli.kinds.series.result import SeriesSummary, Steps
-from bayesdec_cli.kinds.series.variance import StudentArray
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.show.chart import BLUE, GREY, INK, ORANGE, RED, Chart, Plot, label
 from bayesdec_cli.show.document import (
@@ -87,7 +87,7 @@ class SeriesPage(Page[SeriesSummary, Result]):
     def _remarks(self) -> Iterator[str]:
         part = self.part
         yield "Each level uses the data up to its step, and the smoothed level uses them all."
-        if part.steps.series.drift is not None:
+        if part.steps.series.learned_w is not None:
             yield "At every step, the variances are those learned from all the data."
         if times := sorted({one.t for one in self.problem.interventions}):
             yield f"You intervened (*) at step{'s' * (len(times) > 1)} {listing(map(str, times))}."

@@ -7,7 +7,7 @@ Given the observation variance V, the last state N(m, C) is carried forward by
 (West and Harrison, 1989, section 4.4), so that components and forecasts are jointly normal. A
 discount fixes W at the first step of the forecast, since nothing more is learned after it. Over V,
 any weighted sum of them is exactly normal or Student t, or else a mixture of normals over the nodes
-of a quadrature; see `variance` and `integrated`.
+of a quadrature; see `conjugate` and `integrated`.
 """
 
 import math
@@ -25,7 +25,15 @@ from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.inference.sinh_quadrature import between_nodes
 from bayesdec_cli.inference.student import student
 from bayesdec_cli.inference.student_mixture import StudentMixture, student_marginal
-from bayesdec_cli.kinds.series.integrated import LearnedEvolution, LearnedNoise, grows_with
+from bayesdec_cli.kinds.series.conjugate import (
+    ConjugateSeries,
+    FilteredSeries,
+)
+from bayesdec_cli.kinds.series.integrated import (
+    LearnedEvolutionVariances,
+    LearnedObservationVariance,
+    grows_with,
+)
 from bayesdec_cli.kinds.series.kalman import evolve, sandwich, variances_along
 from bayesdec_cli.kinds.series.model import (
     LEVEL,
@@ -36,10 +44,6 @@ from bayesdec_cli.kinds.series.model import (
     ahead,
     number,
 )
-from bayesdec_cli.kinds.series.variance import (
-    ConjugateSeries,
-    FilteredSeries,
-)
 from bayesdec_cli.numerics.nested_quadrature import Joint
 
 
@@ -47,7 +51,7 @@ def filtered(model: StateSpace) -> FilteredSeries:
     """By the conjugate form where that is the model, and otherwise by quadrature."""
     problem, noise = model.problem, model.problem.observation_variance
     if model.units:
-        return LearnedEvolution(model)
+        return LearnedEvolutionVariances(model)
     if not isinstance(noise, LearnedVariance):
         return ConjugateSeries(model, number(noise, model.values), math.inf)
     guess, df = noise.at(model.values)
@@ -57,9 +61,9 @@ def filtered(model: StateSpace) -> FilteredSeries:
         raise ProblemError(message, problem.place, hint)
     # West and Harrison's discount model states its start at the first estimate of V.
     discounted = guess and any(part.discount for part in problem.components.values())
-    if not model.system.noise.any() and (discounted or not model.start.covariance.any()):
+    if not model.system.known_w.any() and (discounted or not model.start.covariance.any()):
         return ConjugateSeries(model, estimate, df)
-    return LearnedNoise(model)
+    return LearnedObservationVariance(model)
 
 
 class Forecasts(NamedTuple):
@@ -100,9 +104,9 @@ class DLMPosterior(Posterior):
     def relative_log_evidence(self) -> float:
         return self.series.log_marginal
 
-    def _noise(self, t: int) -> Array:
+    def _evolution_variance(self, t: int) -> Array:
         """W [node, state, state] at the future step `t`."""
-        system = self.series.model.system._replace(drift=self.series.drift)
+        system = self.series.model.system._replace(learned_w=self.series.learned_w)
         return evolve(system, slice(t, t + 1), self.series.covariance[None])[1][0]
 
     def _forward(self) -> tuple[Array, Array]:
@@ -112,7 +116,7 @@ class DLMPosterior(Posterior):
         centres, squares = [*model.rows @ mean.T], [*variances_along(model.rows, spread).T]
         for t in range(model.count, len(system.y)):
             mean = mean @ system.evolution.T + system.shift[t]
-            spread = sandwich(system.evolution, spread) + self._noise(t)
+            spread = sandwich(system.evolution, spread) + self._evolution_variance(t)
             centres.append(mean @ system.design[t])
             squares.append(spread @ system.design[t] @ system.design[t] + series.variances)
         return np.array(centres), np.array(squares)
@@ -133,10 +137,10 @@ class DLMPosterior(Posterior):
         series, model = self.series, self.series.model
         now, later = np.split(rows, [len(model.rows)], axis=1)
         scale = series.variances[:, None, None] * (later @ later.T)
-        loads = np.zeros((len(rows), len(model.drift)))
+        loads = np.zeros((len(rows), len(model.usual_w)))
         for step in reversed(range(np.flatnonzero(later.any(axis=0)).max(initial=-1) + 1)):
             loads += later[:, step, None] * model.system.design[model.count + step]
-            scale += loads @ self._noise(model.count + step) @ loads.T
+            scale += loads @ self._evolution_variance(model.count + step) @ loads.T
             loads = loads @ model.system.evolution
         loads += now @ model.rows
         scale += loads @ series.covariance @ loads.T

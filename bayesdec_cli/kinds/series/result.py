@@ -14,6 +14,12 @@ from bayesdec_cli.inference.assumptions import (
     figure,
     value_words,
 )
+from bayesdec_cli.kinds.series.conjugate import (
+    ConjugateSeries,
+    FilteredSeries,
+    PastSteps,
+    StudentArray,
+)
 from bayesdec_cli.kinds.series.model import (
     LEVEL,
     SEASON,
@@ -26,12 +32,6 @@ from bayesdec_cli.kinds.series.model import (
     number,
 )
 from bayesdec_cli.kinds.series.posterior import DLMPosterior, Forecasts
-from bayesdec_cli.kinds.series.variance import (
-    ConjugateSeries,
-    FilteredSeries,
-    PastSteps,
-    StudentArray,
-)
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.policy.model import Request
 
@@ -163,7 +163,7 @@ def _steady(series: FilteredSeries) -> Steady | None:
     if rate := float(series.model.system.inflation[0, 0]):
         gain = rate / (1 + rate)
         return Steady(gain, gain * variance, variance * (1 + rate))
-    drift = float(series.model.drift[0])
+    drift = float(series.model.usual_w[0])
     # R solves R = R V / (R + V) + W.
     spread = (drift + math.sqrt(drift) * math.sqrt(drift + 4 * variance)) / 2
     gain = spread / (spread + variance)
@@ -204,7 +204,7 @@ def _noise(series: FilteredSeries) -> Assumption:
         )
     elif model.units:
         prior = "1 / sqrt(V (V + W)), where W is the sum of the evolution variances"
-    elif drift := float(model.drift.sum()):
+    elif drift := float(model.usual_w.sum()):
         prior = (
             f"1 / sqrt(V (V + {figure(drift)})), which is 1/V where the noise outweighs the drift"
         )

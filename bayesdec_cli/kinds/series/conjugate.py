@@ -1,4 +1,4 @@
-"""A filtered series, and the exact one whose observation variance V is known or conjugate.
+"""The dynamic linear model whose observation variance V is known or has a conjugate prior.
 
 Where every other variance is a multiple of V, as under discounts, an inverse gamma prior is
 conjugate (West and Harrison, 1989, section 4.5). One run of the filter then gives, exactly,
@@ -6,7 +6,8 @@ conjugate (West and Harrison, 1989, section 4.5). One run of the filter then giv
     n_t = n_(t-1) + 1,      n_t S_t = n_(t-1) S_(t-1) + S_(t-1) e_t² / Q_t
 
 for forecast errors e_t, and every state is Student t on n_t degrees of freedom. A known V is the
-limit of an infinite n_t. For any other unknown variance, see `integrated`.
+limit of an infinite n_t. For any other unknown variance, see `integrated`. `FilteredSeries` is the
+interface of both.
 """
 
 import math
@@ -80,7 +81,7 @@ class FilteredSeries(ABC):
     log_marginal: float
     learned: dict[str, Array]
     # Where evolution variances are learned: their part of W [node, state], and the rule's error.
-    drift: Array | None = None
+    learned_w: Array | None = None
     error: float | None = None
 
     @abstractmethod
@@ -116,7 +117,7 @@ class FilteredSeries(ABC):
             raise ProblemError(message, self.model.problem.place, hint)
 
 
-def too_few(model: StateSpace) -> ProblemError:
+def too_few_observations(model: StateSpace) -> ProblemError:
     hint = "give observation_variance, a guess such as {estimate: 100, df: 1}, or more observations"
     return ProblemError("too few observations to learn their variance", model.problem.place, hint)
 
@@ -139,7 +140,7 @@ class ConjugateSeries(FilteredSeries):
                 self._estimates *= np.where(sums * self._dfs > 0, sums / self._dfs, 1)
         self.df = self.node_df = float(self._dfs[-1])
         if not self.df:
-            raise too_few(model)
+            raise too_few_observations(model)
         self.weights, self.variances = np.ones(1), self._estimates[-1:]
         self.learned = {VARIANCE: self.variances} if df < math.inf else {}
         self.mean = found.mean[-1]
