@@ -26,7 +26,7 @@ def stack(cells: "list[Value]") -> Array:
 
 
 def equal_rows(table: Array) -> tuple[Array, Array]:
-    """The first row of each kind, and each row's kind. As bytes, rows sort far faster."""
+    """The index and the inverse of np.unique over rows. As bytes, rows sort far faster."""
     rows = np.ascontiguousarray(table)
     keys = rows.view(f"V{rows[0].nbytes}")[:, 0]
     return np.unique(keys, return_index=True, return_inverse=True)[1:]

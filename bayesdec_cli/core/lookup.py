@@ -104,7 +104,7 @@ class LookupTable(NamedTuple):
 
 
 def _step(keys: Array, x: Value) -> list[tuple[Array, Value]]:
-    """The last key that `x` has reached, even by a hair's rounding, with a weight; none before."""
+    """The last key that `x` has reached, allowing for rounding, with a weight; none before."""
     at = np.searchsorted(keys, x + _ROUNDING * np.abs(x), side="right") - 1
     return [(at, np.where((at < 0) | np.isnan(x), np.nan, 1.0))]
 

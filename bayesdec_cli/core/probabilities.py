@@ -10,7 +10,7 @@ from bayesdec_cli.core.arrays import Array, Values, stack
 from bayesdec_cli.core.errors import Place, ProblemError, note
 from bayesdec_cli.core.expression import Number, evaluate, failing_case, first_where, names_of
 
-# A total this close to one was rounded by its author; this close, by the computer.
+# A total within `ROUNDED` of one was rounded by its author; within `NOISE`, by the computer.
 ROUNDED = 1e-3 * (1 + 1e-9)
 NOISE = 1e-12
 # A total further from one than this is rescaled, and the user is told.

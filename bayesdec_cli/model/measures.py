@@ -15,7 +15,7 @@ MARK = "@"
 TOTAL, COST, EFFECT = "@total", "@cost", "@effect"
 
 Form: TypeAlias = Literal["mean", "sd", "probability", "quantile", "cvar", "risk"]
-# The statistics that are linear in a mixture of policies, and so can be bounded.
+# The statistics that are linear in a mixture of policies, and so can be constrained.
 LINEAR = ("mean", "probability", "risk")
 
 

@@ -3,7 +3,7 @@
     cost.drug                the part "drug" of the costs; "cost.other" has those without a name
     tally.strokes            a count that does not enter the decision
     by_state.cost.well       the costs of a cohort's state "well"
-    undiscounted.cost.drug   the twin of any of these, in a problem that discounts
+    undiscounted.cost.drug   any of these before discounting, in a problem that discounts
 
 In `Amounts`, a key without a dot holds the whole amount, which is all that a score needs. Keys with
 a dot stand beside it, and are evaluated only where a problem is itemised.

@@ -6,8 +6,8 @@ marginal likelihood m(t) of a few observations t, which this module gives: by a 
 a formula for a family of location and scale, or by quadrature. Where a sample leaves the posterior
 improper, as two equal values do under an unknown scale, m(t) is not finite and t is left out.
 
-The expected intrinsic factor averages over training samples that are imagined from the larger
-model at its maximum likelihood, in place of those that were seen.
+The expected intrinsic factor averages over training samples from the larger model at its
+maximum likelihood estimate, in place of those in the data.
 """
 
 import math
@@ -46,16 +46,16 @@ _MOST_LISTED, _MOST_DRAWN, _FEWEST_DRAWN = 1_000_000, 200_000, 500
 _FEWEST_PROPER = 100
 # Values of a density that all the marginals may take together.
 _BUDGET = 10_000_000
-# The normal scores over which an imagined observation is integrated. A mean that is smaller than
-# `_LEAST`, in logs, may lie beyond them.
+# The normal scores over which the expected factor integrates an observation. A mean whose log is
+# below `_LEAST_LOG_MEAN` may lie beyond them.
 _SCORES = Axis(np.array([-20.0, -7, -3, 0, 3, 7, 20]))
-_LEAST = -150.0
+_LEAST_LOG_MEAN = -150.0
 # Edges of the panels beyond the observations, in the arcsinh of a location.
 _OUTER_EDGES = np.array([[2.0], [6], [40]])
 # An integral over a log scale ends where it has fallen by this, in logs. A tail that is lighter
 # than any power counts as the second one.
 _DROP, _LIGHT_TAIL = 30.0, 50.0
-# The most pairs of imagined counts that are summed.
+# The most pairs of counts over which the expected factor sums.
 _MOST_POINTS = 1e6
 
 
@@ -174,9 +174,9 @@ def training_marginal(density: JointDensity) -> TrainingMarginal:
     density = density.free()
     priors, values, likelihood = density.priors, density.values, density.samples[0].likelihood
     if all(prior.proper for prior in priors.values()):
-        return _proper(density)
+        return _proper_marginal(density)
     if not likelihood.discrete:
-        return _of_form(location_scale(likelihood, priors, values))
+        return _location_scale_marginal(location_scale(likelihood, priors, values))
     (name, prior), *others = priors.items()
     pair = None if others else conjugate_pair(name, likelihood, values)
     if pair is None or pair.posterior(prior, Observations(1.0, 1.0)) is None:
@@ -203,7 +203,7 @@ def _conjugate(density: JointDensity, pair: ConjugatePair, x: Array) -> Array:
     return np.where(proper, log_evidence(posterior, log_joint), np.inf)
 
 
-def _proper(density: JointDensity) -> TrainingMarginal:
+def _proper_marginal(density: JointDensity) -> TrainingMarginal:
     """The likelihood averaged over the prior, by quadrature."""
     if not (names := list(density.owners())):
         return TrainingMarginal(partial(_log_likelihood, density))
@@ -231,27 +231,29 @@ def _log_gamma(x: Value) -> Array:
     return np.where(np.greater(x, 0), special().gammaln(x), np.inf)
 
 
-def _of_form(form: LocationScale) -> TrainingMarginal:
-    """It takes an observation to train a location, and another, or more if tilted, for a scale."""
+def _location_scale_marginal(form: LocationScale) -> TrainingMarginal:
+    """A location needs one observation, and a scale another, or more if its prior is not 1 / s."""
     location, scale, family = form.location, form.log_scale, form.standard.name
     if family == "gumbel" and not scale.name:
         least = math.floor(-location.tilt * np.exp(scale.constant) / form.shape) + 1
-        return TrainingMarginal(partial(_extreme, form), max(least, 1))
+        return TrainingMarginal(partial(_gumbel_location, form), max(least, 1))
     if location.tilt:
         raise NoStandardForm
     least = bool(location.name) + (max(math.floor(scale.tilt) + 1, 1) if scale.name else 0)
     if family in ("normal", "uniform"):
         formula = _normal if family == "normal" else _uniform
-        return TrainingMarginal(partial(_in_y, form, formula), least)
+        return TrainingMarginal(partial(_transformed, form, formula), least)
     if not (location.name and scale.name):
-        integral = partial(_in_y, form, _location_only if location.name else _scale_only)
+        integral = partial(_transformed, form, _location_only if location.name else _scale_only)
         return TrainingMarginal(integral, least, by_formula=0 if scale.tilt else 1)
     if scale.tilt:
         raise NoStandardForm
-    return TrainingMarginal(partial(_in_y, form, _of_two), least=2, most=2)
+    return TrainingMarginal(partial(_transformed, form, _two_observations), least=2, most=2)
 
 
-def _in_y(form: LocationScale, of_y: Callable[[LocationScale, Array], Array], x: Array) -> Array:
+def _transformed(
+    form: LocationScale, of_y: Callable[[LocationScale, Array], Array], x: Array
+) -> Array:
     """From the marginal of y, under priors of height 1 in the form's own coordinates."""
     height = form.location.height + form.log_scale.height
     if not form.logs:
@@ -259,12 +261,12 @@ def _in_y(form: LocationScale, of_y: Callable[[LocationScale, Array], Array], x:
     return height + of_y(form, form.logs * np.log(x)) - np.log(x).sum(axis=0)
 
 
-def _of_two(form: LocationScale, y: Array) -> Array:
+def _two_observations(form: LocationScale, y: Array) -> Array:
     """Whatever the family, it is 1 / (2 |y1 - y2|) (Berger, Pericchi and Varshavsky, 1998)."""
     return -np.log(2 * np.abs(y[0] - y[1]))
 
 
-def _extreme(form: LocationScale, x: Array) -> Array:
+def _gumbel_location(form: LocationScale, x: Array) -> Array:
     """exp(-y / scale) is a gamma variable, whose rate is the unknown."""
     size, scale = len(x), np.exp(form.log_scale.constant)
     shape = size * form.shape + form.location.tilt * scale
@@ -391,7 +393,7 @@ def expected_logs(
 
     with np.errstate(all="ignore"):
         (proper, geometric), (arithmetic, _) = mean(False), mean(True)
-    return arithmetic - proper if arithmetic > _LEAST else math.nan, geometric
+    return arithmetic - proper if arithmetic > _LEAST_LOG_MEAN else math.nan, geometric
 
 
 def _samples(observation: Distribution, size: int) -> Joint | None:

@@ -89,7 +89,7 @@ class ComparisonPosterior(MixturePosterior):
     """`fitted` are the models that could have produced the data; `sizes` count their unknowns.
 
     `largest` are those with the most unknowns, of which the data favour `reference`.
-    `trained` is None where every prior is proper, so that the factors are exact.
+    `trained` is None where every prior is proper, so that the Bayes factors are the ordinary ones.
     """
 
     def __init__(
@@ -112,7 +112,7 @@ class ComparisonPosterior(MixturePosterior):
             self.trained = Training(problem, {n: own.density for n, own in fitted.items()}, seed)
         self.log_marginals = {name: own.log_marginal for name, own in fitted.items()}
         self.log_marginals |= self.trained.of_all_data if self.trained else {}
-        support = {name: self._support(name) for name in fitted}
+        support = {name: self._log_relative_marginal(name) for name in fitted}
         self.reference = min(self.largest, key=lambda name: (-support[name][0], caseless(name)))
         with np.errstate(divide="ignore"):
             before = np.log([chances[name] for name in fitted])
@@ -128,11 +128,11 @@ class ComparisonPosterior(MixturePosterior):
         self.error = None if self.method == "quadrature" else self.error
         self.log_evidence = None if improper else self._log_total
 
-    def _support(self, name: str) -> Array:
+    def _log_relative_marginal(self, name: str) -> Array:
         """The log of a model's factor over the largest ones, then that without each block.
 
         The arithmetic factor needs the larger model on top, so among the largest it is the
-        geometric one, which is symmetric. Every one of them serves as the yardstick equally, so
+        geometric one, which is symmetric. The logs against each of them are averaged, so
         that neither names nor order matter.
         """
         if not self.trained:
@@ -145,7 +145,7 @@ class ComparisonPosterior(MixturePosterior):
         factors = {top: self.factor(top, name) for top in self.largest}
         return np.mean(
             [
-                self._support(top) - np.append(f.arithmetic, f.jackknife)
+                self._log_relative_marginal(top) - np.append(f.arithmetic, f.jackknife)
                 for top, f in factors.items()
             ],
             axis=0,

@@ -43,8 +43,8 @@ class ModelSummary:
 
 @dataclass(kw_only=True)
 class BayesFactor:
-    """`bayes_factor` is the exact one; or else the arithmetic, or between models of one size the
-    geometric. `logs` has the logs of the five."""
+    """`bayes_factor` is the ordinary one under proper priors. Otherwise it is the arithmetic one,
+    or the geometric between models of one size. `logs` has the logs of the five intrinsic ones."""
 
     of: str
     against: str
@@ -108,7 +108,7 @@ def _model_summary(name: str, found: ComparisonPosterior) -> ModelSummary:
 
 
 def _pairs(found: ComparisonPosterior, names: list[str]) -> list[tuple[str, str]]:
-    """An intrinsic factor must have the model with more unknowns on top; the reference's lead."""
+    """An intrinsic factor must have the larger model on top. The reference's pairs come first."""
     pairs = list(permutations(names, 2))
     if found.trained is None:
         return pairs
