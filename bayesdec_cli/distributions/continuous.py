@@ -803,7 +803,9 @@ class BetaPrime(Positive):
         return logs - special().betaln(self.a, self.b) - np.log(self.scale)
 
     def _tail(self, x: Array, upper: bool) -> Any:
-        return Beta(self.a, self.b).tail(x / (x + self.scale), upper)
+        if upper:
+            return Beta(self.b, self.a).cdf(self.scale / (x + self.scale))
+        return Beta(self.a, self.b).cdf(x / (x + self.scale))
 
     def _quantile(self, p: Array, upper: bool) -> Any:
         share, rest = Beta(self.a, self.b), Beta(self.b, self.a)

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from bayesdec_cli.core.errors import ProblemError, Source
-from bayesdec_cli.distributions.continuous import Normal
+from bayesdec_cli.distributions.continuous import BetaPrime, Normal
 from bayesdec_cli.distributions.discrete import Poisson
 from bayesdec_cli.distributions.empirical import Atoms, Empirical, Finite, Point
 from bayesdec_cli.distributions.mixture import FamilyMixture, Mixture
@@ -214,3 +214,9 @@ def test_draws_that_know_their_tails_lose_the_moments_that_those_rule_out():
     assert known.mean == draws.mean
     assert np.isnan(known.sd)
     assert np.isfinite(draws.sd)
+
+
+def test_a_beta_prime_keeps_the_digits_of_its_far_upper_tail():
+    x = np.array([0, 0.1, 1e3, 1e12, 1e17])
+    expected = stats.betaprime(3, 0.5, scale=2).sf(x)
+    assert BetaPrime(3, 0.5, 2).sf(x) == pytest.approx(expected, rel=1e-10, abs=0)
