@@ -2,13 +2,15 @@
 
 No rule of quadrature sees what lies between its points, so the formulas are read instead. A
 comparison a < b jumps where a - b = 0, a rounding where its argument is whole, and a table at each
-key. `Breakpoints` answers three questions about them:
+key. `Breakpoints` answers three questions about these:
 
 - `cuts`: at which values of one node does a formula jump? Its grid is cut there, and each piece
-  gets its exact probability. Roots are exact for an affine formula, and otherwise are bracketed.
+  gets its exact probability. Roots are exact for an affine formula, and otherwise are bracketed
+  on a scan, which may miss two that lie close together.
 - `limit_states`: which functions of several nodes are zero at a jump? Importance sampling on a
   lattice seeks their likeliest roots (see `qmc`).
-- `unmet`: which conditions were the same at every point? Such an answer has not settled.
+- `unmet`: which conditions were the same at every point? The points may then have missed a rare
+  event, so the answer does not count as settled.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence

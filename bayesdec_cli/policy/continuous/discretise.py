@@ -1,16 +1,17 @@
-"""Discretisation: a grid of points, with probabilities, that stands for a continuous node.
+"""Discretisation: a quadrature rule, as points with probabilities, for a continuous chance node.
 
-The points are the quantiles x = F^-1(Phi(z)) at even steps of a normal score z, which is stretched
-in the tails. Weighted by phi(z) they make the trapezoid rule, whose error falls faster than any
-power of the count for a smooth amount (Trefethen and Weideman, 2014), as 1 / count^2 at a kink and
-as 1 / count at a jump. A small count takes Gauss-Hermite quadrature instead. Where points must be
-the same for several distributions, each takes the probability of its cell: the values to which it
-is the nearest.
+The points are the quantiles x = F^-1(Phi(z)) at normal scores z. Up to 16 points, the scores and
+their weights are those of Gauss-Hermite quadrature. More take the trapezoid rule at even steps of
+t, where z = 4 sinh(t). Within the scores' reach, its error falls faster than any power of the count
+for an analytic amount (Trefethen and Weideman, 2014), as 1 / count^2 at a kink and as 1 / count at
+a jump. Where several distributions must share their points, each point takes the probability of its
+cell: the values to which it is the nearest. A count keeps its own values, unless they are too many.
 
 `adapted` then moves the points, and keeps their count:
 
-1. Sharp evidence draws half of them to the modes of the posterior, as in adaptive quadrature
-   (Naylor and Smith, 1982). Cells keep their prior probability, so a misplaced mode adds no bias.
+1. Sharp evidence moves half of them to the modes of the posterior, as in adaptive quadrature
+   (Naylor and Smith, 1982). Cells keep their prior probability, so the rule converges even if a
+   mode is misplaced.
 2. A node that a decision sees takes the points of the policy that is being followed.
 3. The grid is cut where a formula jumps, which restores the error of 1 / count^2.
 
@@ -35,7 +36,7 @@ from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.continuous.breakpoints import Breakpoints, by_case, stacked
 from bayesdec_cli.policy.staged import widened
 
-# How far out points may go, in normal scores. Beyond the last, a tail is too small for a float.
+# The normal scores at which a grid may end. Beyond the last, a tail is too small for a float.
 REACHES = (7.0, 12.0, 20.0, 30.0, 36.0)
 # With fewer points a node than this, agreement may mean only that all of them missed something.
 FEWEST_TO_SETTLE = 64
@@ -43,12 +44,15 @@ FEWEST_TO_SETTLE = 64
 _MOST_GAUSS = 16
 # Steps of the score widen beyond about this many standard deviations.
 _STRETCH = 4.0
-# Several distributions are outlined by this many points each, to find where a common grid goes.
+# A common grid is placed by pooling this many quantiles of each distribution.
 _PILOT_POINTS = 48
 # A discrete distribution keeps every value when it has no more than these.
 _FULL_SUPPORT = 1_000
-# A discrete family's values go at least this far into its tails.
+# A discrete family's values go on until a tail has at most this probability.
 _DISCRETE_TAIL = 1e-16
+
+# A point lies at least this far above a lower end or a cut, and a density is at most that.
+_TINY, _HUGE = 1e-150, 1e150
 
 # A grid needs this many points to give some to each piece between cuts.
 _FEWEST_TO_CUT = 8
@@ -69,8 +73,8 @@ _ROUNDS = 12
 _ONE_SD, _NEGLIGIBLE = 0.5, 40.0
 # Evidence is sharp if under this share of the prior's points lie within an sd of the mode.
 _SHARP = 0.04
-# Distances at which a mode's width is measured, as multiples of its first bracket.
-_OFFSETS = 2.0 ** np.arange(-44, 12)
+# A mode's width is measured at these multiples of its first bracket, which is at least so wide.
+_OFFSETS, _NARROWEST = 2.0 ** np.arange(-44, 12), 1e-200
 # Below any log density, yet far enough from overflow to be multiplied by a distance.
 _IMPOSSIBLE = -1e100
 
@@ -132,7 +136,7 @@ class Mesh:
         return not self.joint and self.count < FEWEST_TO_SETTLE
 
     def of(self, name: str, points: int | None, seen: bool) -> "Mesh":
-        """For one node that is not on the lattice, whose own `points` come first."""
+        """The mesh of one node that is not on the lattice; its own `points` override the count."""
         count = self.seen if seen and self.seen else self.grid_count
         lengths = tuple(pair for pair in self.lengths if pair[0] == name)
         if points:
@@ -140,7 +144,7 @@ class Mesh:
         return Mesh(count, self.reach, self.trim, lengths=lengths, conditional=self.conditional)
 
     def halved(self) -> "Mesh":
-        """Seen points are odd in number: all even counts agree on a threshold near the median."""
+        """With half the points. Seen counts are odd, as all even ones agree near the median."""
         seen = self.seen // 2 | 1 if self.seen else 0
         return replace(self, count=max(self.count // 2, 1), seen=seen)
 
@@ -244,7 +248,7 @@ def adapted(
     values
         The parameters, and earlier nodes along their own axes.
     breakpoints
-        None if the file sets the node's `points`, which are then neither gathered nor cut.
+        None if the file sets the node's `points`, which are then neither moved to modes nor cut.
     readings
         The continuous nodes that are given.
     seen
@@ -262,7 +266,7 @@ def adapted(
 
 
 def _of_batch(values: Values) -> Values:
-    """Those that vary with the case alone, and not with any node."""
+    """The values that vary with the case alone, and not with any node."""
     return {name: value for name, value in values.items() if np.ndim(value) < 2}
 
 
@@ -341,7 +345,7 @@ def _cut_at(grid: Grid, distribution: Distribution, cuts: Array) -> Grid:
     last = np.diff(piece, axis=0, append=len(ends)) > 0
     with np.errstate(invalid="ignore"):
         alone = last & (starts[:-1] > 0) & (high < np.inf)
-        inside = np.where(points > low, points, low + _SAME_CUT * np.abs(low) + 1e-150)
+        inside = np.where(points > low, points, low + _SAME_CUT * np.abs(low) + _TINY)
         points = np.where(alone, (low + high) / 2, inside)
 
     axes = max(axes, len(distribution.batch_shape) - 1)
@@ -394,7 +398,7 @@ def _cell_probabilities(distribution: Distribution, points: Array, far: bool = F
 
 
 def _capped(grid: Grid, distributions: Sequence[Distribution]) -> Grid:
-    """With counts that cannot occur at the highest that can, where amounts are sure to exist."""
+    """With points above a count's support moved to its top, where amounts are sure to exist."""
     if not grid.discrete:
         return grid
     most = _outermost(np.maximum, [d.support[1] for d in distributions])
@@ -404,7 +408,7 @@ def _capped(grid: Grid, distributions: Sequence[Distribution]) -> Grid:
 def observed(distribution: Distribution, value: float) -> Grid:
     """The one point that was seen, weighted by its likelihood."""
     point = np.full((1, 1), value)
-    likelihood = np.minimum(distribution.pdf(_lined_up(point, distribution)), 1e150)
+    likelihood = np.minimum(distribution.pdf(_lined_up(point, distribution)), _HUGE)
     return Grid(point, likelihood, distribution.discrete)
 
 
@@ -463,7 +467,7 @@ def _integer_grids_of_length(
 
 
 def _outermost(pick: np.ufunc, ends: Iterable[Value]) -> Array:
-    """In each case of the batch, over all states of the parents."""
+    """The least or the greatest of `ends` in each case, over all states of the parents."""
     return reduce(pick, (pick.reduce(by_case(end)) for end in ends))
 
 
@@ -491,7 +495,7 @@ def _sinh_trapezoid(count: int, reach: float) -> tuple[Array, Array]:
 
 
 def _within_floats(points: Array, reach: float) -> Array:
-    """The cap recedes with the reach, or a mean that does not exist would settle at it."""
+    """Clipped against overflow. The cap grows with the reach, or an infinite mean would settle."""
     cap = 10 ** (75 + 2 * reach)
     return np.clip(points, -cap, cap)
 
@@ -507,7 +511,7 @@ def at_scores(distribution: Distribution, z: Array) -> Array:
     # An end of the support has no probability, and may have no logarithm.
     low, high = distribution.support
     return np.clip(
-        points, np.maximum(np.nextafter(low, high), np.add(low, 1e-150)), np.nextafter(high, low)
+        points, np.maximum(np.nextafter(low, high), np.add(low, _TINY)), np.nextafter(high, low)
     )
 
 
@@ -594,7 +598,7 @@ def _modes(log_density: LogDensity, scan: Array) -> Array:
     count = np.clip(peaks.sum(axis=0).max(), 1, _MOST_MODES)
     at = np.argsort(np.where(peaks, -heights, np.inf), axis=0, kind="stable")[:count]
     low, high = (np.take_along_axis(scan, (at + way).clip(0, _SCAN - 1), 0) for way in (-1, 1))
-    offsets = _OFFSETS[:, None, None] * np.maximum(high - low, 1e-200)
+    offsets = _OFFSETS[:, None, None] * np.maximum(high - low, _NARROWEST)
     mode = find_peak(log_density, low, high, _ROUNDS)
     falls = log_density(mode) - np.maximum(log_density(mode - offsets), log_density(mode + offsets))
     sd, extent = (

@@ -1,21 +1,21 @@
-"""Adaptive integration over continuous chance nodes: points are doubled until the answers settle.
+"""Adaptive quadrature over continuous chance nodes: points are doubled until the answers settle.
 
-A tree or a diagram offers itself as an `Integrand`, which can be solved on any `Mesh`.
+A tree or a diagram is an `Integrand`, which can be solved on any `Mesh`.
 
 `refine` finds the mesh for one case. The rule is a product grid (`discretise`) while the budget
 gives each node 64 points, or while the formulas are smooth and the grid converges. Otherwise it is
 a lattice (`qmc`). With values v_k at counts n_k, the error of the last is Richardson's estimate for
-a rule of first order, which is how the slowest of them converges:
+a rule of first order, which is how a grid converges at a jump:
 
     max over the last two steps of  |v_k - v_(k-1)| / (n_last (1 / n_(k-1) - 1 / n_k)).
 
-To that is added what a wider reach into the tails changes. It is an estimate, and no bound. A value
-that goes on growing with the reach does not exist, and is refused.
+On a lattice that is doubled. On a grid, the change from reaching further into the tails is added.
+It is an estimate, and no bound. A value that goes on growing with the reach is refused.
 
-`AdaptiveFold` does the same for a batch. Each case is folded on the base case's mesh, and on
-coarser ones for its error. Cases that are served badly go on to a mesh fitted to the worst of
-them, and so on. All these meshes give the nodes that a decision sees equally many points, so that
-a policy made in one case can be followed in any other.
+`AdaptiveFold` does the same for a batch. Each case is solved on the base case's mesh, and on
+coarser ones for its error. Cases with a large error go on to a mesh fitted to the worst of them,
+and so on. All these meshes give the nodes that a decision sees equally many points, so that a
+policy made in one case can be followed in any other.
 """
 
 from abc import ABC, abstractmethod
@@ -45,12 +45,16 @@ _MOST_ON_A_GRID = 12
 _UNSETTLED = 2e-3
 # If this many points of a grid leave this share of the amounts in doubt, a pole is the cause.
 _MANY_POINTS, _POLE_ERROR = 1000, 2e-2
-# A utility's size is turned into an amount by the slope over the first share of it, and then
-# counts at the second.
+# A mean absolute utility becomes an amount by the slope over the first share of it. The second
+# share of that amount is the least scale for errors.
 _SLOPE_STEP, _UTILITY_SHARE = 1e-6, 1e-2
 # Evidence may fall between a few points, and so seem impossible; then the next count is tried.
 _FIRST_COUNTS = (2, 16, 128, 1024, 8192)
 _FIRST_LATTICES = (256, 8192)
+# A grid is refined only if the budget allows this many times its points.
+_LEAST_GROWTH = 1.2
+# Against overflow, work is taken to grow at least as this power, and at most by this factor.
+_LEAST_POWER, _MOST_GROWTH = 0.1, 1e9
 # The score at which a lattice's tails are tested, where a Cauchy's values still fit in a float.
 _TAIL_SCORE = REACHES[2]
 
@@ -366,8 +370,9 @@ class _Refinement:
     def _affordable(self) -> float:
         """The count at which the work, growing as it has, would use up the budget."""
         (fewer, count), (before, last) = self._counts[-2:], self._results[-2:]
-        dimension = max(log(last.cells / before.cells) / log(count / fewer), 0.1)
-        return float(count * min(self._budget.most_cells / last.cells, 1e9) ** (1 / dimension))
+        dimension = max(log(last.cells / before.cells) / log(count / fewer), _LEAST_POWER)
+        growth = min(self._budget.most_cells / last.cells, _MOST_GROWTH)
+        return float(count * growth ** (1 / dimension))
 
     def _next_count(self) -> int:
         """Twice the last, or as many as the work allows; the last itself if that is hardly more."""
@@ -376,7 +381,7 @@ class _Refinement:
         if self._kind.joint:
             return following if following == 2 * count else count
         following -= following % 2 if following > 8 else 0
-        return following if following >= 1.2 * count else count
+        return following if following >= _LEAST_GROWTH * count else count
 
 
 def _richardson(counts: Sequence[int], results: Sequence[MeshResult], joint: bool) -> Array:

@@ -1,12 +1,13 @@
 """Quasi-Monte Carlo with importance sampling, for more continuous nodes than a grid has room for.
 
-Point i of a rank-1 lattice of n = 2^m gives the node of dimension j its quantile of rank
-(i a^j + s_j) mod n (Korobov, 1959; Sloan and Joe, 1994). So each node takes every rank once, and
-the error falls almost as 1 / n however many nodes there are.
+Point i of a shifted rank-1 lattice of n = 2^m gives node j its quantile of rank (i a^j + s_j) mod n
+(Korobov, 1959; Sloan and Joe, 1994), with the ranks in the order of the tent transform. So each
+node takes every rank once. The error falls almost as 1 / n for a smooth amount in which few nodes
+interact, and more slowly otherwise; `integration` estimates it.
 
-The points' normal scores z come from a mixture q, and each weighs phi(z) / q(z). A part that is
-badly placed thus adds error but no bias, and little of that (defensive mixtures: Hesterberg, 1995).
-`importance_mesh` places the parts:
+The points' normal scores z come from a mixture q of normal components. Their weights are
+phi(z) / q(z), scaled to add up to one, so the rule converges even if a component is badly placed
+(defensive mixtures: Hesterberg, 1995). `importance_mesh` places the components:
 
 - At least half of the points lie around a mean shift, towards the tail of a skewed amount.
 - A rare event has a design point, the likeliest z on its boundary g(z) = 0, as in first-order
@@ -57,12 +58,14 @@ _LARGEST_SHIFT = 1.8
 _DIFFERENCE = 0.5
 # A search moves at most the first distance a step, and has arrived when it moves under the second.
 _LONGEST_STEP, _ARRIVED, _MOST_STEPS = 2.0, 0.1, 24
-# Plain points cover what is nearer than this; and so near to a design point, a second adds nothing.
+# A design point is kept only if it is this far from the origin, and that far from a likelier one.
 _LEAST_DISTANCE, _LEAST_APART = 2.0, 0.7
 # So many searches are made at most, and so many of their answers kept.
 _MOST_SOUGHT, _MOST_DESIGN_POINTS = 32, 16
 # A slope below this share of the amounts is rounding.
 _FLAT = 1e-9
+# In finding where limit states meet, singular values below this share of the largest are dropped.
+_PARALLEL = 1e-2
 
 # The options' losses [option, case] on a mesh, and each formula's limit states [function, case].
 LossesOn: TypeAlias = Callable[[Mesh], Array]
@@ -75,13 +78,13 @@ def index_grid(mesh: Mesh, dimensions: tuple[int, ...]) -> Grid:
     index = np.arange(mesh.count)
     p = np.ones(mesh.count)
     if mesh.weighted and (any(mesh.mean_shift) or mesh.design_points):
-        # The log of each part's density, over the standard normal's.
+        # The log of each component's density, over the standard normal's.
         logs = np.zeros((1 + len(mesh.design_points), mesh.count))
         for dimension in dimensions:
             z, (centres, spreads) = _scores(mesh, dimension), _components(mesh, dimension)
-            for part in np.flatnonzero(centres):
-                standard = (z - centres[part]) / spreads[part]
-                logs[part] += (z**2 - standard**2) / 2 - np.log(spreads[part])
+            for k in np.flatnonzero(centres):
+                standard = (z - centres[k]) / spreads[k]
+                logs[k] += (z**2 - standard**2) / 2 - np.log(spreads[k])
         top = logs.max(axis=0)
         p = np.exp(-top) / (np.bincount(_cycle(mesh)) @ np.exp(logs - top))
     p /= p.sum()
@@ -137,7 +140,7 @@ def _scores(mesh: Mesh, dimension: int) -> Array:
 
 
 def _components(mesh: Mesh, dimension: int) -> tuple[Array, Array]:
-    """The mean and the sd of each part of the mixture along one dimension."""
+    """The mean and the sd of each component of the mixture along one dimension."""
     shift = mesh.mean_shift[dimension] if mesh.mean_shift else 0.0
     centres = np.array([shift, *(point[dimension] for point in mesh.design_points)])
     spreads = np.ones(len(centres))
@@ -146,7 +149,7 @@ def _components(mesh: Mesh, dimension: int) -> tuple[Array, Array]:
 
 
 def _cycle(mesh: Mesh) -> Array:
-    """The parts that points take in turn. The points of each turn are themselves a lattice."""
+    """The components that points take in turn. The points of each turn are themselves a lattice."""
     count = len(mesh.design_points)
     cycle = np.zeros(2 << (count - 1).bit_length() if count else 1, dtype=np.intp)
     cycle[1::2] = 1 + np.arange(len(cycle) // 2) % max(count, 1)
@@ -182,10 +185,10 @@ def importance_mesh(
 
 
 def _mean_shift(lattice: Mesh, losses_on: LossesOn) -> Array:
-    """Halfway to where the value lies, for the option that the nodes move most.
+    """Half the shift of exponential tilting, for the option that the nodes move most.
 
-    Along its steepest direction a product of lognormals grows as exp(s t), and lies s scores out.
-    For a sum s is near 0.
+    Along its steepest direction a product of lognormals grows as exp(s t), so its mean comes mostly
+    from around t = s. For a sum s is near 0.
     """
 
     def moved(scores: Array) -> Array:
@@ -235,7 +238,7 @@ def design_points(by_formula: Callable[[Array], list[Array]], dimensions: int) -
         own = z[: len(rows)][formulas[rows] == formula]
         own = own[np.isfinite(own).all(axis=1)]
         if len(own) > 1:
-            found.append(np.linalg.lstsq(own, (own**2).sum(axis=1), rcond=1e-2)[0])
+            found.append(np.linalg.lstsq(own, (own**2).sum(axis=1), rcond=_PARALLEL)[0])
     return _far_apart([point for point in found if _norm(point) < REACHES[1]])
 
 
