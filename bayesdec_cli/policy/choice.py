@@ -1,8 +1,8 @@
-"""Choosing among options, and what it is worth to choose with more information.
+"""The choice at a decision node, with its ties; and the buying price of information.
 
 `tied_best` is the one place where ties are judged, and the first of the tied options is taken. A
-`Chooser` makes every decision of a fold-back, so the same code finds the best policy for each case
-of a batch, follows a given policy, or finds the best one for all the cases together.
+`Chooser` makes every decision of a fold-back. So the same code finds the best policy for each case
+(set of parameter values) of a batch, follows a given policy, or chooses one for all the cases.
 
 `buying_price` is the value of information under any utility: the price b at which
 E[u(informed total - b)] = E[u(uninformed total)] (Howard, 1966).
@@ -21,7 +21,7 @@ from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, GeneralUtility
 # Scores tie when they differ by less than this share of the amounts that were summed into them.
 TIE = 1e-12
 _LARGEST = np.finfo(float).max
-# Each costs another solution, so beyond these only the chance nodes asked for are priced.
+# The EVPI of a chance node takes another solution, so with more nodes it is found only on request.
 MOST_UNASKED = 20
 # Up to so many options, loops over them beat numpy's general routines: for choosing, where there
 # are at least `_MANY_SCORES`, and for picking.
@@ -127,8 +127,8 @@ class Chooser:
 
     By default each case of the batch gets its own best choice. With a `policy`, its choices are
     followed (decisions that it lacks are still optimised). When `pooled`, the cases are equally
-    likely and unknown to the decider, so one choice serves all: the best *fixed* policy. An engine
-    sets `forgot` where it takes together histories that tell different things about the cases.
+    likely and unknown to the decider, so one choice serves all. That gives the best *fixed* policy,
+    unless the engine sets `forgot`: it merged histories that tell different things about the cases.
     """
 
     def __init__(

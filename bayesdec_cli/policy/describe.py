@@ -1,7 +1,7 @@
 """Describing a policy, by reading a folded-back graph forwards.
 
-Three things are told: the rows (each decision that the policy can reach), the outline (the top of
-the decision tree, with its values), and the risk profile (the distribution of the total).
+The description has the rows (each decision that the policy can reach), the outline (the top of the
+decision tree, with its values), and the risk profile (the distribution of the total).
 
 The risk profile comes from `walk`, the forward recursion of a Markov chain whose state is a node
 and the total so far. Paths that meet in both are added together, so the work grows with the number

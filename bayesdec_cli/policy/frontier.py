@@ -5,8 +5,8 @@ a mixture of two others does. The rest make the lower convex hull of the points 
 slope of each edge is an incremental cost-effectiveness ratio (ICER), the willingness to pay at
 which the best policy changes (Drummond and others, 2015, chapter 4).
 
-Few policies are listed whole, by `plans_at_decision` and `plans_at_chance`. Of many, only the
-corners of the hull are found, by `trace_frontier`.
+Where policies are few, `plans_at_decision` and `plans_at_chance` list them all. Otherwise
+`trace_frontier` finds up to 100 corners of the hull, by solving at several willingnesses to pay.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence

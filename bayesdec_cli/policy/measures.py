@@ -53,7 +53,7 @@ _MOST_ROWS, _FEWEST_A_COPY = 2**23, 16
 # Each copy of the points keeps so many values of an argument; independent rows make so many copies.
 _BINS, _MOST_COPIES = 2**14, 32
 
-# Makes a walk under the policy: from its variables, its summed names, its room, the cases, a mesh.
+# Makes a walk under the policy, from the arguments of `Walk`, the cases and a mesh.
 Walker: TypeAlias = Callable[[Variables, frozenset[str], int, Values | None, "Mesh | None"], Walk]
 
 
@@ -75,7 +75,7 @@ def masses(statistic: Statistic, walk: Walk, rows: Rows) -> Array:
 def distribution(
     statistic: Statistic, walk: Walk, parameters: Values, weights: Array, groups: Array
 ) -> Totals:
-    """Of its argument at the ends of `walk`, in each of the `groups` [case] of cases."""
+    """Its argument's distribution at the ends of `walk`, in each of the `groups` [case]."""
     parts = []
     for rows in walk.ends:
         case = rows.state[CASE]
@@ -92,7 +92,7 @@ def distribution(
 
 
 def value_of(statistic: Statistic, x: Array, p: Array, problem: Problem, values: Values) -> float:
-    """From the values `x` of its argument, with weights `p`."""
+    """The statistic, from the values `x` of its argument, with weights `p`."""
     if not len(p):
         return np.nan
     p = p / p.sum()
@@ -149,7 +149,7 @@ class WeightedCases(NamedTuple):
         return WeightedCases(cases(self.inputs, which), weights / weights.sum(), self.copies)
 
     def means(self, problem: Problem) -> Values:
-        """Of the parameters, which is what they stand for outside a statistic."""
+        """The parameters' means, which is what they stand for outside a statistic."""
         values = problem.parameters.resolve(self.inputs)
         return {k: float(self.weights @ x) if np.size(x) > 1 else x for k, x in values.items()}
 
@@ -161,7 +161,7 @@ def measures_of(
     known: Mapping[str, Totals] = {},
     points: WeightedCases = WeightedCases(),  # noqa: B008
 ) -> Measures:
-    """`known` may have the exact distribution of the total, which then needs no walk."""
+    """Each measure and its error. A distribution of the total that is `known` needs no walk."""
     statistics = {k: one for m in problem.measures.values() for k, one in m.statistics.items()}
     values = points.means(problem)
     # By statistic: its value at each level, and in each copy.

@@ -29,7 +29,7 @@ class Degree(NamedTuple):
 
 
 CONSTANT = Degree()
-# Anything else. Sums and products with it stay so.
+# Sums and products with this stay so.
 NOT_MULTILINEAR = Degree(frozenset([""]), -1)
 
 

@@ -1,9 +1,10 @@
-"""The paths of a problem, carried forwards from its start to their ends.
+"""Forward propagation of a problem's paths, for `measures` and `subject_to`.
 
 This is the forward recursion of a Markov chain whose state holds all that is still needed: hidden
-nodes, the case of the parameters, and the path variables that a statistic names. Paths that agree
-on the state are added together, so the work grows with the number of states and not of paths. A
-sum of which only the mean is wanted is no part of the state, and is averaged as paths meet.
+nodes, the case of the parameters, and the path variables that a statistic names. Paths whose states
+have the same 64-bit hash are added together, so the work grows with the number of states and not
+of paths. A sum of which only the mean is wanted is no part of the state, and is averaged as paths
+meet. Where the states are too many, a sum that is part of them is binned (`profile.compact`).
 
 Each kind supplies a `Process`, which moves `Rows` through its own nodes. A `Walk` says what to
 carry, and what becomes of rows at a decision and at their end.
@@ -37,12 +38,13 @@ STATES = Limit("states of paths held at once for 'measures' or 'subject_to'", 4_
 CASE, NATURE = "case", "nature"
 # Sums are binned rather than have more rows than this, but never to fewer bins than that.
 ROOM, _FEWEST_BINS = 2**20, 64
-# The first mesh to try: the points of a lattice; and of a grid, so many times those of the value.
-_LATTICE, _GRID, _FINER = 2**17, 2**14, 16
-# Under constraints: the most points of a lattice and of a grid, and the share of those if seen.
+# The finest mesh for a measure: a lattice's points, a grid's most, and its ratio to the value's.
+_LATTICE_POINTS, _GRID_POINTS, _FINER = 2**17, 2**14, 16
+# Under constraints: the most points of a lattice and of a grid, and their divisor for a seen node.
 _PLAN_LATTICE, _PLAN_GRID, _FEWER_SEEN = 2**15, 2**12, 4
 # Of a float's 52 binary places, these are rounding, which must not keep two states apart.
 _NOISY_BITS = np.uint64(12)
+# Two odd constants of the SplitMix64 generator.
 _HASH_MULTIPLIERS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
 
 # From an index: a node, and its outcome or the range of values that its point stands for.
@@ -319,16 +321,16 @@ class Process(ABC, Generic[ProblemT]):
         else:
             mesh = solved or refine(integrand, MANY_CASES, {}).mesh
             if integrand.lattice.mean_shift:
-                mesh = replace(mesh if mesh.joint else integrand.lattice, count=_LATTICE)
+                mesh = replace(mesh if mesh.joint else integrand.lattice, count=_LATTICE_POINTS)
             else:
-                mesh = replace(mesh, count=max(min(mesh.count * _FINER, _GRID), mesh.count))
+                mesh = replace(mesh, count=max(min(mesh.count * _FINER, _GRID_POINTS), mesh.count))
         found = [mesh]
         while found[-1].count > 2:
             found.append(replace(found[-1], count=found[-1].count // 2))
         return found
 
     def plan_meshes(self) -> Sequence[Any]:
-        """The same for a search, which holds every option at every point that is seen."""
+        """`meshes` for a constrained search, which holds every option at every seen point."""
         meshes = [mesh for mesh in self.meshes(None, None) if mesh]
         return (
             [

@@ -2,7 +2,8 @@
 
 A profile is a list of totals with their probabilities, and is exact until it grows too long. Then
 neighbouring totals are merged into bins, each placed at its own mean. That keeps the mean, the two
-extremes and every likely total; quantiles are then off by at most the width of a bin.
+extremes and every likely total. Each binning moves a quantile by about the width of a bin at most,
+and a total may be binned at many stages. Few bins are stretched to keep the variance too.
 
 `spread_of` gives the standard deviation, the quantiles, and the conditional value at risk: the mean
 of the worst 5% of the probability (Rockafellar and Uryasev, 2002). `risks_of` compares the first
@@ -36,14 +37,15 @@ _REMOTE = 1e-9
 _ATOM = 0.01
 # With fewer bins than this, their spread is stretched back to that of the totals.
 _FEW_BINS = 2_000
-# Bins are laid along amount and probability together, a length of 2, with room left for atoms.
+# Bins are even in scaled amount plus cumulative probability, which spans 2; this leaves room for
+# the likely totals.
 _BINS_A_UNIT = 0.48
 # Totals near zero are equal within `TIE` of this share of the mean absolute total.
 _CANCELLED = 1e-3
 # A share that counts for nothing but is not zero, a divisor likewise, and a number safe to square.
 _LEAST_SHARE, _TINY, _HUGE = 1e-100, 1e-300, 1e150
 
-# Work that nobody asked for stops at so many paths or rows: about a hundredth of a second.
+# Work that was not asked for stops at so many paths or rows: about a hundredth of a second.
 _UNASKED = 100_000
 # A step takes as long as this many paths, however small it is.
 _STEP = 1_000
@@ -108,7 +110,7 @@ def _starts(breaks: Array) -> Array:
 
 
 def _binned(totals: Totals, most: int) -> Totals:
-    """Each bin is at its own mean, so that a row keeps its mean; so it does its two ends."""
+    """Each bin is at its own mean, so that a row keeps its mean. Its two ends are not binned."""
     rows, losses, p, _ = totals
     firsts = _starts(rows[1:] != rows[:-1])
     counts = np.diff(firsts, append=len(p))
@@ -132,17 +134,16 @@ def _binned(totals: Totals, most: int) -> Totals:
     if most < _FEW_BINS:
         # Wide bins would shrink the spread at every step, so it is stretched back.
         row = np.arange(len(firsts)).repeat(counts)
-        was = _mean_and_root_sum_of_squares(row, losses, np.where(alone, 0, p))[1]
+        before = _mean_and_root_sum_of_squares(row, losses, np.where(alone, 0, p))[1]
         row, loose = row[starts], ~alone[starts]
-        centre, now = _mean_and_root_sum_of_squares(row, means, mass * loose)
-        stretch = np.divide(was, now, out=np.ones(len(was)), where=now > 0)
+        centre, after = _mean_and_root_sum_of_squares(row, means, mass * loose)
+        stretch = np.divide(before, after, out=np.ones(len(before)), where=after > 0)
         means += loose * (means - centre[row]) * (stretch - 1)[row]
         means = means.clip(losses[firsts][row], losses[lasts][row])
     return Totals(rows[starts], means, mass, False)
 
 
 def _mean_and_root_sum_of_squares(rows: Array, losses: Array, p: Array) -> tuple[Array, Array]:
-    """Each row's mean, and the root of its sum of squares."""
     mean = np.bincount(rows, p * losses) / np.maximum(np.bincount(rows, p), _TINY)
     return mean, np.sqrt(np.bincount(rows, p * np.minimum(np.abs(losses - mean[rows]), _HUGE) ** 2))
 

@@ -1,8 +1,8 @@
-"""The scale on which a mixture of policies has the mean of their scores.
+"""Von Neumann-Morgenstern utility as a score that is linear in the probabilities.
 
-That is the loss itself, or minus the utility of von Neumann and Morgenstern. Linear programs over
-policies need it. Backward induction does not: it folds an exponential utility with tolerance R as
-certain equivalents, which do not average. Here that utility is
+The score is the loss itself, or minus its utility. So a mixture of policies has the mean of their
+scores, as a linear program over policies needs. Backward induction carries an exponential utility
+with risk tolerance R as certain equivalents, which are not linear. Here that utility is
 
     score(loss) = R (exp((loss - origin) / R) - 1),
 

@@ -11,9 +11,9 @@ Variables go from the inside out, and each step touches only the factors that ha
     decision d:  psi' = min_d psi,    and the argmin is its policy.
 
 Factors are kept apart until a shared variable goes (lazy evaluation: Madsen and Jensen, 1999), so a
-decision depends only on what is requisite for it. The result is exact. The work is that of the
-largest table, which a greedy order keeps small. Every step is planned on scopes alone, and sized,
-before `run` does any arithmetic.
+policy depends only on the variables that share a factor with its decision. The result is exact. The
+work is mostly that of the largest table, which a greedy order tries to keep small. Every step is
+planned on scopes alone, and sized, before `run` does any arithmetic.
 
 `eliminate` finds the best policy under perfect recall, and `query` gives probabilities and scores.
 Running totals and the search for a policy under limited memory are built on those two.
@@ -65,7 +65,7 @@ _CAUSES_TRIED, _STATES_TRIED = 5, 10
 
 
 class Removal(NamedTuple):
-    """A variable that went, with its probabilities or its choice, given those that were left."""
+    """An eliminated variable, with its probabilities or its choice, given those that were left."""
 
     variable: int
     factor: Factor
@@ -179,7 +179,7 @@ def _learners(network: Network, attitude: Attitude) -> list[int]:
 
 
 class _FactorPool:
-    """The factors in hand, and which variable should go next.
+    """The factors that are left, and the greedy order of elimination.
 
     Dictionaries stand in for sets, so that sums are always taken in the same order.
     """

@@ -1,6 +1,6 @@
 """Evaluating a diagram: from parameter values and evidence to its best policy and its value.
 
-`situation_of` binds the tables and enters the evidence, and `optimise` solves the network that
+`situation_of` evaluates the tables and enters the evidence. `optimise` solves the network that
 results, by variable elimination (`elimination`) or as a limited memory diagram (`limited_memory`).
 `BatchSolver` does both for sweeps and draws, on grids that all their cases share.
 """

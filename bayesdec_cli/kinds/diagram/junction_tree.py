@@ -1,13 +1,14 @@
 """Junction tree propagation under a policy: the states reached, their chances and their totals.
 
-An elimination leaves each variable's probabilities, or its choice, given those that outlasted it.
-These cliques form a junction tree, and by the chain rule their product is the joint distribution.
-The tree is walked here with only the states that have some probability, so the walk is never wider
-than the elimination was, and far narrower where decisions are many.
+An elimination leaves each variable's probabilities, or its choice, given the variables that were
+eliminated later. These cliques form a junction tree, and by the chain rule their product is the
+joint distribution (Jensen and Nielsen, 2007, chapter 4). A clique holds only its states of positive
+probability, which are few where decisions are many. But it must also hold the scope of each amount
+that is assigned to it, so it may have more variables than any table of the elimination had.
 
 A pass down the tree gives the rows of each clique with their probabilities. A pass up gives their
-scores, or the distribution of the total, by convolution within a row and mixture across rows. All
-is exact, but that a total with too many values is binned, and then says so.
+scores, or the distribution of the total, by convolution within a row and mixture across rows. That
+is exact unless a total has too many values; it is then binned, and marked as inexact.
 
 `paths` also walks a diagram forwards, but holds all the variables that are still needed in one row.
 Here independent branches stay apart until their totals are added, so this answers diagrams whose
@@ -117,7 +118,7 @@ class JunctionTree:
         self._known = {self._all[-1]: (np.ones(1), self._gains[self._all[-1]])}
 
     def marginal(self, variables: Sequence[int]) -> ReachedStates:
-        """Of a decision and what it depends on, sorted by `variables` in their order."""
+        """The marginal of a decision and what it depends on, sorted by `variables` in turn."""
         clique = self._all[min(self._turn[v] for v in variables)]
         groups, columns = self._grouped(clique, variables)
         return ReachedStates(columns, *self.within(groups, *self._rows(clique)))
@@ -149,7 +150,7 @@ class JunctionTree:
         return profile_of(at_root.losses, at_root.p, at_root.exact)
 
     def _home(self, variables: Collection[int]) -> _Clique:
-        """The clique of the first of them to go, widened to hold them all."""
+        """The clique of the first of them to be eliminated, widened to hold them all."""
         clique = self._all[min((self._turn[v] for v in variables), default=-1)]
         clique.separator.update(variables)
         clique.needed = True

@@ -1,7 +1,7 @@
 """The influence diagram as a kind of problem: its reader, its solver and its pages.
 
-One with `periods` has a reader and a model of its own, under `repeated`. Each of the two sorts is
-imported only when a problem needs it, to start quickly.
+One with `periods` has a reader and a model of its own, under `repeated`. Any other gets
+`ChainModel`, which extends `plain.DiagramModel`. Both are imported late, to start quickly.
 """
 
 from collections.abc import Iterable

@@ -5,15 +5,16 @@ Whole policies are candidates instead. They lie along one more variable of the n
 elimination values them all; one decision is left out of them, and takes its best response to each.
 The candidates come from the first of these that is affordable:
 
-1. Every policy, if they are few.
+1. Every policy, if they are at most 2^8.
 2. Pruning from the last node backwards. What remains to be lost is a table over the nodes that it
    still depends on, one for each way of taking the later decisions. A way that is no better than
    another in any cell is dropped, since nothing earlier can favour it (compare Mauá, de Campos and
    Zaffalon, 2012).
-3. Every policy, if they are not too many.
+3. Every policy, if they are at most 2^16, or fewer for a large batch.
 4. Single policy updating from several starts: each decision in turn responds to the others.
 
-The first three give a global optimum. The last gives a local one, which `recall_of` bounds.
+The first three give a global optimum. The last gives a local one if it settles within 50 sweeps.
+`recall_of` bounds the global optimum by solving with perfect recall.
 """
 
 from collections import Counter
@@ -58,15 +59,15 @@ Candidates: TypeAlias = dict[int, Array]
 # Policies are all tried up to the first count, and up to the second where pruning fails.
 _FEW_POLICIES = 2**8
 _MANY_POLICIES = 2**16
-# A large batch lowers the second, but no further than this.
-_BATCH_POLICIES = 2**12
+# The second falls in proportion beyond so many cases of a batch, but no further than this.
+_SMALL_BATCH, _BATCH_POLICIES = 2**8, 2**12
 # Candidates are valued together while their tables have about this many cells.
 _CHUNK_CELLS = 2**18
 # Single policy updating has so many random starts, and at most so many sweeps of the decisions.
 _STARTS, _MOST_SWEEPS = 16, 50
 # Putting a found decision to the chooser only settles its ties, and costs a whole elimination.
 _MOST_REVISITED = 50
-# Pruning gives up beyond so many cells at once, or so many comparisons of cells in all.
+# Pruning gives up beyond so many cells at once for each of up to 8 cases, or so many comparisons.
 _MOST_CELLS = 2**21
 _MOST_COMPARISONS = 10**9
 # A round of pruning costs as much as this many comparisons, however small its tables.
@@ -75,7 +76,7 @@ _ROUND = 10_000
 
 @dataclass
 class Recall(Part):
-    """A local optimum comes with the value for one who knows more as its `bound`."""
+    """A local optimum comes with a `bound` on the best: the value with more information."""
 
     optimum: Literal["global", "local"]
     bound: float | None = field(default=None, metadata=OPTIONAL)
@@ -84,7 +85,7 @@ class Recall(Part):
 def optimise_limited(
     network: Network, attitude: Attitude, chooser: Chooser, record: bool
 ) -> OptimalPolicy:
-    """`network` is scored. Each opening option has its own best sequel, unless one is imposed."""
+    """`network` is scored. Each opening option has its best later policy, unless one is imposed."""
     names = {d: network.problem.nodes[d].name for d in network.decisions}
     for decision in names:
         cells = network.cells([decision, *network.sees(decision)])
@@ -193,7 +194,7 @@ def _search(network: Network, attitude: Attitude, pooled: bool) -> tuple[dict[in
     others = sum(bits.values()) - bits[largest]
     if others > log2(_FEW_POLICIES) and (pruned := undominated_policies(network, attitude)):
         return _best(network, attitude, pooled, pruned), True
-    if others <= log2(max(_BATCH_POLICIES, _MANY_POLICIES * min(1, 2**8 / network.batch))):
+    if others <= log2(max(_BATCH_POLICIES, _MANY_POLICIES * min(1, _SMALL_BATCH / network.batch))):
         return _best(network, attitude, pooled, _all_policies(network, largest)), True
     optima = [
         _single_policy_updating(network, attitude, pooled, start) for start in _starts(network)
@@ -258,7 +259,7 @@ def _respond(options: Factor, reach: Array, attitude: Attitude, pooled: bool) ->
 
 
 def _starts(network: Network) -> list[Candidates]:
-    """Every decision at random, which is enough for a soluble diagram; then policies by lot."""
+    """The uniform policy, which is enough for a soluble diagram; then pure policies at random."""
     rng = np.random.default_rng(SEED)
     widest = max(network.cells(network.sees(d)) for d in network.decisions)
     count = max(min(_STARTS, _CHUNK_CELLS // (widest * network.batch)), 1)
@@ -272,7 +273,7 @@ def _starts(network: Network) -> list[Candidates]:
 def _single_policy_updating(
     network: Network, attitude: Attitude, pooled: bool, start: Candidates
 ) -> Candidates:
-    """Single policy updating: each decision responds to the others, until none would change."""
+    """Each decision in turn responds to the others, until none would change."""
     wider, policy, which = _among(network, start)
     for _ in range(_MOST_SWEEPS):
         changed = False
@@ -292,7 +293,7 @@ class _TooManyCandidates(Exception):
 
 
 def undominated_policies(network: Network, attitude: Attitude) -> Candidates | None:
-    """For all decisions but one, which comes first; None if they are too many."""
+    """Candidates for all decisions but one, which comes first; None if they are too many."""
     try:
         return _Pruning(network, attitude).run()
     except _TooManyCandidates:

@@ -23,6 +23,8 @@ from bayesdec_cli.policy.model import AFFECTED, ChanceNode
 _POINTS, _CELLS = 200, 1_000_000
 # A percentile that rests on those points is given to this many digits.
 _DIGITS = 4
+# A mixture's quantile is found to this share of its size, a little above rounding.
+_ROOT_TOLERANCE = 1e-12
 
 
 def chance_nodes(problem: Diagram) -> Iterator[ChanceNode]:
@@ -68,7 +70,7 @@ def _quantile(part: Diagram, at: int, p: Array) -> Array:
             return sum(float((weights * one.cdf(x)).sum()) for weights, one in parts) - share
 
         ends = np.concatenate([np.ravel(one.quantile(share)) for _, one in parts])
-        found = float(find_root(excess, ends.min(), ends.max(), rtol=1e-12))
+        found = float(find_root(excess, ends.min(), ends.max(), rtol=_ROOT_TOLERANCE))
         return float(f"{found:.{_DIGITS}g}") if mesh else found
 
     return np.array([*map(quantile, p.tolist())])

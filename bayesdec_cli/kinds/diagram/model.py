@@ -208,7 +208,7 @@ class Diagram(Problem):
 
     @cached_property
     def tabulated(self) -> frozenset[int]:
-        """The nodes for each of whose states some table has a cell."""
+        """The nodes whose states are fixed, because some table has a cell for each."""
         return frozenset(
             parent
             for node in self.nodes

@@ -23,7 +23,7 @@ class DiagramModel(Model[Diagram]):
 
             problem = chained(problem, [name for name, _ in given])
         super().__init__(problem, given)
-        # The second made the policies that `solve` may be asked to follow.
+        # `_origin` made the policies that `solve` may be asked to follow.
         self._batches = self._origin = BatchSolver(self._to_solve(), given)
 
     def _to_solve(self, *priced: str) -> Diagram:

@@ -15,6 +15,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.kinds.diagram.evaluation import Situation
 from bayesdec_cli.kinds.diagram.factors import OPTIONS, SIZE, Factor, Network
 from bayesdec_cli.kinds.diagram.junction_tree import JunctionTree
+from bayesdec_cli.model.ranges import Ranges
 from bayesdec_cli.numerics.grouping import group_rows
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.choice import TIE, first_best
@@ -28,7 +29,6 @@ _DEEPEST = 17
 
 # The state of each variable, in each of the joint states that are reached.
 Columns: TypeAlias = Mapping[int, Array]
-Ranges: TypeAlias = dict[str, list[float | None]]
 
 
 class _Grouping(NamedTuple):

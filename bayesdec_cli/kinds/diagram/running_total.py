@@ -13,9 +13,9 @@ interpolated value function. It goes up with probability
     (u(t + c) - u(a + c)) / (u(b + c) - u(a + c)),
 
 where c stands for the amounts to come: it takes the middle of this grid to the middle of the range
-of whole totals. This keeps the expected utility if u is exponential, and otherwise errs by the
-square of the grid's step. The grid doubles until the options' values settle, and their last changes
-give the error.
+of whole totals. This keeps the expected utility if u is exponential, and for another smooth u errs
+by the square of the grid's step. The grid doubles, up to 513 points, until the options' values
+settle. Their last changes give an estimate of the error.
 """
 
 from collections.abc import Callable, Sequence

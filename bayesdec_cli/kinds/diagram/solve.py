@@ -1,7 +1,7 @@
-"""`solve` for a diagram: the best policy of the base case, and all that is said about it.
+"""`solve` for a diagram: the best policy of the base case (`evaluation`), and the other results.
 
-The cost-effectiveness frontier lists every policy where they are few, and otherwise finds its
-corners by solving at other values of the willingness to pay.
+Those are its rows and risk profile (`junction_tree`), the value of perfect information
+(`information`), the amounts by part, and the cost-effectiveness frontier (`policy.frontier`).
 """
 
 from collections.abc import Callable
@@ -177,7 +177,7 @@ def _profile(situation: Situation, tree: JunctionTree) -> Profile:
 def _rival_profile(
     situation: Situation, optimum: OptimalPolicy, request: Request, name: str, budget: Budget
 ) -> Profile:
-    """The elimination holds the best sequel of every first option, unless recall is limited."""
+    """The elimination holds the best policy after every first option, unless recall is limited."""
     network, attitude = situation.network, situation.attitude
     opening, option = network.decisions[0], network.first_options.index(name)
     if network.problem.limited:

@@ -1,4 +1,4 @@
-"""An `is` node below a continuous one, written into the formulas that name it.
+"""A deterministic (`is`) node with continuous parents, substituted into the formulas that name it.
 
 As a node it needs a grid of its own, which multiplies the tables and hides its jumps from the
 grids of its parents. As a formula it costs nothing. So it becomes a parameter that names its

@@ -23,9 +23,8 @@ from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.choice import Chooser
 from bayesdec_cli.policy.working import Line, Operation, Operations
 
-# A step with more cells than this is only named.
-_MOST_CELLS = 100_000
-_MOST_STEPS = 200
+# A step with more cells than this, or after so many steps, is only named.
+_MOST_CELLS, _MOST_STEPS = 100_000, 200
 
 
 def working(optimum: OptimalPolicy, attitude: Attitude, rows: int | None) -> Operations:

@@ -1,11 +1,11 @@
-"""A tree's numbers at given values of the parameters, evaluated a layer at a time.
+"""A tree's formulas, evaluated to arrays at a batch of parameter values, a layer at a time.
 
-`PathValues` gives the value of every name on a path: parameters, `with`, continuous nodes and the
-cycle. `TreeArrays` evaluates each layer's probabilities and amounts with them.
+`PathValues` gives the value of every name on a path: parameters, `with`, the points of continuous
+nodes and a cohort's cycle. `TreeArrays` evaluates each layer's probabilities and amounts with them.
 
-Paths that set names in the same way, as all those of one step of a lattice do, are evaluated
-together: what differs among such peers is an array [peer, case]. Taken one by one, a lattice of 40
-steps is 1.6 times as slow.
+Paths that set names in the same way, as all those of one step of a recombining lattice do, are
+"peers" (see `graph.Context`). They are evaluated together, as an array [peer, case]. Taken one by
+one, a lattice of 40 steps is 1.6 times as slow.
 """
 
 from collections import defaultdict

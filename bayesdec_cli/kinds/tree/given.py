@@ -1,9 +1,9 @@
-"""`--given`: where in a tree one stands, and what else is known.
+"""Evidence in a decision tree (`--given`): the node that is reached, and Bayes' rule for the rest.
 
 `locate` follows what is given from the root. Whatever is left concerns nodes further on, and
 `condition` takes it in by Bayes' rule: each branch's probability is multiplied by the likelihood of
 the evidence below it, and its node's are scaled to add up to one. The likelihoods come from one
-pass from the leaves to the root, so the result is exact.
+pass from the leaves to the root, so the result is exact but for the points of continuous nodes.
 """
 
 from collections.abc import Iterable, Mapping
@@ -22,6 +22,7 @@ from bayesdec_cli.kinds.tree.model import Node, Tree
 from bayesdec_cli.policy.model import CannotHappen, Given, reading
 from bayesdec_cli.policy.staged import by_outcome, gather
 
+# Where an error in what is given is reported.
 ASKED = Place(Source("--given"))
 # Likelihoods that differ by less than this share are the same, but for rounding.
 _SAME = 1e-9
@@ -32,7 +33,7 @@ DENSEST = 1e100
 class TreePosition(NamedTuple):
     """`path` holds the (vertex, branch) pairs that lead from the root to `start`.
 
-    `start` is -1 once a leaf is reached. `known` are outcomes and choices further on, by folded
+    `start` is -1 once a leaf is reached. `known` are outcomes and choices further on, by caseless
     name, and `pinned` the values of continuous nodes.
     """
 

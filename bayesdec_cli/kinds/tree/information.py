@@ -51,7 +51,7 @@ _CELLS_FOR_ONE = 2_000_000
 _CELLS = 2**22
 # The most points of the continuous events together, and of one alone.
 _MOST_POINTS, _MOST_ALONE = 2**16, 2**9
-# The points that are kept for no unknown continuous node on a path, for one, and for more.
+# Cells set aside in each case where a path has no unknown continuous node, one, or more.
 _POINTS_FOR_UNKNOWN = (1, 2**6, 2**9)
 # The error is judged by how far the price moves on this many times fewer cells.
 _FEWER = 4
@@ -162,7 +162,7 @@ def _repeated(policy: TreePolicy, ahead: list[int], events: dict[str, list[int]]
 def _price(
     policy: TreePolicy, ahead: list[int], events: list[list[int]]
 ) -> tuple[float | None, float]:
-    """Of knowing all the `events`, each a list of vertices; with its error, on points of its own.
+    """The price of knowing all the `events`, each a list of vertices, and its error if it has one.
 
     None if one of them depends on a choice, or on an event that stays unknown.
     """
@@ -178,7 +178,7 @@ def _price(
 
 
 def _on_mesh_for(policy: TreePolicy, name: str) -> TreePolicy:
-    """On points that leave room for each one of the continuous node `name` to be a case."""
+    """The policy on a mesh with room for each one of the continuous node `name` to be a case."""
     tree, mesh = policy.graph.tree, policy.arrays.mesh
     assert mesh is not None
     if mesh.joint:

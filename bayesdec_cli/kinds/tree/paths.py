@@ -135,10 +135,9 @@ class _TreeWalk:
         if layer.kind == "chance":
             return vertex.node.name, vertex.node.branches[outcome].label
         # A node that is given has one point, which stands for no range.
-        return vertex.node.name, self._arrays.grid(vertex).span(outcome) if count > 1 else [
-            None,
-            None,
-        ]
+        if count <= 1:
+            return vertex.node.name, [None, None]
+        return vertex.node.name, self._arrays.grid(vertex).span(outcome)
 
     def question(self, layer: Layer, rows: Rows) -> Question:
         graph, at = self._graph, rows.state[_ROW]

@@ -43,6 +43,7 @@ from bayesdec_cli.kinds.cohort.reader import COHORT_KEYS, read_cohort
 from bayesdec_cli.kinds.tree import model
 from bayesdec_cli.kinds.tree.model import LOW_RATE, Conditions, Edge, Tree
 from bayesdec_cli.model.parts import UNDISCOUNTED, is_part
+from bayesdec_cli.policy.attitude import CRITERIA
 
 _BRANCHES = map_of(either(ref("branch"), {"type": "null"}))
 
@@ -78,16 +79,13 @@ _OWNERS = {key: owner for owner, keys in _NODES.items() for key in (owner, *keys
 # It is the cohort's beside 'markov', and otherwise the branch's.
 del _OWNERS["discount"]
 
-
-_CRITERIA = ("mean", "worst-case", "best-case")
-
 PROBLEM = KeySet(
     "tree problem",
     HEADER_KEYS
     | {
         "tree": Key(BRANCH.schema, "the first node", required=True),
         "subtrees": Key(map_of(BRANCH.schema), "nodes that branches lead to with 'then'"),
-        "criterion": Key(words(*_CRITERIA), "how a chance node is valued"),
+        "criterion": Key(words(*CRITERIA), "how a chance node is valued"),
         "willingness_to_pay": WILLINGNESS_KEY,
         "utility": UTILITY_KEY,
     },
@@ -116,7 +114,7 @@ def read(root: YamlMapping, context: ReadContext) -> Tree:
     criterion, utility = "mean", None
     with faults:
         if "criterion" in fields:
-            criterion = fields["criterion"].as_word("criterion", _CRITERIA)
+            criterion = fields["criterion"].as_word("criterion", [*CRITERIA])
     with faults:
         utility = read_utility(fields.get("utility"), scope)
     if utility and criterion != "mean":
@@ -150,7 +148,7 @@ def read(root: YamlMapping, context: ReadContext) -> Tree:
 
 
 def _names_set_below(tops: list[YamlNode], text: str) -> dict[str, str]:
-    """What `with`, continuous nodes and cohorts name, by folded name; parameters may use them."""
+    """What `with`, continuous nodes and cohorts name, by caseless name, for parameters to use."""
     lowered = text.lower()
     if text and not any(key in lowered for key in ("with", "name", "markov")):
         return {}
