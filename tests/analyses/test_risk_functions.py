@@ -95,6 +95,24 @@ def test_minimax_under_absolute_loss():
     assert [row["estimate"] for row in result["policy"]] == approx([0.25, 0.75], abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("n", "text", "loss", "gap"),
+    [
+        (10, "abs(estimate - theta) > 0.1", lambda error: error > 0.1, 0.2),
+    ],
+)
+def test_a_randomised_estimator_has_the_worst_risk_that_is_stated(n, text, loss, gap):
+    problem = PROPORTION | {"estimate": {"of": "theta", "loss": text}, "sampling": {"n": n}}
+    result, theta, risk = answer("minimax", problem), np.linspace(0, 1, 50_003), 0
+    chances = stats.binom.pmf(np.arange(n + 1)[:, None], n, theta)
+    for row in result["policy"]:
+        low, high = row["ranges"]["x"]
+        chance = chances[low : None if high is None else high + 1].sum(axis=0)
+        risk += row["weight"] * chance * loss(abs(row["estimate"] - theta))
+    assert result["value"] == approx(risk.max(), rel=1e-4)
+    assert result["bound"] == approx(result["value"], rel=gap)
+
+
 @pytest.mark.parametrize("options", [(), ("--regret",), ("--pure",)])
 def test_minimax_among_actions_agrees_with_the_table(options):
     loss = {

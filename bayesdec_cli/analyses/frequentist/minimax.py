@@ -9,7 +9,7 @@ then judged in the problem itself:
 (Berger, 1985, section 5.3). These are `bound` and `value`. The grid gains the states where the risk
 peaks (the exchange method of semi-infinite programming), and the cells are cut where the action
 changes, for at most six rounds; a gap may remain. The maximum is taken over a grid ten times as
-fine, with both sides of every breakpoint of an action's loss, and is refined around its peak.
+fine, with both sides of every breakpoint of the loss, and is refined around its peak.
 
 A normal mean under squared loss needs no bounds: see `unbounded_mean`.
 """
@@ -23,7 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.analyses.frequentist.finite_game import COLUMN_GAP, linear_game, quadratic_game
-from bayesdec_cli.analyses.frequentist.problem import FrequentistProblem
+from bayesdec_cli.analyses.frequentist.problem import BESIDE, FrequentistProblem
 from bayesdec_cli.analyses.frequentist.risk_functions import by_state
 from bayesdec_cli.analyses.frequentist.unbounded_mean import UnboundedMean, unbounded_mean
 from bayesdec_cli.analyses.sample_size.experiment import ParametricSolver
@@ -33,7 +33,7 @@ from bayesdec_cli.analyses.sample_size.optimal_size import Planner, search
 from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk, DecisionRegions, FixedPlan
 from bayesdec_cli.analyses.sample_size.result import PlanRow
 from bayesdec_cli.analyses.sample_size.terminal_loss import ABSURD, vertex
-from bayesdec_cli.core.arrays import Array, Values, between, distinct, logsumexp
+from bayesdec_cli.core.arrays import Array, Values, between, distinct, logsumexp, to_digits
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
@@ -257,6 +257,25 @@ class DiscretisedGame:
         found = kinks(loss, ESTIMATE, rows, self.choices, self.experiment.evaluate)
         return np.concatenate([at[:0], *(estimates for *_, estimates in found)])
 
+    def breakpoints(self, answer: GameSolution, fine: Array) -> Array:
+        """States beside and between those where the loss of an estimate in use turns or jumps.
+
+        An estimator with finitely many values can be at its worst there, however `fine` the grid.
+        """
+        stepped = self.discrete or len(answer.mixture) > 1
+        isolated = self.frequentist.marginal.discrete or len(fine) < 3
+        if not (self.estimate and stepped) or self.quadratic or isolated:
+            return fine[:0]
+        estimates = distinct(np.ravel([plan.choose(self.x) for _, plan in answer.mixture]))
+        # The estimates are round numbers, and `kinks` misses a root that lies on an edge.
+        edges = np.concatenate([fine[:1], fine[:-1] + np.diff(fine) / np.pi, fine[-1:]])
+        loss, evaluate = self.experiment.losses[""], self.experiment.evaluate
+        roots = kinks(loss, self.frequentist.name, {ESTIMATE: estimates[:, None]}, edges, evaluate)
+        at = distinct(to_digits(np.concatenate([fine[[0, -1]], *(root for *_, root in roots)])))
+        beside = BESIDE * np.ptp(fine)
+        found = np.concatenate([at - beside, at + beside, (at[1:] + at[:-1]) / 2])
+        return found[(found > fine[0]) & (found < fine[-1])]
+
     def _least(self, at: Array, posterior: Array, x: Array) -> Array:
         """The least expected loss for each outcome in `x` [outcome, 1], by `posterior` on `at`."""
         named = OUTCOME in self.experiment.named
@@ -446,7 +465,7 @@ def minimax(model: ParametricSolver, regret: bool, pure: bool) -> MinimaxRule:
     at = distinct(np.append(shown, frequentist.breakpoints(shown)))
     fine = distinct(np.append(at, frequentist.states(10 * _STATES)))
     at = distinct(np.append(at, game.resolving_states(fine)))
-    (game, answer, risks), (bound, at, prior) = _refined(game, at, fine)
+    (game, answer, fine, risks), (bound, at, prior) = _refined(game, at, fine)
     # The bound is the more exact of the two, and no rule does better.
     value = max(float(risks.max()), bound)
     if not frequentist.marginal.discrete and len(fine) > 2:
@@ -509,31 +528,34 @@ def _by_the_mean(
 
 def _refined(
     game: DiscretisedGame, at: Array, fine: Array
-) -> tuple[tuple[DiscretisedGame, GameSolution, Array], tuple[float, Array, Array]]:
+) -> tuple[tuple[DiscretisedGame, GameSolution, Array, Array], tuple[float, Array, Array]]:
     """The safest rule and the least favourable prior over rounds of refinement.
 
-    The rule comes with its game and its risks on the `fine` grid; the prior with its Bayes risk
-    and its states, which start as `at`.
+    The rule comes with its game, the `fine` grid with the rule's own breakpoints, and its risks
+    there. The prior comes with its Bayes risk and its states, which start as `at`.
     """
     rules, priors = [], []
     for left in reversed(range(_ROUNDS)):
         answer = game.solve(at)
-        risks, bound = game.risk(answer, fine), game.bayes_risk(at, answer.prior) + game.cost
-        rules.append((copy(game), answer, risks))
+        grid = distinct(np.append(fine, game.breakpoints(answer, fine)))
+        risks, bound = game.risk(answer, grid), game.bayes_risk(at, answer.prior) + game.cost
+        rules.append((copy(game), answer, grid, risks))
         priors.append((bound, at, answer.prior))
+        randomised = game.estimate and len(answer.mixture) > 1
         # Where the rule does worse between the states than at them, those places become states.
+        risks = risks[np.searchsorted(grid, fine)]
         worst = risks[np.searchsorted(fine, at)].max()
         peaks = (risks >= np.append(risks[1:], -np.inf)) & (risks >= np.append(-np.inf, risks[:-1]))
         missed = fine[peaks & (risks > worst + game.tolerance * abs(worst))]
         # A rule that jumps at the states' own kinks is unsafe between them, so those come last.
-        waits = game.estimate and len(answer.mixture) > 1 and len(missed) and left > 1
+        waits = randomised and len(missed) and left > 1
         loose = worst - bound > (_CANDIDATE_GAP if game.estimate else _GAP) * abs(worst)
         if not ((loose and not waits and game.refine(answer, at)) or len(missed)):
             break
-        if game.estimate and not game.discrete and len(answer.mixture) > 1:
+        if randomised and not game.discrete:
             game.gap = max(game.gap, (risks.max() - bound) / abs(bound or 1.0) / _OF_GAP)
         at = distinct(np.append(at, missed))
-    return min(rules, key=lambda rule: rule[2].max()), max(priors, key=lambda prior: prior[0])
+    return min(rules, key=lambda rule: rule[3].max()), max(priors, key=lambda prior: prior[0])
 
 
 class _GameValues(BayesRisk):

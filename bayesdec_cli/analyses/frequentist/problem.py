@@ -27,7 +27,7 @@ from bayesdec_cli.model.data import DataRows
 # An end at which a loss is not finite moves inwards by this share of the step beside it.
 _INWARDS = 1e-9
 # A breakpoint is shown from both sides, this share of the range away.
-_BESIDE = 1e-11
+BESIDE = 1e-11
 # The likely values of the unknown leave out this much of each tail of its prior.
 _TAIL = 1e-4
 
@@ -144,7 +144,7 @@ class FrequentistProblem:
             sparse = (at == np.round(at)).all() and np.ptp(at) >= len(at) and len(at) > 30
             found = np.append(np.floor(found), np.floor(found) + 1) if sparse else at[:0]
         else:
-            found = np.append(found - _BESIDE * np.ptp(at), found + _BESIDE * np.ptp(at))
+            found = np.append(found - BESIDE * np.ptp(at), found + BESIDE * np.ptp(at))
         return found[(found > at[0]) & (found < at[-1])]
 
     def stated(self) -> Array:
