@@ -99,6 +99,7 @@ def test_minimax_under_absolute_loss():
     ("n", "text", "loss", "gap"),
     [
         (10, "abs(estimate - theta) > 0.1", lambda error: error > 0.1, 0.2),
+        (4, "sqrt(abs(estimate - theta))", np.sqrt, 0.002),
     ],
 )
 def test_a_randomised_estimator_has_the_worst_risk_that_is_stated(n, text, loss, gap):
@@ -111,6 +112,7 @@ def test_a_randomised_estimator_has_the_worst_risk_that_is_stated(n, text, loss,
         risk += row["weight"] * chance * loss(abs(row["estimate"] - theta))
     assert result["value"] == approx(risk.max(), rel=1e-4)
     assert result["bound"] == approx(result["value"], rel=gap)
+    assert len(result["least_favorable_prior"]) < 500
 
 
 @pytest.mark.parametrize("options", [(), ("--regret",), ("--pure",)])

@@ -65,6 +65,9 @@ _OF_GAP = 20
 _PANELS = 12
 # States lie at most this many standard errors apart, if no more than so many states achieve that.
 _SPACING, _MOST_STATES = 0.8, 500
+# Under a concave loss the least favourable prior is a density, so each round doubles its states,
+# only halves the gap, and takes ten times as long. Refinement stops once it has so many.
+_WIDEST_SUPPORT = 300
 # An outcome that is certain must not divide by zero.
 _LEAST_SD = 1e-300
 # A state's prior probability counts in the bound above the first of these, and is shown above the
@@ -542,6 +545,8 @@ def _refined(
         rules.append((copy(game), answer, grid, risks))
         priors.append((bound, at, answer.prior))
         randomised = game.estimate and len(answer.mixture) > 1
+        if randomised and np.count_nonzero(answer.prior > _SHOWN) > _WIDEST_SUPPORT:
+            break
         # Where the rule does worse between the states than at them, those places become states.
         risks = risks[np.searchsorted(grid, fine)]
         worst = risks[np.searchsorted(fine, at)].max()
