@@ -153,7 +153,7 @@ def _truncated_words(formula: Formula, recipe: Recipe, values: Values) -> str:
 def _sentences(model: ProbabilityModel, values: Values) -> Iterator[tuple[str, str]]:
     for sample in model.samples:
         where = f" of {sample.name}" if len(model.samples) > 1 else ""
-        what = "The outcome x of n observations" if sample.whole else "Each observation"
+        what = "The outcome x of n observations" if sample.aggregate else "Each observation"
         yield sample.name, f"{what}{where} is {distribution_words(sample.likelihood, values)}."
         if isinstance(sample.data, DataRows) and (flags := sample.data.censored) is not None:
             count = f"{int(flags.cells.sum()):,} of the {len(flags):,}"

@@ -29,6 +29,14 @@ _PROBES = np.array([1e-6, 1e-3, 0.02, *np.arange(1, 10) / 10, 0.98, 0.999, 1 - 1
 _BEYOND = 4.0 ** np.arange(-1, 12)[:, None]
 # A quantile is first sought between these shares of its tail, on each side of what draws give.
 _BRACKET = np.array([[-0.1], [0.1]])
+# That bracket is at least this share of its lower end wide, and never empty.
+_NARROWEST, _TINY = 1e-9, 1e-300
+# The relative tolerance of a quantile, and of a discrete one, which must land on its value.
+_QUANTILE_TOLERANCE, _AT_A_JUMP = 1e-10, 1e-14
+# The rounding error of a sum of probabilities.
+_ROUNDING = 1e-12
+# A change of variable is differenced over this share of the spread, or of the gap to a bound.
+_JACOBIAN_STEP = 1e-3
 # An interval for a function of more unknowns than this is read from draws.
 _MOST_INTEGRATED = 2
 # A mode read from draws is good to about this share of their spread.
@@ -61,7 +69,7 @@ def best_estimate(estimate: Estimation, beliefs: Beliefs) -> tuple[Array, Array]
     if beliefs.scaled_marginal(of.term) or (
         estimate.form != "squared" and "value" in beliefs.errors
     ):
-        _note_error(estimate.of, estimate.form, best, beliefs)
+        _note_estimate_error(estimate.of, estimate.form, best, beliefs)
     return best, np.where(np.isfinite(value), value, np.inf)
 
 
@@ -105,7 +113,7 @@ def _quantile_error(drawn: Distribution, p: float, count: float) -> float:
     return float(np.ptp(drawn.quantile(np.clip([p - gap, p + gap], 0, 1))) / 2)
 
 
-def _note_error(of: Expression, form: str | None, best: Array, beliefs: Beliefs) -> None:
+def _note_estimate_error(of: Expression, form: str | None, best: Array, beliefs: Beliefs) -> None:
     """The Monte Carlo error of an estimate that is read from draws.
 
     Under a loss of one's own it is taken as that of the quantile at which the estimate lies.
@@ -149,12 +157,12 @@ def _quantile(of: Expression, beliefs: Beliefs, p: float) -> Array:
     def excess(at: Array) -> Array:
         below = beliefs.given({ESTIMATE: at}).integrate(route, route.terms[0])
         # Exactly p must count as enough, or a search would stop between two values.
-        return below - (p - 1e-12)
+        return below - (p - _ROUNDING)
 
     # The draws are those of the first case; the others may lie elsewhere.
     low, high = marginal.quantile(p + _BRACKET * min(p, 1 - p)) + np.zeros(beliefs.cases)
-    high = np.maximum(high, low + 1e-9 * np.abs(low) + 1e-300)
-    return rising_root(excess, low, high, 1e-14 if marginal.discrete else 1e-10)
+    high = np.maximum(high, low + _NARROWEST * np.abs(low) + _TINY)
+    return rising_root(excess, low, high, _AT_A_JUMP if marginal.discrete else _QUANTILE_TOLERANCE)
 
 
 def _mode(of: Expression, beliefs: Beliefs) -> tuple[Array, Array]:
@@ -165,7 +173,7 @@ def _mode(of: Expression, beliefs: Beliefs) -> tuple[Array, Array]:
     if mode is None:
         hint = "use squared or absolute loss"
         raise ProblemError(f"the posterior of '{of.text}' is level: it has no mode", of.place, hint)
-    _note_error(of, "zero-one", np.asarray(constant + slope * mode), beliefs)
+    _note_estimate_error(of, "zero-one", np.asarray(constant + slope * mode), beliefs)
     hit = marginal.spikes().get(mode, np.nan)
     if marginal.discrete:
         hit = np.exp(marginal.logpdf(np.array([mode]))).item()
@@ -188,7 +196,7 @@ def _transformed_mode(of: Expression, beliefs: Beliefs) -> float | None:
     x, spread = own.grid(), np.ptp(own.quantile(QUARTILES))
 
     def log_density(x: Array) -> Array:
-        step = 1e-3 * np.minimum(np.minimum(x - own.low, own.high - x), spread)
+        step = _JACOBIAN_STEP * np.minimum(np.minimum(x - own.low, own.high - x), spread)
         return own.logpdf(x) - np.log(np.abs(at(x + step) - at(x - step)) / step)
 
     with np.errstate(all="ignore"):

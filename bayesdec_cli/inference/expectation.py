@@ -7,8 +7,8 @@ term's kinks as breakpoints; and the mean over draws. The standard error is reco
 that rests on draws, by whichever route. A mean that does not exist is NaN.
 
 Where a divisor, or the argument of a log or a root, may pass through 0, there is strictly no mean,
-even of 1 / mu where mu is 30 sd from 0. Where 0 is that remote, `_AwayFromZero` holds the argument
-away from it, which changes no digit that is shown.
+even of 1 / mu where mu is 30 sd from 0. So `_AwayFromZero` clamps such an argument at a tenth of
+its mean, if it falls short of that with a probability below 1e-5.
 """
 
 import math
@@ -32,7 +32,7 @@ from bayesdec_cli.inference.posterior import (
 )
 from bayesdec_cli.numerics.nested_quadrature import Function, Joint, expectation
 
-# An argument is held at this share of its mean, if it falls short with less than this probability.
+# An argument is clamped at this share of its mean, if the chance of less is below the second.
 _SHARE, _REMOTE = 0.1, 1e-5
 # A term is tried this near a pole, and a hundred times nearer: a simple pole rises as much.
 _GAPS = np.array([[[1e-9], [-1e-9]], [[1e-11], [-1e-11]]])
@@ -44,10 +44,12 @@ _MOST_POINTS = 4e6
 _SUM = " sum"
 # Two sets of fixed nodes must agree to this share for their sum to stand.
 _NODES_AGREE = 1e-7
+# Slopes that differ by less than this share differ only by rounding.
+_SAME_SLOPE = 1e-12
 
 
 class _AwayFromZero:
-    """A `term` with each affine argument held whose 0 is remote; its bounds join the values."""
+    """A `term` whose affine arguments are clamped where 0 is remote; the bounds join the values."""
 
     def __init__(self, beliefs: "Beliefs", term: Term) -> None:
         self._beliefs = beliefs
@@ -55,7 +57,7 @@ class _AwayFromZero:
         self.term = self._rewritten(term)
 
     def _rewritten(self, term: Term, risky: bool = False) -> Term:
-        """Where it is `risky`, a 0 would undo the whole."""
+        """It is `risky` where a 0 would leave the term around it undefined."""
         if risky and self._crosses(term):
             return self._bounded(term)
         match term:
@@ -443,7 +445,11 @@ class Beliefs:
             ratio = form.slopes.get(lead, 0.0) / lead_slope
             for name in names:
                 slope, due = form.slopes.get(name, 0.0), ratio * first.slopes.get(name, 0.0)
-                if np.ndim(slope) or np.ndim(due) or not math.isclose(slope, due, rel_tol=1e-12):
+                if (
+                    np.ndim(slope)
+                    or np.ndim(due)
+                    or not math.isclose(slope, due, rel_tol=_SAME_SLOPE)
+                ):
                     return None
             rest = substitute(part, dict.fromkeys(names, 0.0))
             replaced[part] = call("+", rest, call("*", float(ratio), _SUM))

@@ -45,14 +45,15 @@ class Odds(NamedTuple):
     point: bool
 
 
-def chance(log_odds: Value) -> Array:
+def from_log_odds(log_odds: Value) -> Array:
+    """The probability."""
     with np.errstate(invalid="ignore"):
         return np.exp(-np.logaddexp(0, -log_odds))
 
 
 def losses_of(test: Test, odds: Odds, beliefs: Beliefs, attitude: Attitude = NEUTRAL) -> Array:
     """The expected, or certain, losses of accepting and of rejecting, [option, case]."""
-    null, other = chance(odds.posterior), chance(-odds.posterior)
+    null, other = from_log_odds(odds.posterior), from_log_odds(-odds.posterior)
     accept, reject = (evaluate(n, beliefs.values) for n in (test.wrong_accept, test.wrong_reject))
     # [the truth, option, case]
     losses = np.reshape(np.broadcast_arrays(0.0, reject, accept, 0.0, null)[:4], (2, 2, -1))
@@ -109,9 +110,9 @@ def _is_point(test: Test, beliefs: Beliefs) -> bool:
 def _log_priors(beliefs: Beliefs, *claims: Term) -> Array | None:
     """The log probabilities before the data, [claim, case], unless an improper prior sways them."""
     posterior, names = beliefs.posterior, beliefs.named(*claims)
-    whole = posterior.prior(names)
+    proper = posterior.prior(names)
     found = []
-    for prior in [whole] if whole else posterior.priors_given_scale(names):
+    for prior in [proper] if proper else posterior.priors_given_scale(names):
         earlier = Beliefs(prior, beliefs.unknowns, beliefs.values, beliefs.seed)
         found.append(np.array([_log_probability(claim, earlier) for claim in claims]))
     agreed = found and all(np.allclose(other, found[0], atol=_SAME) for other in found[1:])
@@ -147,7 +148,7 @@ def on_boundary(
 
 
 def _point_factor(test: Test, beliefs: Beliefs, one_sided: float | None) -> Value:
-    """`one_sided` is the log factor of h1 over the whole model, where the posterior knows it."""
+    """`one_sided` is the log factor of h1 over the full model, where the posterior knows it."""
     posterior, values = beliefs.posterior, beliefs.values
     if test.other_point:
         null, other = (posterior.log_evidence_at(p, values) for p in (test.point, test.other_point))

@@ -171,7 +171,7 @@ class Posterior(ABC):
         return None if others else self.marginal(name).logpdf(np.array([value])).item()
 
     def log_bayes_factor(self, point: Mapping[str, Expression], values: Values) -> float:
-        """For the null that fixes the unknowns in `point`, against the whole model.
+        """For the null that fixes the unknowns in `point`, against the full model.
 
         By default, Savage and Dickey's ratio of posterior to prior density at the point.
         """
@@ -189,7 +189,7 @@ class Posterior(ABC):
     def log_one_sided_factor(
         self, point: Mapping[str, Expression], slopes: Mapping[str, float], constant: float
     ) -> float | None:
-        """For the model held to constant + sum(slope * unknown) > 0, against the whole model, in a
+        """For the model held to constant + sum(slope * unknown) > 0, against the full model, in a
         test of the null `point`. None leaves it to the prior and posterior probabilities."""
         return None
 
@@ -247,7 +247,7 @@ def least_exact(posteriors: Sequence[Posterior]) -> str:
 
 
 def _merged(errors: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
-    """The errors of independent parts, as those of the whole."""
+    """The errors of independent factors, as those of their product."""
     found: dict[str, Any] = {}
     worst: dict[str, Any] = {"effective_sample_size": min, "log_evidence": np.hypot, "mean": or_}
     for error in errors:

@@ -1,7 +1,7 @@
-"""The posterior of up to three smooth unknowns, as weighted nodes and as marginal densities.
+"""The posterior of up to three hyperparameters, by the sinh-transformed trapezoid rule.
 
-This is for the hyperparameters of a model whose other unknowns integrate out in closed form: the
-spread of groups, a ridge penalty, a Box-Cox power, a series' observation variance.
+Their density must be smooth, with the model's other unknowns integrated out in closed form. They
+may be the spread of groups, a ridge penalty, a Box-Cox power or a series' observation variance.
 
 Each unknown's bulk is located from its conditional density given the others, in turn. The rule of
 `numerics.sinh_trapezoid` then gives the nodes, the marginal likelihood and the error of both. A
@@ -35,6 +35,8 @@ from bayesdec_cli.numerics.transforms import Unconstrain
 _BULK = np.array([0.16, 0.5, 0.84])
 # A borrowed rule spans a posterior if its outermost nodes hold less than this.
 _SPANNED = 1e-9
+# The relative tolerance of a tabulated density.
+_TABLE_ERROR = 1e-9
 # Numbers in one evaluation of a likelihood: few enough to stay in the processor's cache.
 _AT_ONCE = 100_000
 # Nodes in each local polynomial that interpolates a log density.
@@ -99,7 +101,7 @@ class SinhQuadrature:
     ) -> Tabulated:
         low, high, _, _, place, _ = self.free[name]
         try:
-            return Tabulated(function, low, high, [self._guesses[name]], peaks, 1e-9)
+            return Tabulated(function, low, high, [self._guesses[name]], peaks, _TABLE_ERROR)
         except Improper as error:
             message = (
                 f"the posterior of {name} is improper: it does not fall off towards {error.end}"
@@ -152,7 +154,7 @@ class SinhQuadrature:
         """The rule of half the step; the same one where that would have too many nodes."""
         return self._refined(rule.spans, rule.step)
 
-    def follow(self, other: "SinhQuadrature") -> bool:
+    def reuse_rule(self, other: "SinhQuadrature") -> bool:
         """Start from the rule of a like posterior, if that spans this one and resolves it."""
         ranges = [[(u.low, u.high) for u in one.free.values()] for one in (self, other)]
         if not self.free or ranges[0] != ranges[1]:

@@ -132,7 +132,7 @@ class StatisticalModel(Model[StatisticalT], Generic[StatisticalT, PosteriorT]):
         quantities: dict[str, Array] = {}
         logs, weighed = None, _bears_on_uncertain(problem)
         for where, beliefs in self._posteriors(problem.bind(fixed), cases):
-            losses[:, where], found = _judge(problem, beliefs)
+            losses[:, where], found = _losses_and_figures(problem, beliefs)
             if weighed and (evidence := _log_evidence(problem, beliefs)) is not None:
                 logs = np.zeros(cases) if logs is None else logs
                 logs[where] = evidence
@@ -327,19 +327,19 @@ def _test(problem: Statistical, test: Test, beliefs: Beliefs) -> dict[str, Any]:
         evidence = BayesTest(
             h0=test.h0.text,
             h1=test.h1.text if test.h1 else None,
-            p_h0=hypotheses.chance(odds.posterior).item(),
-            prior_p_h0=hypotheses.chance(odds.prior).item() if known else None,
+            p_h0=hypotheses.from_log_odds(odds.posterior).item(),
+            prior_p_h0=hypotheses.from_log_odds(odds.prior).item() if known else None,
             bayes_factor=float(np.exp(log_factor)) if known else None,
             log_bayes_factor=log_factor if known else None,
             log10_bayes_factor=log_factor / math.log(10) if known else None,
             evidence=hypotheses.jeffreys_words(log_factor),
             point=odds.point,
         )
-    best = {"accept": evidence.p_h0, "reject": hypotheses.chance(-odds.posterior).item()}
+    best = {"accept": evidence.p_h0, "reject": hypotheses.from_log_odds(-odds.posterior).item()}
     return chosen | {"test": evidence, "probability_best": best, "evpi": chosen["value"]}
 
 
-def _judge(problem: Statistical, beliefs: Beliefs) -> tuple[Array, dict[str, Array]]:
+def _losses_and_figures(problem: Statistical, beliefs: Beliefs) -> tuple[Array, dict[str, Array]]:
     """Each option's expected loss, and the other answers by their JSON paths."""
     found: dict[str, Array] = {}
     losses = np.full((1, 1), np.nan)
@@ -352,7 +352,7 @@ def _judge(problem: Statistical, beliefs: Beliefs) -> tuple[Array, dict[str, Arr
         odds = hypotheses.odds_of(problem.test, beliefs)
         attitude = attitude_of(problem, beliefs.values)
         losses = hypotheses.losses_of(problem.test, odds, beliefs, attitude)
-        found["test.p_h0"] = hypotheses.chance(odds.posterior)
+        found["test.p_h0"] = hypotheses.from_log_odds(odds.posterior)
         if not np.isnan(odds.factor).all():
             found["test.bayes_factor"] = np.exp(np.minimum(odds.factor, _LARGEST_LOG))
     posterior = beliefs.posterior
@@ -379,19 +379,21 @@ def _log_evidence(problem: Statistical, beliefs: Beliefs) -> Value | None:
     A test that gives h0 a probability p of its own makes the prior a mixture, whose evidence is
     that of h1 times p B + 1 - p, for the Bayes factor B.
     """
-    whole, test = beliefs.posterior.relative_log_evidence, problem.test
-    if whole is None or test is None or not (test.point or test.h1 or test.p is not None):
-        return whole
+    evidence, test = beliefs.posterior.relative_log_evidence, problem.test
+    if evidence is None or test is None or not (test.point or test.h1 or test.p is not None):
+        return evidence
     odds = hypotheses.odds_of(test, beliefs)
     if np.isnan(odds.prior).any():
-        return whole
+        return evidence
     if test.other_point:
-        whole = beliefs.posterior.log_evidence_at(test.other_point, beliefs.values)
+        evidence = beliefs.posterior.log_evidence_at(test.other_point, beliefs.values)
     elif test.h1 or not odds.point:
         region = test._replace(h0=test.h1 or test.h0, h1=None, p=None, point={})
         side, own = (1 if test.h1 else -1), hypotheses.odds_of(region, beliefs)
-        whole = whole + np.logaddexp(0, -side * own.prior) - np.logaddexp(0, -side * own.posterior)
-    return np.asarray(whole + np.logaddexp(0, odds.posterior) - np.logaddexp(0, odds.prior))
+        evidence = (
+            evidence + np.logaddexp(0, -side * own.prior) - np.logaddexp(0, -side * own.posterior)
+        )
+    return np.asarray(evidence + np.logaddexp(0, odds.posterior) - np.logaddexp(0, odds.prior))
 
 
 def _unbatched(problem: Statistical) -> frozenset[str]:

@@ -15,6 +15,8 @@ from bayesdec_cli.core.arrays import Array, logsumexp
 
 # Drawn samples are split into this many blocks, each left out in turn to measure the error.
 BLOCKS = 20
+# Where one block holds all of a sum, the rest is put at this share of its greatest term, not 0.
+_ROUNDING = 1e-16
 AVERAGES = ("arithmetic", "geometric", "median")
 
 
@@ -29,10 +31,10 @@ class Averages(NamedTuple):
     def named(self, at: int | tuple[()]) -> tuple[dict[str, float], dict[str, float]]:
         """The three averages at an index, and their logs."""
         logs = {name: float(log[at]) for name, log in zip(AVERAGES, self, strict=False)}
-        return {name: unlogged(log) for name, log in logs.items()}, logs
+        return {name: exp_or_inf(log) for name, log in logs.items()}, logs
 
 
-def unlogged(log: float) -> float:
+def exp_or_inf(log: float) -> float:
     """exp, which is infinite where a float would overflow."""
     return math.inf if log > 709 else math.exp(log)
 
@@ -90,8 +92,12 @@ def averages(log_c: Array) -> Averages:
     edges = np.linspace(0, count, min(BLOCKS, count) + 1).astype(int)
     sums = np.add.reduceat(np.exp(log_c - top), edges[:-1], axis=-1)
     total = sums.sum(axis=-1, keepdims=True)
-    others = np.maximum(total - sums, 1e-16) / np.maximum(count - np.diff(edges), 1)
-    return Averages((top + np.log(total / count))[..., 0], *typical(log_c), top + np.log(others))
+    others = np.maximum(total - sums, _ROUNDING) / np.maximum(count - np.diff(edges), 1)
+    return Averages(
+        (top + np.log(total / count))[..., 0],
+        *log_geometric_mean_and_median(log_c),
+        top + np.log(others),
+    )
 
 
 def geometric_jackknife(log_c: Array) -> Array:
@@ -101,7 +107,7 @@ def geometric_jackknife(log_c: Array) -> Array:
     return (sums.sum() - sums) / np.maximum(len(log_c) - counts, 1)
 
 
-def typical(log_c: Array) -> tuple[Array, Array]:
+def log_geometric_mean_and_median(log_c: Array) -> tuple[Array, Array]:
     """The logs of the geometric mean and the median over the last axis, which is reordered."""
     count, geometric = log_c.shape[-1], log_c.mean(axis=-1)
     log_c.partition(count // 2, axis=-1)

@@ -4,7 +4,7 @@
 
 The utility is written around the amount as one expression, whose posterior mean is found as any
 other is. Information is priced by what would just be paid for it: the c at which
-E[u(the best action's amount - c)] equals the utility of deciding now (LaValle, 1968).
+E[u(the best action's amount - c)] equals the expected utility without it (LaValle, 1968).
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from bayesdec_cli.distributions.continuous import Normal
 from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.expectation import Beliefs, ScaledMarginal
 from bayesdec_cli.inference.problem import Statistical
-from bayesdec_cli.numerics.roots import rising_root
+from bayesdec_cli.numerics.roots import ROUNDING, rising_root
 from bayesdec_cli.policy.attitude import ExponentialUtility, attitude_of
 
 # A certain equivalent is first sought within this share of the mean.
@@ -141,7 +141,7 @@ def _or_worst(score: Array) -> Array:
 
 
 def _root_near(
-    f: Callable[[Array], Array], near: Array, share: float = _FIRST_STEP, rtol: float = 1e-15
+    f: Callable[[Array], Array], near: Array, share: float = _FIRST_STEP, rtol: float = ROUNDING
 ) -> Array:
     """That of a rising function, which is first sought within a `share` of `near`."""
     step = share * np.where(near != 0, np.abs(near), 1.0)

@@ -3,8 +3,9 @@
     E[f] = integral over x1 of ( integral over x2 of ( ... f(x) p(x) ... ) )
 
 Each continuous axis is integrated by the adaptive rule of `quadrature`, with all the outer points
-as one batch, and each discrete axis is a sum. Panels are split where f has a kink or a jump, so
-those cost no accuracy. The work grows about 150-fold with each axis, which limits it to three.
+as one batch, and each discrete axis is a sum. The caller's `switches` change sign where f has a
+kink or a jump, and panels are split there. The work grows about 150-fold with each axis, which
+limits it to three.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +16,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
-from bayesdec_cli.numerics.quadrature import HOPELESS, Integrand, integrate, lobatto, subdivide
+from bayesdec_cli.numerics.quadrature import (
+    NEGLIGIBLE_LOG,
+    Integrand,
+    integrate,
+    lobatto,
+    subdivide,
+)
 from bayesdec_cli.numerics.roots import find_root
 
 # The unknowns' values at some coordinates, and the log density there.
@@ -29,8 +36,10 @@ TOLERANCES = (1e-9, 1e-9, 1e-6, 1e-4)
 # Points that are evaluated at once, and about how many one continuous axis takes.
 _BLOCK, _AXIS_POINTS = 200_000, 150.0
 # An integrand that is the first times its mean at an outermost point, and still has the second
-# share of that mean there, has not died away.
-_HUGE, _UNSPENT = 1e9, 1e-4
+# share of that mean there, has not died away. The third is the floor for a mean of 0.
+_HUGE, _TAIL_SHARE, _NOTHING = 1e9, 1e-4, 1e-20
+# A kink is sought from this share of a panel inside its edges, and found to the second tolerance.
+_INSET, _KINK_TOLERANCE = 1e-9, 1e-14
 
 
 class Axis(NamedTuple):
@@ -186,7 +195,7 @@ def nodes_of(piece: Joint, outer: Sequence[Array] = ()) -> tuple[list[Array], Ar
         widths = (panels.high - panels.low)[:, None]
         x = panels.low[:, None] + widths * (nodes + 1) / 2
         logs = panels.logs - panels.top.max()
-        kept = logs > -HOPELESS
+        kept = logs > -NEGLIGIBLE_LOG
         earlier = np.repeat(panels.case, kept.sum(axis=1))
         weights = weights[earlier] * (widths * to_coefficients[:, 0])[kept]
         rows, outer = rows[earlier], [*(c[earlier] for c in outer), x[kept]]
@@ -210,7 +219,7 @@ def _edges(piece: Joint, switches: Sequence[Function], outer: list[Array], case:
             return np.broadcast_to(switch(values, case[point]), x.shape)
 
         # A switch may turn twice within a panel, or have a pole at its edge.
-        shares = np.linspace(1e-9, 1 - 1e-9, 9 if len(piece.axes) == 1 else 2)[:, None]
+        shares = np.linspace(_INSET, 1 - _INSET, 9 if len(piece.axes) == 1 else 2)[:, None]
         grid = edges[:-1, None] + np.diff(edges, axis=0)[:, None] * shares
         grid = grid.reshape(-1, len(case))
         signs = np.sign(level(grid, np.arange(len(case))))
@@ -218,7 +227,7 @@ def _edges(piece: Joint, switches: Sequence[Function], outer: list[Array], case:
         if len(at):
             roots = np.full(grid.shape, points[-1])
             ends = grid[at, point], grid[at + 1, point]
-            roots[at, point] = find_root(partial(level, point=point), *ends, rtol=1e-14)
+            roots[at, point] = find_root(partial(level, point=point), *ends, rtol=_KINK_TOLERANCE)
             roots = np.sort(roots, axis=0)[: np.bincount(point).max()]
             edges = np.sort(np.vstack([edges, roots]), axis=0)
     return edges
@@ -239,5 +248,5 @@ def _diverges(piece: Joint, f: Functions, totals: Array) -> Array:
     values, logs = piece.at(coordinates, case)
     far = np.abs([np.broadcast_to(v, (len(coordinates[0]), case.size)) for v in f(values, case)])
     sizes = np.abs(totals[:, None])
-    heavy = far * np.exp(logs) > _UNSPENT * sizes + 1e-20
+    heavy = far * np.exp(logs) > _TAIL_SHARE * sizes + _NOTHING
     return np.any(heavy & (far > _HUGE * np.maximum(sizes, 1)), axis=1)

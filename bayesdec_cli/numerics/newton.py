@@ -18,11 +18,13 @@ from bayesdec_cli.core.arrays import Array
 # The shares of Newton's step that are tried; the full step is number `_FULL`.
 _LENGTHS, _FULL = 2.0 ** np.arange(-12, 9), 12
 _MOST_STEPS = 60
+# A second difference is best near the fourth root of the noise; its step stays within these.
+_STEPS = 2e-3, 0.3
 # One step may rescale the coordinates only within these curvatures, since H may be singular.
 _CURVATURES = 1e-2, 1e4
 # In whitened coordinates, a slope below the first is near the top, and below the second, at it.
 _NEAR, _LEVEL = 1e-2, 1e-6
-# The coordinates are white once every curvature is within this of 1.
+# The coordinates count as whitened once every curvature is within this of 1.
 _WHITE = 0.3
 
 
@@ -60,7 +62,7 @@ def climbs(f: Callable[[Array], Array], starts: Array, roots: Array, noise: floa
     [start, unknown], each with a first guess among the `roots`.
     """
     x, roots, size = starts.astype(float), roots.astype(float), starts.shape[1]
-    step = float(np.clip(4 * noise**0.25, 2e-3, 0.3))
+    step = float(np.clip(4 * noise**0.25, *_STEPS))
     eye, (first, second) = np.eye(size), np.triu_indices(size, 1)
     moves = np.hstack([eye, eye[:, first] + eye[:, second]]) * step
     moves = np.hstack([np.zeros((size, 1)), moves, -moves])

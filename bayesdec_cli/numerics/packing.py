@@ -1,4 +1,4 @@
-"""Many small packing programs that share their columns, by the revised simplex method.
+"""Many small packing linear programs that share their columns, by the revised simplex method.
 
     maximise x . gains   subject to   x @ points <= target,   x >= 0,   where points >= 0.
 

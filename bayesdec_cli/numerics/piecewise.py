@@ -2,7 +2,7 @@
 
 Each panel holds the polynomial through its Gauss-Legendre points. The last Legendre coefficient
 estimates its error, which falls geometrically with the order where the function is analytic
-(Trefethen, 2013, chapter 8). Panels are halved until that is small.
+(Trefethen, 2013, chapter 8). Panels are halved until that is small, for at most eight rounds.
 
 Every case has panels of its own. They all lie in flat arrays, by case and then from left to right,
 so a batch takes no more passes than one case does.

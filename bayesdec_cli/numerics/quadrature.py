@@ -2,8 +2,9 @@
 
 On each panel the integrand is interpolated at 16 Lobatto nodes by a Legendre series. Its last two
 coefficients estimate the error, and a panel is halved until that is within the tolerance (compare
-Gander and Gautschi, 2000, and Gonnet, 2012). Weights are kept as logs, so a likelihood cannot
-underflow. scipy.integrate takes one case at a time, and does not return its panels.
+Gander and Gautschi, 2000, and Gonnet, 2012), or until its case has 1,000 panels, which is not
+reported. Weights are kept as logs, so a likelihood cannot underflow. scipy.integrate takes one case
+at a time, and does not return its panels.
 
 This rule finds kinks, jumps and narrow peaks, and its panels give a distribution function, so
 marginals and expected losses use it. `sinh_trapezoid` can do none of that, but takes far fewer
@@ -19,14 +20,16 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value
 
 NODES = 16
+# The default relative error of each panel's polynomial.
+_TOLERANCE = 1e-8
 # A panel is halved at most this often, which is beyond a float's digits.
 _DEEPEST = 60
 # A case with this many panels has noise in its integrand, which halving would only chase.
 _MOST_PANELS = 1_000
 # A panel whose log weight cannot come within this of the peak is not worth halving.
-HOPELESS = 150.0
+NEGLIGIBLE_LOG = 150.0
 # A case with exp(-d) of the peak's weight may err by exp(this * d) times the tolerance. Below one,
-# its error still counts for less in the whole than the peak's does.
+# its error still counts for less in the total than the peak's does.
 _RELAXATION = 0.4
 # But no case errs by more than the greater of this, and this multiple of the tolerance.
 _ROUGHEST, _ROUGHEST_MULTIPLE = 1e-2, 2000
@@ -108,7 +111,9 @@ class Panels(NamedTuple):
         return np.array([np.bincount(self.case, row, cases) for row in terms])
 
 
-def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.inf) -> Panels:
+def subdivide(
+    f: Integrand, edges: Array, rtol: float = _TOLERANCE, peak: float = -np.inf
+) -> Panels:
     """Halve the panels between `edges` [edge, case] until each component of `f` is resolved.
 
     `rtol` bounds the error of the interpolating polynomials; where `f` is smooth, that of the
@@ -129,7 +134,7 @@ def subdivide(f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.
             allowed = slack * panels.by_case(panels.sizes * scale, cases)
             rough = np.asarray((panels.errors * scale > allowed[:, panels.case]).any(axis=0))
             if peak > -np.inf:
-                rough[rough] = _ceilings(panels.logs[rough]) > peak - HOPELESS
+                rough[rough] = _ceilings(panels.logs[rough]) > peak - NEGLIGIBLE_LOG
         rough &= panels.high - panels.low > _NARROWEST * np.abs(panels.high)
         rough &= (np.bincount(panels.case, minlength=cases) < _MOST_PANELS)[panels.case]
         if not rough.any():
@@ -179,7 +184,7 @@ def _panels(f: Integrand, low: Array, high: Array, case: Array) -> Panels:
 
 
 def integrate(
-    f: Integrand, edges: Array, rtol: float = 1e-8, peak: float = -np.inf
+    f: Integrand, edges: Array, rtol: float = _TOLERANCE, peak: float = -np.inf
 ) -> tuple[Array, Array]:
     """The integrals of `f` as exp(log scale [case]) times [component, case]; see `subdivide`."""
     panels = subdivide(f, edges, rtol, peak)

@@ -12,6 +12,10 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value
 
+# A few units in a float's last place: the default tolerance, and the least share of a step.
+ROUNDING = 1e-15
+# Keeps the tolerance above 0 for a root at 0.
+_TINY = 1e-300
 # A bracket grows by the first factor in each round, until it is as wide as the second.
 _GROWTH, _WIDEST = 8.0, 1e250
 
@@ -20,7 +24,7 @@ def find_root(
     f: Callable[[Array], Value],
     low: Value,
     high: Value,
-    rtol: float = 1e-15,
+    rtol: float = ROUNDING,
     ends: tuple[Value, Value] | None = None,
 ) -> Array:
     """Where `f` changes sign between `low` and `high`, for each element (Chandrupatla, 1997).
@@ -30,7 +34,7 @@ def find_root(
     """
     a, b = np.asarray(low, dtype=float), np.asarray(high, dtype=float)
     a, b, fa, fb = np.broadcast_arrays(a, b, *(ends or (f(a), f(b))))
-    floor = 1e-15 * rtol * np.abs(b - a) + 1e-300
+    floor = ROUNDING * rtol * np.abs(b - a) + _TINY
     active = np.sign(fa) * np.sign(fb) < 0
     t: Value = 0.5
     while active.any():
@@ -48,12 +52,14 @@ def find_root(
             inverse_quadratic = fa / (fb - fa) * fc / (fb - fc) + (
                 (c - a) / (b - a) * fa / (fc - fa) * fb / (fc - fb)
             )
-            least = np.maximum(least, 1e-15)
+            least = np.maximum(least, ROUNDING)
             t = np.where(active & smooth, np.clip(inverse_quadratic, least, 1 - least), 0.5)
     return np.where(np.abs(fa) <= np.abs(fb), a, b)
 
 
-def rising_root(f: Callable[[Array], Array], low: Array, high: Array, rtol: float = 1e-15) -> Array:
+def rising_root(
+    f: Callable[[Array], Array], low: Array, high: Array, rtol: float = ROUNDING
+) -> Array:
     """The root of a rising function, from a first bracket that is widened until it holds one."""
     step, ends = high - low, (f(low), f(high))
     while ((early := ends[0] > 0) | (late := ends[1] < 0)).any() and np.max(step) < _WIDEST:

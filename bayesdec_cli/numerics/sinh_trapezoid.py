@@ -6,9 +6,9 @@ Each unknown x is mapped to a position t on the whole line (its log, or its logi
 
 Tails that fall as a power of x then fall doubly exponentially in z, and for an analytic density
 halving the step about squares the error (Takahasi and Mori, 1974; Trefethen and Weideman, 2014).
-The step is halved until two successive rules agree, and their difference is the stated error. The
-weighted nodes serve every later expectation. Like any quadrature, it can miss a second peak that
-is far narrower than the first rule's step.
+The step is halved until two successive rules agree or the nodes are too many, and their difference
+is the stated error. The weighted nodes serve every later expectation. Like any quadrature, it can
+miss a second peak that is far narrower than the first rule's step.
 
 It is kept beside the adaptive rule of `quadrature` for models whose every node takes a fit, such as
 a run of Kalman's filter: it needs tens of nodes on an axis where that rule needs 150. At a kink or

@@ -53,10 +53,10 @@ class FrequentistProblem:
             message = f"{analysis} compares expected losses, so 'utility' does not apply"
             raise ProblemError(message, problem.utility.place, "write it into each loss")
         if problem.sampling is None:
-            if data := observe(sample.likelihood, sample.data, sample.whole, values):
+            if data := observe(sample.likelihood, sample.data, sample.aggregate, values):
                 self.n = int(data.n if data.size is None else data.size)
                 self.remarks.append("Rules are judged before the data, for a sample of their size.")
-            elif not sample.whole:
+            elif not sample.aggregate:
                 self.n = 1
             unseen = problem.model._replace(samples=(sample._replace(data=None),))
             problem = replace(problem, model=unseen)

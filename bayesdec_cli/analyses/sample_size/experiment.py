@@ -204,7 +204,7 @@ class SamplingProblem:
         """The size and the outcome of the data, where the likelihood is of a whole sample."""
         if isinstance(sample.data, DataRows):
             return 0.0, 0.0
-        data = observe(sample.likelihood, sample.data, sample.whole, self.values)
+        data = observe(sample.likelihood, sample.data, sample.aggregate, self.values)
         return (
             (float(data.size), float(data.total)) if data and data.size is not None else (0.0, 0.0)
         )
@@ -567,7 +567,7 @@ def experiment_at(model: ParametricSolver, values: Values) -> SamplingProblem:
     assert isinstance(posterior, ParametricPosterior)
     if problem.test:
         odds = hypotheses.odds_of(problem.test, acting_now(problem, posterior, values, SEED))
-        p_h0 = hypotheses.chance(odds.posterior).item()
+        p_h0 = hypotheses.from_log_odds(odds.posterior).item()
     return SamplingProblem(problem, values, posterior, p_h0, SEED)
 
 

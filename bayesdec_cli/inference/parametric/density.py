@@ -25,9 +25,9 @@ from bayesdec_cli.inference.parametric.observations import (
     RowObservations,
     observe,
     observe_rows,
-    put_in,
+    substituted,
 )
-from bayesdec_cli.inference.parametric.priors import PriorDensity, resolve, stated_prior
+from bayesdec_cli.inference.parametric.priors import PriorDensity, prior_densities, stated_prior
 from bayesdec_cli.inference.posterior import Posterior
 from bayesdec_cli.model.data import DataRows
 from bayesdec_cli.numerics.transforms import Unconstrain
@@ -172,9 +172,11 @@ class JointDensity(NamedTuple):
             terms = {name: substitute(term, terms) for name, term in terms.items()}
         rest = self._without(point)
         return rest._replace(
-            priors={n: _put_in_prior(n, p, terms, rest.priors) for n, p in rest.priors.items()},
+            priors={
+                n: _substituted_prior(n, p, terms, rest.priors) for n, p in rest.priors.items()
+            },
             samples=tuple(
-                ObservedSample(put_in(s.likelihood, terms), s.data) for s in self.samples
+                ObservedSample(substituted(s.likelihood, terms), s.data) for s in self.samples
             ),
         )
 
@@ -228,23 +230,25 @@ def joint_density(
     """
     known, samples = dict(values), []
     if like and all(values[name] == like.values[name] for name in model.seen & values.keys()):
-        return like._replace(priors=resolve(model, values), values={**like.values, **values})
+        return like._replace(
+            priors=prior_densities(model, values), values={**like.values, **values}
+        )
     for at, sample in enumerate(model.samples):
         likelihood = sample.likelihood
         if isinstance(sample.data, DataRows):
             samples.append(
                 ObservedSample(likelihood, observe_rows(likelihood, sample.data, values))
             )
-        elif (data := observe(likelihood, sample.data, sample.whole, values)) is not None:
+        elif (data := observe(likelihood, sample.data, sample.aggregate, values)) is not None:
             if data.size is not None:
                 # Each sample has its own size, under a name that no user's can be.
                 known[f" n{at}"] = data.size
-                likelihood = put_in(likelihood, {"n": f" n{at}"})
+                likelihood = substituted(likelihood, {"n": f" n{at}"})
             samples.append(ObservedSample(likelihood, data))
-    return JointDensity(resolve(model, values), tuple(samples), known, model.place)
+    return JointDensity(prior_densities(model, values), tuple(samples), known, model.place)
 
 
-def _put_in_prior(
+def _substituted_prior(
     name: str, prior: PriorDensity, terms: Mapping[str, Term], left: Iterable[str]
 ) -> PriorDensity:
     if prior.parents.isdisjoint(terms):
@@ -252,7 +256,7 @@ def _put_in_prior(
     expressions = {n: Expression(term, "") for n, term in terms.items() if n in prior.parents}
     parents = prior.parents.union(*(e.names for e in expressions.values())).intersection(left)
     if prior.formula:
-        return stated_prior(name, put_in(prior.formula, terms), prior.low, prior.high, parents)
+        return stated_prior(name, substituted(prior.formula, terms), prior.low, prior.high, parents)
 
     log_density = partial(_log_substituted, prior, expressions)
     return prior._replace(log_density=log_density, parents=parents)

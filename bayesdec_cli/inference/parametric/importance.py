@@ -3,13 +3,13 @@
 The mean of the weights estimates the evidence without bias. In `importance`, q is a mixture of
 Student distributions, one at each mode, refitted to its own draws (Cappé and others, 2008).
 
-`by_expansion` is for very many rows, where each value of p is dear. With n rows, log p differs from
-a quadratic by terms of order n^-1/2, and from a cubic by terms of order 1 / n (Johnson, 1970). So a
-polynomial is fitted, by least squares, to some hundreds of exact values about the mode, and it then
-weighs any number of normal draws for almost nothing. The fit is measured on further exact values.
-If its residuals have the sd r, no posterior mean is moved by more than about r posterior sds (by
-the Cauchy-Schwarz inequality), and that is part of every stated error. Where r is more than exact
-draws could reach, the polynomial is not used.
+`importance_by_polynomial` is for very many rows, where each value of p is costly. With n rows,
+log p differs from a quadratic by terms of order n^-1/2, and from a cubic by terms of order 1 / n
+(Johnson, 1970). So a polynomial is fitted to exact values about the mode by least squares, and
+gives the weights of normal draws in place of log p. If its residuals at further exact values have
+the sd r, no posterior mean is moved by more than about r posterior sds (by the Cauchy-Schwarz
+inequality), and that is part of every stated error. The polynomial is not used where r leaves
+too few effective draws.
 """
 
 import math
@@ -49,7 +49,7 @@ _FITTED_DRAWS, _CHECKS = 60_000, 100
 _POINTS_EACH, _MOST_COEFFICIENTS = 2, 2000
 # A residual this small is lost in the error of the draws, so no higher degree is tried.
 _NEGLIGIBLE = _FITTED_DRAWS**-0.5
-# The search's lines draw in the tails, which would bend a quadratic. These are so much straighter.
+# The asinh transform compresses the tails, which would bend a quadratic, so its scale is widened.
 _STRAIGHTER = 1e3
 
 
@@ -215,7 +215,7 @@ def _weighted(
     return SampledPosterior(density, draws, "importance", error)
 
 
-def by_expansion(modes: Modes, seed: int) -> BayesUpdate | None:
+def importance_by_polynomial(modes: Modes, seed: int) -> BayesUpdate | None:
     """None unless there is one smooth mode, about which a polynomial fits."""
     if len(modes.peaks) > 1 or not modes.peaks[0].smooth:
         return None

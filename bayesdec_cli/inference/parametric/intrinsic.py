@@ -25,7 +25,7 @@ from bayesdec_cli.distributions.base import Distribution, special
 from bayesdec_cli.distributions.continuous import Cauchy, Exponential, Gumbel, Normal, Uniform
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.inference.parametric.model import ProbabilityModel
-from bayesdec_cli.inference.parametric.priors import PriorDensity, resolve
+from bayesdec_cli.inference.parametric.priors import PriorDensity, prior_densities
 from bayesdec_cli.model.data import DataRows
 
 # The families whose last two arguments are a location and a scale.
@@ -186,12 +186,12 @@ def intrinsic_prior(
     model: ProbabilityModel, name: str, null: float, values: Values
 ) -> Callable[[Values], Array]:
     """The log density of `name`, given the other unknowns, against the null that it is `null`."""
-    priors = resolve(model, values)
+    priors = prior_densities(model, values)
     samples = [sample for sample in model.samples if name in sample.likelihood.names]
 
     def log_density(known: Values) -> Array:
         # A likelihood for the whole sample is that of one observation at n = 1.
-        known = {**values, **known, **({"n": 1.0} if samples[0].whole else {})}
+        known = {**values, **known, **({"n": 1.0} if samples[0].aggregate else {})}
         with np.errstate(all="ignore"):
             logs = _log_density(samples[0].likelihood, priors, name, null, known)
             return np.where(np.isnan(logs), -np.inf, logs)
@@ -221,13 +221,15 @@ def two_sample_prior(
 ) -> Callable[[Values], Array] | None:
     """The log density of one normal sample's mean `name`, against the null that it is the other
     sample's mean, perhaps plus a number. None unless the model is of that form."""
-    priors = resolve(model, values)
+    priors = prior_densities(model, values)
     line = affine(null.term, priors, values)
     if line is None or [*line.slopes.values()] != [1]:
         return None
     means, sds = [name, *line.slopes], []
     for mean in means:
-        own = [s.likelihood for s in model.samples if mean in s.likelihood.names and not s.whole]
+        own = [
+            s.likelihood for s in model.samples if mean in s.likelihood.names and not s.aggregate
+        ]
         if len(own) != 1 or own[0].family.name not in ("normal", "lognormal"):
             return None
         centre, sd = map(term_of, own[0].arguments.values())

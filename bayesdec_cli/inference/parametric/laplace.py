@@ -3,8 +3,8 @@
 `laplace` gives the evidence by Laplace's method, with the moments of Tierney and Kadane (1986).
 About a mode m with curvature H, the integral of p is near p(m) |H / 2 pi|^-1/2, with a relative
 error of order 1 / n. A mean is a ratio of two such integrals, whose errors cancel to order 1 / n^2.
-Each unknown is then taken as normal on its line, placed so that it has those moments, and several
-modes make a mixture. A short run of importance sampling measures the error.
+Each unknown is then taken as normal in its unconstrained coordinate (see `space`), placed so that
+it has those moments. Several modes make a mixture. A short importance sample measures the error.
 
 `normal_approximation` is the textbook's (the Bernstein-von Mises theorem; Berger, 1985, 4.7.8):
 

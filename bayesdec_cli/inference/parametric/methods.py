@@ -29,16 +29,16 @@ from bayesdec_cli.distributions.tabulated import Impossible
 from bayesdec_cli.distributions.tails import Tails
 from bayesdec_cli.inference.parametric.conjugate import dirichlet, linear_normal, one_unknown
 from bayesdec_cli.inference.parametric.density import BayesUpdate, JointDensity, improper
-from bayesdec_cli.inference.parametric.importance import by_expansion, importance
+from bayesdec_cli.inference.parametric.importance import importance, importance_by_polynomial
 from bayesdec_cli.inference.parametric.laplace import laplace, normal_approximation
 from bayesdec_cli.inference.parametric.modes import find_modes
 from bayesdec_cli.inference.parametric.priors import stated_prior
-from bayesdec_cli.inference.parametric.propriety import refuse_loose_spread, refuse_separation
+from bayesdec_cli.inference.parametric.propriety import refuse_improper_hierarchy, refuse_separation
 from bayesdec_cli.inference.parametric.quadrature import (
     MOST_UNKNOWNS,
     Reweighting,
-    of_one,
-    of_several,
+    integrate_one,
+    integrate_several,
 )
 from bayesdec_cli.inference.parametric.smc import is_large_hierarchy, smc
 from bayesdec_cli.inference.parametric.space import Modes
@@ -67,6 +67,8 @@ _MOST_WAYS, _MOST_EXACT_WAYS = 16, 256
 _DROP = 36.0
 # A tail may be cut where it falls faster than the first power and holds less than e^-second.
 _SUMMABLE, _CUT_DROP = 1.5, 14.0
+# Discrete values are sought up to this size; a little beyond it, floats skip whole numbers.
+_LARGEST_COUNT = 1e15
 
 # The value of each discrete unknown, and the part of each mixture, that a term of a sum assumes.
 Assumed: TypeAlias = tuple[tuple[str, float], ...]
@@ -159,8 +161,7 @@ class InferenceEngine:
         return _mixture(logs[kept], posteriors)
 
     def _mixed(self, density: JointDensity, name: str, assumed: Assumed) -> BayesUpdate:
-        """Under each part of a prior in turn: a spike may lie across any coordinates of the
-        whole."""
+        """Under each part of a prior in turn, since quadrature could miss a narrow one."""
         prior = density.priors[name]
         assert prior.formula is not None
         weights = [evaluate(weight, density.values) for weight in prior.formula.arguments.values()]
@@ -185,7 +186,7 @@ class InferenceEngine:
         for earlier in reusable:
             if found := earlier.at(density):
                 return BayesUpdate.of(found, found.log_total)
-        refuse_loose_spread(density)
+        refuse_improper_hierarchy(density)
         refuse_separation(density)
         UNKNOWNS.check(size, density.place, "for many groups, use the 'groups' block")
         few = size <= MOST_UNKNOWNS
@@ -198,13 +199,15 @@ class InferenceEngine:
         if method in ("laplace", "importance"):
             return (laplace if method == "laplace" else importance)(modes(), seed)
         if not method and density.rows > _MANY_ROWS:
-            return by_expansion(modes(), seed) or smc(density, seed, modes())
+            return importance_by_polynomial(modes(), seed) or smc(density, seed, modes())
         cheap = size < MOST_UNKNOWNS or (few and density.cost < _MOST_TERMS)
         if method == "mcmc" or not (method or cheap):
             return smc(density, seed, None if is_large_hierarchy(density) else modes())
         patient = bool(method) or size < MOST_UNKNOWNS
         try:
-            found = of_several(modes(), seed, patient) if size > 1 else of_one(density)
+            found = (
+                integrate_several(modes(), seed, patient) if size > 1 else integrate_one(density)
+            )
         except ConvergenceError:
             if method:
                 raise
@@ -292,7 +295,7 @@ def _likely_range(
 
     From `count` marks of every size, the range is narrowed until that gains little.
     """
-    prior, steps = density.priors[name], np.round(np.geomspace(1, 1e15, count))
+    prior, steps = density.priors[name], np.round(np.geomspace(1, _LARGEST_COUNT, count))
     marks = np.concatenate([steps, -steps, [0], np.round(density.hints(name))])
     marks = distinct(np.clip(marks, prior.low, prior.high))
     while True:

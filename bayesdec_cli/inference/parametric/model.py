@@ -1,7 +1,8 @@
 """A parametric problem: priors for named unknowns, and samples with their likelihoods.
 
 A sample that has yet to be taken is described by its sufficient statistic, the one number that
-says all that n observations would: `statistic_of` gives its distribution.
+says all that n observations would (Raiffa and Schlaifer, 1961, chapter 2): `statistic_of` gives
+its distribution.
 """
 
 from collections.abc import Collection, Mapping
@@ -31,22 +32,23 @@ BAYES = "bayes"
 
 
 class StatedSample(NamedTuple):
-    """A likelihood that is `whole` names n, and has the outcome x of all the sample.
+    """An `aggregate` likelihood names n, and describes one outcome x of the entire sample.
 
+    So binomial(n, p) is aggregate, and bernoulli(p), which describes each observation, is not.
     The data of a categorical or multinomial likelihood are a summary with a count for each part.
     """
 
     name: str
     likelihood: Formula
     data: DataColumn | DataRows | SampleSummary | None
-    whole: bool = False
+    aggregate: bool = False
 
     def check(self, values: Values) -> None:
         """Refuse data that the likelihood could not produce, whatever the unknowns are."""
         if isinstance(self.data, DataRows):
             check_rows(self.likelihood, self.data, values)
         else:
-            observe(self.likelihood, self.data, self.whole, values)
+            observe(self.likelihood, self.data, self.aggregate, values)
 
 
 class ProbabilityModel(NamedTuple):

@@ -2,9 +2,9 @@
 
 Particles that are led from the prior to the posterior pass through every basin that is wide at some
 temperature, and Newton's method takes them to the modes. Each unknown is also scanned along its
-whole range. Where there are several modes, the search is made again with more particles, until a
-round adds no probability: what a round newly finds estimates what is still unseen (Good, 1953).
-No search can prove that it has met every mode.
+whole range. Where there are several modes, the search is made again with more particles, for up to
+six rounds, until one adds no probability: what a round newly finds estimates what is still unseen
+(Good, 1953). No search can prove that it has met every mode.
 """
 
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ from bayesdec_cli.numerics.newton import Peak, climb, climbs, lower_root
 from bayesdec_cli.numerics.transforms import Unconstrain
 
 # A peak whose share of the probability is smaller than this, in logs, is left out.
-SLIGHT = 18.0
+_NEGLIGIBLE_LOG = 18.0
 # Separate populations keep a peak alive that would die out in a single one.
 _POPULATIONS = 8
 # Newton's method finishes the way where the prior is further from the data than so many steps.
@@ -39,7 +39,7 @@ _MOST_STEPS = 60
 # how many there are at most.
 _WORK, _GROWTH, _MOST_ROUNDS = 6e7, 8, 6
 # The rounds go on while they add this much to the log evidence.
-_NEWS = 1e-3
+_LEAST_GAIN = 1e-3
 # The particles of each population in the first round, and its starts: so many terms of the density
 # buy them, within these bounds.
 _PARTICLE_WORK, _PARTICLES = 2e4, (16, 128)
@@ -75,8 +75,8 @@ def find_modes(density: JointDensity, seed: int) -> Modes:
         peaks = _distinct(space, [*peaks, *_climbed(space, [*visited, *scanned], first)])
         growth = min(_WORK / (spent * cost + starts * climb), _GROWTH)
         after = [peak for peak in peaks if peak.smooth]
-        news = _log_total(after) > _log_total(before) + _NEWS
-        if len(peaks) == 1 or not (news or (not again and growth >= 2)):
+        gained = _log_total(after) > _log_total(before) + _LEAST_GAIN
+        if len(peaks) == 1 or not (gained or (not again and growth >= 2)):
             break
         each, starts = each * max(growth, 1), starts * max(growth, 1)
         through = np.array([centre for centre, _ in visited[-_POPULATIONS:]] or [first.centre]).T
@@ -180,7 +180,7 @@ def _distinct(space: Space, found: Sequence[Peak]) -> list[Peak]:
         gaps = np.linalg.solve(left[at].root, (centres - centres[at]).T)
         # A narrow peak may stand on top of a wide one.
         open_ &= (np.linalg.norm(gaps, axis=0) > 2) | (np.abs(widths - widths[at]).max(axis=1) > 1)
-    floor = max(peak.height for peak in found) - SLIGHT
+    floor = max(peak.height for peak in found) - _NEGLIGIBLE_LOG
     rough = [peak for peak in found if not peak.smooth and peak.height > floor]
     for peak in sorted(rough, key=lambda peak: -peak.height)[:_MOST_ROUGH]:
         others = np.array([other.centre for other in peaks]).T
@@ -213,7 +213,7 @@ def _widths(space: Space, peak: Peak) -> Array:
 def _centred(wide: Space, found: Sequence[Peak], drawn: Values | None) -> Modes:
     """The modes that matter, moved to a space that is fitted to the heaviest."""
     top = found[0]
-    peaks = [peak for peak in found if peak.log_mass > top.log_mass - SLIGHT]
+    peaks = [peak for peak in found if peak.log_mass > top.log_mass - _NEGLIGIBLE_LOG]
     if drawn and len(peaks) == 1 and not top.smooth:
         # Without a smooth top, the particles show the place and the shape.
         first, middle, last = np.quantile([*drawn.values()], [0.16, 0.5, 0.84], axis=1)

@@ -65,6 +65,8 @@ _MOST_DISTINCT = 300
 BLOCK = 60_000
 # With a greater r, a negative binomial is so near its Poisson limit that 1 - p is mostly rounding.
 _POISSON_LIMIT = 1e11
+# A total may pass its greatest possible value by this share, which is rounding.
+_ROUNDING = 1e-15
 
 # The rows of one block. With more points than that leaves room for, each row is read only once.
 _ROWS_AT_ONCE = 2000
@@ -209,7 +211,7 @@ def _summed(distribution: Distribution, points: Array, weights: Array) -> Value:
     return total
 
 
-def put_in(formula: Formula, terms: Mapping[str, Term] | Mapping[Term, Term]) -> Formula:
+def substituted(formula: Formula, terms: Mapping[str, Term] | Mapping[Term, Term]) -> Formula:
     """The formula with `terms` in place of some names, or of larger parts."""
     arguments = {
         key: Expression(substitute(term_of(number), terms), formula.text, formula.place)
@@ -217,13 +219,13 @@ def put_in(formula: Formula, terms: Mapping[str, Term] | Mapping[Term, Term]) ->
         else number
         for key, number in formula.arguments.items()
     }
-    components = [put_in(component, terms) for component in formula.components]
+    components = [substituted(component, terms) for component in formula.components]
     return Formula(formula.family, arguments, formula.text, formula.place,
                    parts=formula.parts, components=components)  # fmt: skip
 
 
 def observe(
-    likelihood: Formula, data: DataColumn | SampleSummary | None, whole: bool, values: Values
+    likelihood: Formula, data: DataColumn | SampleSummary | None, aggregate: bool, values: Values
 ) -> Observations | None:
     """The data at the parameters' `values`; None where there are none."""
     if data is None or (isinstance(data, DataColumn) and not len(data)):
@@ -231,8 +233,8 @@ def observe(
     if isinstance(data, DataColumn):
         cells = data.bind(values)
         cells = cells[:, 0] if cells.shape[1] == 1 else cells
-        if not whole:
-            data.require(*possible(likelihood, cells, *widest_support(likelihood, values)))
+        if not aggregate:
+            data.require(*within_support(likelihood, cells, *widest_support(likelihood, values)))
             return Observations.of(cells)
         hint = "this likelihood names n, so it describes the whole sample: give {n: ..., x: ...}"
         if likelihood.family.name not in ("binomial", "hypergeometric", "poisson", "beta_binomial"):
@@ -248,17 +250,17 @@ def observe(
         if (counts < 0).any():
             raise ProblemError("a count cannot be negative", data.place)
         size = counts.sum(axis=0)
-        return Observations(size, counts, size=size if whole else None) if size.any() else None
+        return Observations(size, counts, size=size if aggregate else None) if size.any() else None
     if not np.any(figures.get("n", 1)):
         if np.any(figures.get("sum", figures.get("x", 0))):
             raise ProblemError("no observations cannot add up to more than 0", data.place)
         return None
     if (
-        whole
+        aggregate
         or "n" not in figures
         or ("x" in figures and _is_one_outcome(likelihood, figures, values))
     ):
-        return _outcome(likelihood, data, figures, whole, values)
+        return _outcome(likelihood, data, figures, aggregate, values)
     return _summary(likelihood, data, figures, values)
 
 
@@ -270,13 +272,13 @@ def _is_one_outcome(likelihood: Formula, figures: Values, values: Values) -> boo
 
 
 def _outcome(
-    likelihood: Formula, data: SampleSummary, figures: Values, whole: bool, values: Values
+    likelihood: Formula, data: SampleSummary, figures: Values, aggregate: bool, values: Values
 ) -> Observations:
     """Data that are the one outcome of a whole sample, such as {n: 10, x: 7}."""
-    if whole and "n" not in figures:
+    if aggregate and "n" not in figures:
         raise ProblemError("the data lack 'n', which the likelihood names", data.place)
     key = next(key for key in ("x", "sum", "mean") if key in figures)
-    x, size = figures[key], figures["n"] if whole else None
+    x, size = figures[key], figures["n"] if aggregate else None
     if key == "mean" and likelihood.discrete:
         x = np.round(x * figures["n"], 9)
     elif key != "x" and not likelihood.discrete:
@@ -288,7 +290,7 @@ def _outcome(
     for stated in likelihood.stated:
         if names_of(stated.number) <= known.keys():
             stated.check(known, likelihood.place)
-    valid, _, what = possible(likelihood, cells, *widest_support(likelihood, known))
+    valid, _, what = within_support(likelihood, cells, *widest_support(likelihood, known))
     if not valid.all():
         found = first_where(~valid, cells)
         raise ProblemError(f"the outcome must be {what}, not {found:.10g}", data.places[key])
@@ -313,8 +315,8 @@ def _summary(
     total = figures[key] * (n if key == "mean" else 1)
     low, high = widest_support(likelihood, values)
     with np.errstate(invalid="ignore"):
-        failed = np.less(total, n * low) | np.greater(total, n * high * (1 + 1e-15))
-    # A rounded mean, or a sum that a parameter sweeps, need not be whole.
+        failed = np.less(total, n * low) | np.greater(total, n * high * (1 + _ROUNDING))
+    # A rounded mean, or a sum that a parameter sweeps, need not be a whole number.
     if likelihood.discrete and key != "mean" and not names_of(data.figures[key]):
         failed = failed | (total != np.floor(total))
     if failed.any():
@@ -346,10 +348,10 @@ def require_within_reach(
     corners = np.array([*product(*map(ranges.__getitem__, names))]).T
     with np.errstate(all="ignore"):
         low, high = widest_support(likelihood, {**values, **dict(zip(names, corners, strict=True))})
-    data.require(*possible(likelihood, data.bind(values), np.min(low), np.max(high)))
+    data.require(*within_support(likelihood, data.bind(values), np.min(low), np.max(high)))
 
 
-def possible(
+def within_support(
     likelihood: Formula, cells: Array, low: Value, high: Value
 ) -> tuple[Array, Array, str]:
     """Which `cells` the likelihood can produce, the cells as compared, and that in words."""
@@ -435,7 +437,7 @@ class RowObservations(Observations):
             parts = dict.fromkeys(self._linear_parts(likelihood, unknowns))
             names = {part: f" predictor {at}" for at, part in enumerate(parts)}
             predictors = {name: self._predictor(part, unknowns) for part, name in names.items()}
-            self._forms[likelihood] = LinearForm(put_in(likelihood, names), predictors)
+            self._forms[likelihood] = LinearForm(substituted(likelihood, names), predictors)
         return self._forms[likelihood]
 
     def _linear_parts(self, formula: Formula, unknowns: list[str]) -> Iterator[Term]:
@@ -536,7 +538,7 @@ def check_rows(likelihood: Formula, data: DataRows, values: Values) -> None:
         data.censored.require((flags == 0) | (flags == 1), flags, "0 or 1", "1 marks a lower bound")
         # A lower bound may lie below all that is possible, and then says nothing.
         low = np.where(flags[:, None] == 1, -np.inf, low)
-    data.observed.require(*possible(likelihood, cells, low, high))
+    data.observed.require(*within_support(likelihood, cells, low, high))
 
 
 def observe_rows(likelihood: Formula, data: DataRows, values: Values) -> RowObservations:

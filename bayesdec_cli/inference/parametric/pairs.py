@@ -264,7 +264,7 @@ _PEARSON: dict[type[Distribution], Callable[[Any, Array], Array]] = {
 def partial_expectation(x: Distribution, cut: Array) -> Array:
     """E[(mean - x) 1(x <= cut)], for a pair's prior or predictive (Diaconis and Zabell, 1991).
 
-    The `cut` of a discrete distribution must be whole.
+    The `cut` of a discrete distribution must be a whole number.
     """
     density = x.pdf(cut)
     return np.where(density < np.inf, density, 0) * _PEARSON[type(x)](x, cut)

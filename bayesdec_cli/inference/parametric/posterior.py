@@ -1,8 +1,9 @@
-"""The posterior of a whole parametric model, with its predictions and Bayes factors.
+"""The posterior of a parametric model, with its predictions and Bayes factors.
 
 It is the product of the posteriors of the model's independent parts, which `methods` finds. The
-Bayes factor of a point null is the evidence of the smaller model over that of the whole, in which
-an improper prior on the tested unknown gives way to its intrinsic prior.
+Bayes factor of a point null is the evidence of the null model over that of the full one, in which
+an improper prior on the tested unknown gives way to its intrinsic prior (Berger and Pericchi,
+1996).
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -32,7 +33,7 @@ from bayesdec_cli.inference.parametric.intrinsic import intrinsic_prior, two_sam
 from bayesdec_cli.inference.parametric.methods import InferenceEngine
 from bayesdec_cli.inference.parametric.model import Parametric, ProbabilityModel
 from bayesdec_cli.inference.parametric.observations import require_within_reach
-from bayesdec_cli.inference.parametric.predictive import Predictive, future_of
+from bayesdec_cli.inference.parametric.predictive import Predictive, likelihood_of_next
 from bayesdec_cli.inference.parametric.priors import allowed_range, uses_of
 from bayesdec_cli.inference.parametric.quadrature import MOST_UNKNOWNS
 from bayesdec_cli.inference.posterior import (
@@ -90,11 +91,11 @@ def infer_batch(problem: Parametric, values: Values) -> "ParametricPosterior | N
     if not all(len(part.priors) == 1 and one_unknown(part) for part in density.parts()):
         return None
     found = ParametricPosterior(density, None, 0, model, problem.predict)
-    return None if found.future and found.future.short_mean() is None else found
+    return None if found.future and found.future.mean_by_formula() is None else found
 
 
 class ParametricPosterior(ProductPosterior):
-    """The posterior of a whole model. Without a `model`, it predicts nothing.
+    """The product of the parts' posteriors. Without a `model`, it predicts nothing.
 
     An `engine` that has served the same model may spare some work.
     """
@@ -120,7 +121,7 @@ class ParametricPosterior(ProductPosterior):
         self.names = tuple(density.owners())
         self.learned = bool(density.samples)
         self._intrinsic: str | None = None
-        formula = future_of(model, density, predict) if model else None
+        formula = likelihood_of_next(model, density, predict) if model else None
         # The normal approximation allows values that a likelihood does not, such as an sd below 0.
         if formula and method == "normal" and not _defined_everywhere(formula, self.names):
             formula = None
@@ -192,7 +193,7 @@ class ParametricPosterior(ProductPosterior):
 
     @cached_property
     def _next_mean(self) -> Value:
-        short = self._future().short_mean()
+        short = self._future().mean_by_formula()
         return self._future().mean if short is None else short
 
     def has_mean(self, names: Sequence[str], f: Callable[[Values], Value]) -> bool:
@@ -360,8 +361,8 @@ def _located(
     """At the first observation that is out of the likelihood's reach, if there is one."""
     ranges = {name: (prior.low, prior.high) for name, prior in density.priors.items()}
     hint = "check the data, and the ranges that the prior and the likelihood allow"
-    for _, likelihood, data, whole in model.samples if model else ():
-        if isinstance(data, DataColumn) and not whole:
+    for _, likelihood, data, aggregate in model.samples if model else ():
+        if isinstance(data, DataColumn) and not aggregate:
             try:
                 require_within_reach(likelihood, data, density.values, ranges)
             except ProblemError as error:

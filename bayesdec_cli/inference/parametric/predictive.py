@@ -1,8 +1,10 @@
-"""The posterior predictive distribution, of `next`: p(y | x) = integral of p(y | t) p(t | x) dt.
+"""The posterior predictive distribution, of `next` (Gelman and others, 2013, section 1.3).
+
+    p(y | x) = integral of p(y | t) p(t | x) dt
 
 It has a closed form for most conjugate pairs, and is Student's under a normal-gamma posterior.
 Otherwise it is integrated over the posterior where that is cheap, and else simulated. Its mean and
-variance are always posterior averages of the likelihood's own, which need no draws of y.
+variance then come from posterior averages of the likelihood's own, which need no draws of y.
 """
 
 import math
@@ -30,7 +32,7 @@ from bayesdec_cli.inference.parametric.model import (
     rest_of_lot,
     statistic_of,
 )
-from bayesdec_cli.inference.parametric.observations import BY_PARTS, SUFFICIENT_FOR, put_in
+from bayesdec_cli.inference.parametric.observations import BY_PARTS, SUFFICIENT_FOR, substituted
 from bayesdec_cli.inference.parametric.pairs import conjugate_pair
 from bayesdec_cli.inference.posterior import ProductPosterior, WeightedDraws, joint_of, resampled
 from bayesdec_cli.inference.problem import NEXT
@@ -55,34 +57,36 @@ _FEW_MODES = 4
 _LISTED = 30
 
 
-def pooled(likelihood: Formula, size: float) -> Formula | None:
+def aggregate_likelihood(likelihood: Formula, size: float) -> Formula | None:
     """The distribution of the total of `size` counts, or of the mean of so many measurements."""
     if likelihood.family.name not in SUFFICIENT_FOR:
         return None
     # A parameter may itself be called n.
-    statistic = statistic_of(put_in(likelihood, {SIZE: " own"}), (), single=False)
-    return put_in(statistic.formula, {SIZE: size, " own": SIZE})
+    statistic = statistic_of(substituted(likelihood, {SIZE: " own"}), (), single=False)
+    return substituted(statistic.formula, {SIZE: size, " own": SIZE})
 
 
-def future_of(model: ProbabilityModel, density: JointDensity, size: float) -> Formula | None:
+def likelihood_of_next(
+    model: ProbabilityModel, density: JointDensity, size: float
+) -> Formula | None:
     """The likelihood of `size` new observations."""
     if len(model.samples) != 1 or model.samples[0].likelihood.family.name in BY_PARTS:
         return None
-    [(_, likelihood, data, whole)] = model.samples
+    [(_, likelihood, data, aggregate)] = model.samples
     if isinstance(data, DataRows) and data.columns:
         case = {name: term_of(number) for name, number in data.new.items()}
-        return put_in(likelihood, case) if case else None
-    if not whole:
-        if size != 1 and pooled(likelihood, size) is None:
+        return substituted(likelihood, case) if case else None
+    if not aggregate:
+        if size != 1 and aggregate_likelihood(likelihood, size) is None:
             message = f"several observations of {likelihood.family.name} cannot be predicted as one"
             raise ProblemError(message, likelihood.place, "leave 'predict' out")
-        return likelihood if size == 1 else pooled(likelihood, size)
+        return likelihood if size == 1 else aggregate_likelihood(likelihood, size)
     if likelihood.family.name == "hypergeometric" and density.samples:
         drawn = density.samples[0].data
         likelihood = rest_of_lot(likelihood, float(drawn.size or 0), float(drawn.total))
         left = term_of(likelihood.arguments["population"])
-        return put_in(likelihood, {SIZE: call("min", size, left)})
-    return put_in(likelihood, {SIZE: size})
+        return substituted(likelihood, {SIZE: call("min", size, left)})
+    return substituted(likelihood, {SIZE: size})
 
 
 class Predictive:
@@ -112,7 +116,7 @@ class Predictive:
             values | {NEXT: self.given(values).draw(rng, count)}, None, draws.effective
         )
 
-    def closed(self) -> Distribution | None:
+    def closed_form(self) -> Distribution | None:
         """By a formula, for the conjugate pairs that have one."""
         if not self.names:
             return self.given({})
@@ -147,9 +151,9 @@ class Predictive:
         noise = value_of(sd, {**self.values, **typical})
         return student(factor.df, line.constant + belief.location, np.hypot(belief.scale, noise))
 
-    def short_mean(self) -> Value | None:
+    def mean_by_formula(self) -> Value | None:
         """Where a formula gives it."""
-        if (closed := self.closed()) is not None:
+        if (closed := self.closed_form()) is not None:
             return closed.mean
         family, own = self.formula.family.name, [*map(term_of, self.formula.arguments.values())]
         if family in ("normal", "poisson", "bernoulli", "laplace", "logistic") and (
@@ -161,7 +165,7 @@ class Predictive:
     @cached_property
     def _nodes(self) -> WeightedDraws | None:
         """Points and weights that stand for the unknowns, where an integral for each value of next
-        would be slow: for several that the data have tied together, or one with many modes."""
+        would be slow: for several that the data have made dependent, or one with many modes."""
         factor, *others = {self.posterior.owner[name] for name in self.names}
         if others or not self.posterior.learned:
             return None
@@ -191,7 +195,7 @@ class Predictive:
 
     @cached_property
     def marginal(self) -> Distribution:
-        closed = self.closed()
+        closed = self.closed_form()
         if closed is not None and not (closed.discrete and np.any(closed.sd > _WIDEST / 16)):
             return closed
         found = self._integrated() or self._simulated()

@@ -49,7 +49,10 @@ _BY_ROLE = {"location": (0.0, 0.0)} | dict.fromkeys(["sd", "sigma", "scale", "ra
 # A range that moves with other unknowns is tried at every corner of so many of theirs.
 _MOST_CORNERED = 10
 # The step of a central difference, relative to the value: near the cube root of rounding.
-_STEP = 1e-5
+# The second is added to the value's size, so that there is a step at 0.
+_STEP, _LEAST_SIZE = 1e-5, 1e-3
+# A range of counts starts this far below its first, so as to keep that count's probability.
+_JUST_BELOW = 1e-9
 # The positions, along an unknown's whole range, at which a written density is checked.
 _TRIED = np.linspace(-20, 20, 401)
 
@@ -117,7 +120,7 @@ def allowed_range(name: str, uses: Sequence[ArgumentUse]) -> tuple[float, float,
     return low, high, integer
 
 
-def resolve(model: ProbabilityModel, values: Values) -> dict[str, PriorDensity]:
+def prior_densities(model: ProbabilityModel, values: Values) -> dict[str, PriorDensity]:
     """The prior of each unknown, at the parameters' `values`."""
     likelihoods = [sample.likelihood for sample in model.samples]
     unknowns = frozenset(model.unknowns)
@@ -159,8 +162,7 @@ def _log_stated(name: str, formula: Formula, values: Values) -> Array:
 
 def _mass_within(formula: Formula, low: float, high: float, values: Values) -> Array:
     distribution = formula.unchecked(values)
-    # The probability of a count at `low` itself is kept.
-    return distribution.sf(low - formula.discrete * 1e-9) - distribution.sf(high)
+    return distribution.sf(low - formula.discrete * _JUST_BELOW) - distribution.sf(high)
 
 
 def _log_truncated(name: str, formula: Formula, low: float, high: float, values: Values) -> Array:
@@ -361,6 +363,6 @@ def _log_chain_rule(
 ) -> Array:
     """The log of g^a (1 - g)^b |dg/dx|, where g is the `term` and x the unknown."""
     x = values[name]
-    step = _STEP * np.minimum(np.abs(x) + 1e-3, np.minimum(x - low, high - x))
+    step = _STEP * np.minimum(np.abs(x) + _LEAST_SIZE, np.minimum(x - low, high - x))
     g, before, after = (value_of(term, {**values, name: x + s}) for s in (0, -step, step))
     return xlogy(a, g) + xlog1m(b, g) + np.log(np.abs(after - before) / (2 * step))

@@ -59,7 +59,7 @@ _ZERO = 1e-9
 _ROWS_A_ROUND = 200
 
 
-def refuse_loose_spread(density: JointDensity) -> None:
+def refuse_improper_hierarchy(density: JointDensity) -> None:
     """The spread among groups needs a prior that is integrable at 0, as data never rule out that
     they are all alike, and enough groups to rule out a huge one.
     """

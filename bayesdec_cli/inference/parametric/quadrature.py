@@ -1,9 +1,9 @@
 """The posterior of up to three continuous unknowns, by nested adaptive Gauss-Lobatto quadrature.
 
-Each marginal is tabulated with the other unknowns integrated out, in coordinates that follow the
-ridge through the main mode (Naylor and Smith, 1982). Panels start from the modes, and are split
-until their error is within the rule's tolerance. Each marginal gives the evidence anew, and an
-importance sample gives it once more: unless they agree, the quadrature has not converged.
+Each marginal is tabulated with the other unknowns integrated out, in coordinates that are
+uncorrelated at the main mode (Naylor and Smith, 1982). Panels start from the modes, and are split
+until their error is within the rule's tolerance. Each marginal gives the evidence anew. The result
+is refused if those disagree, or if an importance sample finds clearly more mass than they did.
 
 `Reweighting` finds the same model's posterior at other values of its parameters, as a sweep needs,
 by multiplying the weight of each node by the new density over the old.
@@ -41,7 +41,7 @@ from bayesdec_cli.numerics.quadrature import NODES, lobatto
 from bayesdec_cli.numerics.transforms import Unconstrain
 
 MOST_UNKNOWNS = 3
-# The inner unknowns are integrated over positions this far from the ridge.
+# The inner unknowns are integrated over positions this far from their regression on the outer.
 _REACH = 60.0
 # Marginals whose log evidences are further apart than this are worse than draws would be.
 _AGREEMENT = 5e-3
@@ -65,7 +65,7 @@ _SAME_MEAN = 1e-6
 _MOST_REFERENCES = 4
 
 
-def of_one(density: JointDensity) -> "QuadraturePosterior":
+def integrate_one(density: JointDensity) -> "QuadraturePosterior":
     """For one unknown, whose whole range is scanned for modes."""
     [(name, prior)] = density.priors.items()
     along, hints = partial(density.along, name), density.hints(name)
@@ -81,7 +81,7 @@ def of_one(density: JointDensity) -> "QuadraturePosterior":
     return QuadraturePosterior(space, (), {name: marginal}, marginal.scan.single)
 
 
-def of_several(modes: Modes, seed: int, patient: bool) -> "QuadraturePosterior":
+def integrate_several(modes: Modes, seed: int, patient: bool) -> "QuadraturePosterior":
     """Unless it is `patient`, it gives up early on a posterior that draws would serve better."""
     space, peaks, density = modes.space, modes.peaks, modes.space.density
     if len(peaks) > _MOST_PEAKS or not (patient or modes.single):
@@ -123,12 +123,9 @@ def _log_marginal(piece: Joint, line: Unconstrain, x: Array) -> Array:
 
 def _tabulated(space: Space, peaks: Sequence[Peak], name: str, budget: _WorkLeft) -> Tabulated:
     """The marginal of one unknown, with the others integrated out."""
-    density, at, ridge = (
-        space.density,
-        space.names.index(name),
-        _RidgeCoordinates(space, peaks, name),
-    )
-    line, piece = ridge.line, ridge.piece
+    density, at = space.density, space.names.index(name)
+    sheared = _ShearedCoordinates(space, peaks, name)
+    line, piece = sheared.line, sheared.piece
 
     def counted(coordinates: Sequence[Array], case: Array) -> tuple[Values, Value]:
         budget.spend(coordinates[-1].size)
@@ -146,12 +143,12 @@ def _tabulated(space: Space, peaks: Sequence[Peak], name: str, budget: _WorkLeft
         raise improper([name], density, float(fault.end)) from None
 
 
-class _RidgeCoordinates:
-    """Coordinates that follow the ridge through the main mode, with the unknown `first` outermost.
+class _ShearedCoordinates:
+    """Coordinates that are uncorrelated at the main mode, with the unknown `first` outermost.
 
-    The first is its position, and each later one is the asinh of a gap from the ridge. The `piece`
-    is the density in them. Its inner axes have panels at each mode; those of the first are for the
-    caller to put in.
+    The first is its position. Each later one is the asinh of an unknown's gap from its regression
+    on those before, under the normal approximation there. The `piece` is the density in them. Its
+    inner axes have panels at each mode; those of the first are for the caller to put in.
     """
 
     def __init__(self, space: Space, peaks: Sequence[Peak], first: str) -> None:
@@ -160,7 +157,7 @@ class _RidgeCoordinates:
         roots = [lower_root(peak.root[order]) for peak in peaks]
         widths = [np.minimum(np.diag(root), 2.0) for root in roots]
         self._order, self._centre, self._units = order, peaks[0].centre[order], 3 * widths[0]
-        # The slopes of the ridge, as [later, earlier].
+        # The slopes on the earlier gaps, as [later, earlier].
         self._shear = roots[0] / np.diag(roots[0])
         marks = [np.full(len(order), side * _REACH) for side in (-1, 1)]
         for peak, width in zip(peaks, widths, strict=True):
@@ -172,10 +169,10 @@ class _RidgeCoordinates:
     def positions(self, coordinates: Sequence[Array]) -> list[Array]:
         gaps, t = [coordinates[0] - self._centre[0]], [coordinates[0]] * len(self._order)
         for at, z in enumerate(coordinates[1:], 1):
-            ridge = sum(self._shear[at, k] * gaps[k] for k in range(at))
+            predicted = sum(self._shear[at, k] * gaps[k] for k in range(at))
             gaps.append(self._units[at] * np.sinh(z))
-            # Far from the mode its ridge says nothing, and must not lead out of reach.
-            middle = self._centre[at] + np.clip(ridge, -_REACH / 3, _REACH / 3)
+            # Far from the mode the regression says nothing, and must not lead out of reach.
+            middle = self._centre[at] + np.clip(predicted, -_REACH / 3, _REACH / 3)
             t[self._order[at]] = middle + gaps[at]
         return t
 
@@ -238,12 +235,10 @@ class QuadraturePosterior(Posterior):
         return self._marginals[name]
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint]:
-        table, ridge = (
-            self.table(self._order[0]),
-            _RidgeCoordinates(self.space, self.peaks, self._order[0]),
-        )
-        edges = ridge.line.position(table.line.value(table.edges))
-        piece = ridge.piece.weighted(-table.log_total)
+        table = self.table(self._order[0])
+        sheared = _ShearedCoordinates(self.space, self.peaks, self._order[0])
+        edges = sheared.line.position(table.line.value(table.edges))
+        piece = sheared.piece.weighted(-table.log_total)
         outer = Axis(distinct(edges.clip(-5 * _REACH, 5 * _REACH)))
         return [piece._replace(axes=[outer, *piece.axes[1:]])]
 
@@ -267,9 +262,11 @@ class QuadraturePosterior(Posterior):
             rows = np.flatnonzero(weights > _NOTHING)
             values, weights = {name: x[rows]}, weights[rows]
             if self.peaks:
-                ridge = _RidgeCoordinates(self.space, self.peaks, name)
-                coordinates, given, own = nodes_of(ridge.piece, [ridge.line.position(values[name])])
-                values = self.space.values(ridge.positions(coordinates))
+                sheared = _ShearedCoordinates(self.space, self.peaks, name)
+                coordinates, given, own = nodes_of(
+                    sheared.piece, [sheared.line.position(values[name])]
+                )
+                values = self.space.values(sheared.positions(coordinates))
                 weights, rows = weights[own] * given, rows[own]
             self._grids[name] = _MarginalNodes(values, weights / weights.sum(), rows)
         return self._grids[name]
@@ -372,9 +369,9 @@ class Reweighting:
         own = self.base.tables[name]
         x = own.far[np.isinf(np.array(own.support))]
         if self.base.peaks:
-            ridge = _RidgeCoordinates(space, self.base.peaks, name)
-            piece = ridge.piece._replace(peak=-np.inf)
-            logs = _log_marginal(piece, ridge.line, x.ravel()).reshape(x.shape)
+            sheared = _ShearedCoordinates(space, self.base.peaks, name)
+            piece = sheared.piece._replace(peak=-np.inf)
+            logs = _log_marginal(piece, sheared.line, x.ravel()).reshape(x.shape)
         else:
             logs = space.density.along(name, x)
         falls = np.diff(logs + own.line.log_jacobian(x)) / -np.abs(np.diff(own.line.position(x)))

@@ -1,18 +1,20 @@
-"""Tempered sequential Monte Carlo (Del Moral, Doucet and Jasra, 2006), in independent replicates.
+"""Tempered sequential Monte Carlo (Del Moral, Doucet and Jasra, 2006), in 32 replicates.
 
 Particles drawn from a reference q are led to the posterior p through the densities
 q^(1 - beta) p^beta. Each rise in beta halves their effective number; they are then resampled, and
-moved by Metropolis steps. The product of the mean weights estimates the evidence without bias, so
-peaks are weighed by their probability even where no step could cross between them.
+moved by Metropolis steps. The weights give each mode its probability even where no step could cross
+between modes. The product of their means estimates the evidence; as the temperatures and the steps
+adapt to the particles, that estimate is consistent but not exactly unbiased.
 
-Steps are differences between other particles (ter Braak, 2006). Unknowns that share no term of the
-density are moved at once, each accepted on its own. In a hierarchy, the top is also moved with the
-standardised unknowns below it held still (Yu and Meng, 2011), which passes through its funnel.
+Steps are those of differential evolution: differences between other particles (ter Braak, 2006).
+Unknowns that share no term of the density are moved at once, each accepted on its own. In a
+hierarchy, the hyperparameters are also moved in the non-centred form (Yu and Meng, 2011).
 
 `smc` takes for q the mixture that importance sampling would, and tempers only if the weights are
 too uneven: a posterior that is close to normal takes one value of the density for each draw. A
-hierarchy has no mode worth finding, and starts from its prior. The replicates are pooled by their
-evidence, and every error is the jackknife's over them.
+hierarchy has no mode worth finding, and starts from its prior. The replicates are resampled apart,
+but share their temperatures and proposals. They are pooled by their evidence, and the errors of the
+means and of the evidence are the jackknife's over them.
 """
 
 import math
@@ -55,10 +57,10 @@ from bayesdec_cli.numerics.transforms import Unconstrain
 _IMPOSSIBLE = -1e300
 # The share of effective particles that a rise in beta leaves, and that at which the reference is
 # close enough to need no tempering.
-_LEFT, _CLOSE = 0.5, 0.25
-# The acceptance rate at which steps are aimed, and the share that go a whole difference, which
-# leads from one peak to another.
-_ACCEPTED, _LEAPS = 0.3, 0.15
+_ESS_KEPT, _ESS_ENOUGH = 0.5, 0.25
+# The acceptance rate at which steps are aimed, and the share that are an unscaled difference, which
+# leads from one mode to another.
+_ACCEPTED, _FULL_STEPS = 0.3, 0.15
 # Particles have moved enough once no unknown is more correlated than this with where it was.
 _MIXED = 0.6
 # A sweep moves so many blocks of unknowns one by one, and all of them together unless a hierarchy
@@ -77,8 +79,8 @@ _REPLICATES, _FIRST_EACH = 32, 96
 _WANTED, _MOST_NUMBERS = 30_000, 2e7
 # The terms that moving one unknown of a particle is worth.
 _OVERHEAD = 3
-# Draws that spread over so many factors of e call for a look at the tails.
-_ADRIFT = 4
+# Under an improper prior, positions with a greater sd than this call for a test of the tails.
+_SUSPECT_SD = 4
 # The most temperatures, the most sweeps at each, and the sweeps that are kept at the last.
 _MOST_STEPS, _MOST_SWEEPS, _KEPT = 200, 8, 16
 # More unknowns than this, with priors that name others, make a large hierarchy.
@@ -186,7 +188,7 @@ class Particles:
     """`points` [unknown, particle] are equally likely within each of the `replicates`, which lie
     one after another. `log_evidence` [replicate] also weighs the replicates against each other.
 
-    `evaluations` counts the values of the whole density that have been needed.
+    `evaluations` counts the values of the full density that have been needed.
     """
 
     def __init__(
@@ -228,7 +230,7 @@ class Particles:
     def direct_weights(self) -> Array | None:
         """Log weights that lead straight to the posterior, if the reference is close to it."""
         gains = self._gains()
-        return gains if effective_size(gains) > _CLOSE * len(gains) else None
+        return gains if effective_size(gains) > _ESS_ENOUGH * len(gains) else None
 
     def temper(self, most_steps: int, most_sweeps: int) -> Iterator[None]:
         """Raise beta towards 1, pausing after each step."""
@@ -246,7 +248,7 @@ class Particles:
     def _reweigh(self) -> None:
         """Raise beta until the effective size is halved, and resample each replicate."""
         gains = self._gains()
-        if not (wanted := _LEFT * np.isfinite(gains).sum()):
+        if not (wanted := _ESS_KEPT * np.isfinite(gains).sum()):
             raise ConvergenceError("no draw could have produced the data", self.space.density.place)
         rise = 1 - self.beta
         if effective_size(rise * gains) < wanted:
@@ -286,7 +288,9 @@ class Particles:
         rng, count, pool = self._rng, self.points.shape[1], self._pool[rows]
         first = np.full((len(rows), 1), 1.0) if apart else np.full((1, 1), len(rows) ** -0.5)
         scales = self._scales.setdefault((*rows, apart, carry), first)
-        lengths = np.where(rng.random(count) < _LEAPS, 1, scales * rng.lognormal(0, _JITTER, count))
+        lengths = np.where(
+            rng.random(count) < _FULL_STEPS, 1, scales * rng.lognormal(0, _JITTER, count)
+        )
         gaps = pool[:, rng.integers(count, size=count)] - pool[:, rng.integers(count, size=count)]
         if apart:
             # Each unknown's step must be symmetric whatever the others' are.
@@ -440,7 +444,7 @@ def _refuse_improper(space: Space, points: Array) -> None:
     middle = {name: np.median(x) for name, x in values.items()}
     refuse_level_tails(density, middle)
     for (name, prior), t in zip(density.priors.items(), points, strict=True):
-        if not prior.proper and t.std() > _ADRIFT:
+        if not prior.proper and t.std() > _SUSPECT_SD:
             tails = MarginalTails(density, name, outline_of(Empirical(values[name])), middle)
             for side, end in ((-1, prior.low), (1, prior.high)):
                 if lacks_mean(tails.index(side), 0):

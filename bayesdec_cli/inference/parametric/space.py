@@ -1,7 +1,8 @@
-"""Continuous unknowns mapped onto the whole of real space, and a first mode there.
+"""A joint density in unconstrained coordinates, and a first mode of it.
 
-Each unknown x has a position t on the real line (`Unconstrain`), and the density of the positions
-is p(x(t)) |dx/dt|. Searches, quadrature and Markov chains work on positions, and so meet no bound.
+Each continuous unknown x has a transform onto the real line (an `Unconstrain`, called its `line`),
+which gives it a position t. The density of the positions is p(x(t)) |dx/dt|. Optimisers, quadrature
+and samplers work on positions, and so meet no bound.
 """
 
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ _START_WORK, _START_POINTS = 2e6, (200, 4000)
 _QUICK_GRID, _THOROUGH_GRID = 121, 601
 # The share of the starts that lie at an observation, or at a quantile of the prior.
 _HINTED = 0.3
-# A line is straight for this many widths of the first mode, so that a straight ridge stays so.
+# A transform is nearly linear for this many widths of the first mode, to keep linear dependence.
 _STRAIGHT = 1e3
 
 
@@ -146,7 +147,7 @@ def peaks_along(density: JointDensity, values: Values, name: str, thorough: bool
 
 
 def centred(space: Space, centres: Array, root: Array) -> Space:
-    """Lines that draw in the far tails, yet leave straight the ridge that `root` describes.
+    """Transforms that compress the far tails, yet are nearly linear where `root` puts the mass.
 
     Both arrays are in terms of the unknowns' values.
     """

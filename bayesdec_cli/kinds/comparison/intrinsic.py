@@ -146,7 +146,7 @@ def training_marginals(
         if improper and isinstance(problem.data, DataRows):
             message = f"{name} has an improper prior, so its Bayes factors need rows that are alike"
             raise ProblemError(message, model.place, "use proper priors")
-        if improper and (model.samples[0].whole or not isinstance(problem.data, DataColumn)):
+        if improper and (model.samples[0].aggregate or not isinstance(problem.data, DataColumn)):
             raise ProblemError(
                 f"{name} has an improper prior, so its Bayes factors need each observation",
                 model.place,

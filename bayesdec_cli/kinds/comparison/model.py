@@ -57,7 +57,7 @@ class Comparison(Statistical):
         for model in self.models.values():
             with faults:
                 # An observation that one model cannot produce is evidence, not a fault.
-                listed = isinstance(self.data, DataColumn) and not model.samples[0].whole
+                listed = isinstance(self.data, DataColumn) and not model.samples[0].aggregate
                 samples = (model.samples[0]._replace(data=None),) if listed else model.samples
                 model._replace(samples=samples).check(values)
         faults.check()

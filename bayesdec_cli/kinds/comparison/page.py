@@ -107,7 +107,7 @@ class ComparisonPage(Page[ComparisonSummary, Inference]):
         compared = self.result.beliefs
         assert isinstance(compared, ComparisonPosterior)
         data, reference = compared.problem.data, compared.problem.models[self.part.reference]
-        if isinstance(data, DataColumn) and not reference.samples[0].whole:
+        if isinstance(data, DataColumn) and not reference.samples[0].aggregate:
             draw = partial(self._fit, compared, data)
             yield Chart("fit", "What each model predicts, beside the data", draw, 3.4)
 

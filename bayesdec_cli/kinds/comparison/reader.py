@@ -104,9 +104,9 @@ def _model(fields: Fields, key: YamlNode, scope: Scope, data: object) -> Probabi
     with faults:
         inner = scope.including(*unknowns)
         inner = inner.including(*columns_for(data, inner))
-        likelihood, whole = read_likelihood(fields["likelihood"], inner)
+        likelihood, aggregate = read_likelihood(fields["likelihood"], inner)
     faults.check()
-    return ProbabilityModel(prior, (StatedSample("data", likelihood, None, whole),), key)
+    return ProbabilityModel(prior, (StatedSample("data", likelihood, None, aggregate),), key)
 
 
 def _chances(
@@ -128,7 +128,7 @@ def _check_alike(models: dict[str, ProbabilityModel]) -> None:
     def nature(sample: StatedSample) -> str:
         if sample.likelihood.family.name in BY_PARTS:
             return f"the counts of {listing(sorted(sample.likelihood.parts), most=1000)}"
-        what = "the outcome of the whole sample" if sample.whole else "each observation"
+        what = "the outcome of the whole sample" if sample.aggregate else "each observation"
         return f"{what} by {'probabilities' if sample.likelihood.discrete else 'a density'}"
 
     (name, first), *others = ((name, model.samples[0]) for name, model in models.items())

@@ -10,7 +10,7 @@ from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.summary import Summary, summarise
 from bayesdec_cli.inference.assumptions import Assumption, Assumptions, _sentences
-from bayesdec_cli.inference.training import unlogged
+from bayesdec_cli.inference.training import exp_or_inf
 from bayesdec_cli.kinds.comparison.intrinsic import expected_logs, maximum_likelihood_fit
 from bayesdec_cli.kinds.comparison.model import Comparison
 from bayesdec_cli.kinds.comparison.posterior import ComparisonPosterior
@@ -141,8 +141,8 @@ def _factors(found: ComparisonPosterior, pairs: list[tuple[str, str]]) -> Iterat
         yield BayesFactor(
             of=of,
             against=against,
-            bayes_factor=unlogged(used),
+            bayes_factor=exp_or_inf(used),
             log_bayes_factor=used,
             logs=logs,
-            **{name: unlogged(log) for name, log in logs.items()},
+            **{name: exp_or_inf(log) for name, log in logs.items()},
         )

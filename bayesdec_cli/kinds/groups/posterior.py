@@ -131,7 +131,7 @@ class GroupsPosterior(Posterior):
         if varies and min(moments.values()) < 2:
             return None
         other._tail_moments = moments
-        return other if other.quadrature.follow(self.quadrature) else None
+        return other if other.quadrature.reuse_rule(self.quadrature) else None
 
     def sample(self, seed: int) -> None:
         """Put the draws of Gibbs chains in the place of the quadrature's nodes."""

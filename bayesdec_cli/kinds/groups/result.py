@@ -18,7 +18,7 @@ from bayesdec_cli.inference.assumptions import (
     value_words,
 )
 from bayesdec_cli.inference.hypotheses import jeffreys_words
-from bayesdec_cli.inference.training import unlogged
+from bayesdec_cli.inference.training import exp_or_inf
 from bayesdec_cli.kinds.groups.james_stein import JointMode, james_stein, joint_mode
 from bayesdec_cli.kinds.groups.model import MU, SIGMA, TAU, Groups, W
 from bayesdec_cli.kinds.groups.posterior import GroupsPosterior
@@ -189,7 +189,9 @@ def _homogeneity(posterior: GroupsPosterior) -> Homogeneity | None:
     if not stated or posterior.fixed.get(spread) == 0:
         return None
     log_factor = posterior.log_factor_at({spread: 0.0})
-    return Homogeneity(unlogged(log_factor), log_factor / math.log(10), jeffreys_words(log_factor))
+    return Homogeneity(
+        exp_or_inf(log_factor), log_factor / math.log(10), jeffreys_words(log_factor)
+    )
 
 
 def _assumptions(problem: Groups, values: Values) -> Iterator[Assumption]:

@@ -25,12 +25,12 @@ from bayesdec_cli.distributions.continuous import StudentT
 from bayesdec_cli.distributions.summary import mode_of
 from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.assumptions import of_parametric
-from bayesdec_cli.inference.hypotheses import chance
+from bayesdec_cli.inference.hypotheses import from_log_odds
 from bayesdec_cli.inference.parametric.density import JointDensity
 from bayesdec_cli.inference.parametric.model import Parametric
 from bayesdec_cli.inference.parametric.observations import SUFFICIENT_FOR
 from bayesdec_cli.inference.parametric.posterior import ParametricPosterior
-from bayesdec_cli.inference.parametric.predictive import pooled
+from bayesdec_cli.inference.parametric.predictive import aggregate_likelihood
 from bayesdec_cli.inference.parametric.priors import allowed_range, uses_of
 from bayesdec_cli.inference.problem import Test
 from bayesdec_cli.inference.result import BayesTest, Classical, Power
@@ -44,6 +44,18 @@ from bayesdec_cli.policy.model import Request
 _BRACKET, _TRIED = (-200, 200), np.linspace(-60, 60, 241)
 # The step, in standard deviations of the statistic, over which a test's power must be level.
 _STEP = 1e-4
+# The step in the unknown's position that measures how fast the statistic's mean moves.
+_SLOPE_STEP = 1e-6
+# The relative tolerances of a confidence limit, and of the second cut behind a p-value.
+_LIMIT_TOLERANCE, _CUT_TOLERANCE = 1e-14, 1e-13
+# Those of the division of alpha between two tails: for a point null, and for an interval.
+_SPLIT_TOLERANCE, _SIZE_TOLERANCE = 1e-10, 1e-12
+# These keep a probability inside (0, 1), and a search inside its range, so that cuts are finite.
+_TINY, _NEARLY_ONE, _INSET = 1e-300, 1 - 1e-16, 1e-9
+# Values of t that are this close do not depend on the other unknowns.
+_SAME_T = 1e-9
+# The widest uniform prior that is tried leaves this share of the likelihood in each tail.
+_OUTER = 1e-6
 _OPPOSITE = {"below": "above", "above": "below"}
 
 
@@ -72,7 +84,7 @@ def _test_statistic(name: str, density: JointDensity) -> TestStatistic | None:
     others = [number for key, number in likelihood.arguments.items() if key != argument]
     if argument is None or likelihood.names - {name, *density.values} or name in names_of(*others):
         return None
-    formula = pooled(likelihood, float(data.n))
+    formula = aggregate_likelihood(likelihood, float(data.n))
     if formula is None or not is_monotone(term_of(likelihood.arguments[argument]), name):
         return None
     line = Unconstrain(*allowed_range(name, list(uses_of(name, [likelihood])))[:2])
@@ -137,7 +149,7 @@ def confidence_limits(statistic: TestStatistic, level: float) -> tuple[float, fl
         )
 
     with np.errstate(all="ignore"):
-        found = line.value(find_root(gaps, np.full(3, ends[0]), ends[1], 1e-14))
+        found = line.value(find_root(gaps, np.full(3, ends[0]), ends[1], _LIMIT_TOLERANCE))
         # Data at the edge of what is possible leave a bound of the unknown unrejected.
         first, last = gaps(ends[0]), gaps(ends[1])
     bound = np.where((first > 0) == statistic.rising, line.low, line.high)
@@ -159,9 +171,9 @@ class CriticalValue(NamedTuple):
 
 def critical_value(law: Distribution, p: float) -> CriticalValue:
     """The cut with exactly the probability `p` below it."""
-    p = min(max(p, 1e-300), 1 - 1e-16)
+    p = min(max(p, _TINY), _NEARLY_ONE)
     at = float(law.quantile(p))
-    share = (p - law.cdf(at - 1)) / (law.pdf(at) + 1e-300) if law.discrete else 0.0
+    share = (p - law.cdf(at - 1)) / (law.pdf(at) + _TINY) if law.discrete else 0.0
     return CriticalValue(at, float(np.clip(share, 0, 1)))
 
 
@@ -195,7 +207,8 @@ def either_side(statistic: TestStatistic, null: float) -> list[Distribution]:
     """The laws just below and just above that at the `null`: an unbiased test's power is level."""
     line = statistic.line
     t = float(line.position(null))
-    slope = np.ptp(statistic.law(line.value(t + np.array([-1e-6, 1e-6]))).mean) / 2e-6
+    around = line.value(t + np.array([-_SLOPE_STEP, _SLOPE_STEP]))
+    slope = np.ptp(statistic.law(around).mean) / (2 * _SLOPE_STEP)
     step = _STEP * min(float(statistic.law(null).sd) / slope, 1) * (1 if statistic.rising else -1)
     return [statistic.law(line.value(t + move)) for move in (-step, step)]
 
@@ -214,7 +227,9 @@ def unbiased(statistic: TestStatistic, null: float, alpha: float) -> CriticalReg
     if law.name == "normal":
         return region(alpha / 2)
     return region(
-        find_root(lambda p: region(p).power(after) - region(p).power(before), 0, alpha, 1e-10)
+        find_root(
+            lambda p: region(p).power(after) - region(p).power(before), 0, alpha, _SPLIT_TOLERANCE
+        )
     )
 
 
@@ -235,7 +250,8 @@ def between_ends(
     def excess(beyond: Value) -> float:
         return 1 - region(beyond).cuts[1].below(first) - float(beyond)
 
-    return region(find_root(excess, 0, (1 - alpha if inside else alpha) * (1 - 1e-9), 1e-12))
+    most = (1 - alpha if inside else alpha) * (1 - _INSET)
+    return region(find_root(excess, 0, most, _SIZE_TOLERANCE))
 
 
 def two_sided_p_value(
@@ -266,7 +282,7 @@ def two_sided_p_value(
         return under - below if under < above else above - over
 
     # At this distance, in the asinh of standard deviations, no law has any probability left.
-    distance = find_root(lambda d: power(first, d) - power(last, d), 0, 12, 1e-13)
+    distance = find_root(lambda d: power(first, d) - power(last, d), 0, 12, _CUT_TOLERANCE)
     return min(power(null, distance), 1.0)
 
 
@@ -464,7 +480,7 @@ def _t_statistic(
                 found.append(
                     (float(np.sign(slope) * (observed - null) / error), df, shape.alternative)
                 )
-        if len(found) == 2 and math.isclose(found[0][0], found[1][0], abs_tol=1e-9):
+        if len(found) == 2 and math.isclose(found[0][0], found[1][0], abs_tol=_SAME_T):
             return found[0]
     return None
 
@@ -514,9 +530,9 @@ def _lower_bounds(
         return np.log((likelihood.cdf(null + half) - likelihood.cdf(null - half)) / (2 * half))
 
     if (room := min(null - low, high - null)) > 0:
-        first, last = likelihood.quantile(np.array([1e-6, 1 - 1e-6]))
+        first, last = likelihood.quantile(np.array([_OUTER, 1 - _OUTER]))
         widest = math.log(min(room, max(last - null, null - first)))
         best = log_average(find_peak(log_average, widest - 8, widest))
         logs["symmetric_unimodal"] = min(at_null - best, 0) if np.isfinite(best) else logs["any"]
     p = float(evidence.prior_p_h0 or 0)
-    return {key: float(chance(math.log(p / (1 - p)) + value)) for key, value in logs.items()}
+    return {key: float(from_log_odds(math.log(p / (1 - p)) + value)) for key, value in logs.items()}

@@ -359,17 +359,17 @@ def _sample(
 ) -> StatedSample:
     node = fields.get("data")
     if is_by_parts(fields["likelihood"]):
-        likelihood, is_whole = read_likelihood(fields["likelihood"], inner)
+        likelihood, aggregate = read_likelihood(fields["likelihood"], inner)
         counts = read_counts(likelihood, node, scope, context)
-        return StatedSample(name, likelihood, counts, is_whole)
+        return StatedSample(name, likelihood, counts, aggregate)
     empty = isinstance(node, YamlList) and not node.items and not context.data
     data = None if empty else read_data(node, scope, context)
     columns = columns_for(data, inner)
     indicators = _indicators(data, columns, fields["likelihood"])
     inner = inner.including(*columns, *indicators)
-    likelihood, is_whole = read_likelihood(fields["likelihood"], inner)
+    likelihood, aggregate = read_likelihood(fields["likelihood"], inner)
     if not isinstance(data, DataTable):
-        return StatedSample(name, likelihood, data, is_whole)
+        return StatedSample(name, likelihood, data, aggregate)
     named = [column for column in columns if column in likelihood.names]
     for key, (column, code) in indicators.items():
         if column.name in named:
@@ -378,11 +378,11 @@ def _sample(
             raise ProblemError(message, likelihood.place, hint)
     used = {key: own for key, own in indicators.items() if key in likelihood.names}
     seen = observations(data, node, named, used)
-    if is_whole and isinstance(seen, DataRows):
+    if aggregate and isinstance(seen, DataRows):
         hint = "n is the size of the whole sample, unless the data have a column of that name"
         message = "a likelihood for each row cannot name n"
         raise ProblemError(message, likelihood.place, hint)
-    return StatedSample(name, likelihood, seen, is_whole)
+    return StatedSample(name, likelihood, seen, aggregate)
 
 
 def _indicators(

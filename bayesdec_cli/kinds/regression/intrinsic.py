@@ -37,7 +37,7 @@ from bayesdec_cli.inference.training import (
     covering_samples,
     every_sample,
     jackknife_error,
-    typical,
+    log_geometric_mean_and_median,
 )
 from bayesdec_cli.kinds.regression.least_squares import QRFit, r_factors, square_r_factor
 from bayesdec_cli.kinds.regression.subsets import SubsetEvidences
@@ -176,7 +176,11 @@ class _TrainingSamples:
                 continue
             top = log_c.max(axis=1, keepdims=True)
             means = top + np.log(np.maximum(np.exp(log_c - top) @ weights, _TINY))
-            parts.append(Averages(means[:, -1], *typical(log_c[:, :uniform]), means[:, :-1]))
+            parts.append(
+                Averages(
+                    means[:, -1], *log_geometric_mean_and_median(log_c[:, :uniform]), means[:, :-1]
+                )
+            )
         back = np.argsort(np.concatenate(order))
         return Averages(*(np.concatenate(logs)[back] for logs in zip(*parts, strict=True)))
 
