@@ -216,12 +216,14 @@ class Beliefs:
 
     def _note_error_of_marginals(self, term: Term, label: str) -> None:
         """A formula in the marginals' moments has the error of any draws that gave those."""
-        exact = [name for name in self.named(term) if not self.posterior.is_simulated(name)]
-        if len(exact) == len(self.named(term)):
-            return
-        if self.affine(term) is not None:
-            term = substitute(term, dict.fromkeys(exact, 0.0))
         names = self.named(term)
+        simulated = {name for name in names if self.posterior.is_simulated(name)}
+        if simulated and (form := self.affine(term)) is not None:
+            simulated &= {name for name, slope in form.slopes.items() if np.any(slope)}
+            term = substitute(term, {name: 0.0 for name in names if name not in simulated})
+            names = self.named(term)
+        if not simulated:
+            return
         draws = self.posterior.draws(names, _FEWEST_DRAWS, np.random.default_rng(self.seed))
         route = _over_draws([term], names, draws)
         self._note_error_of_mean(label, self.integrate(route, term), route)

@@ -52,7 +52,12 @@ PROPORTION = {
     "prior": {"p": "beta(2, 3)"},
     "likelihood": "binomial(n, p)",
     "data": {"n": 10, "x": 7},
-    "loss": {"affine": "1000 * p", "far": "1e9 + 1000 * p", "square": "(100 * p)^2", "sure": 700},
+    "loss": {
+        "affine": "1000 * p",
+        "far": "1e9 + 1000 * p",
+        "square": "(100 * p)^2",
+        "sure": "700 + 0 * p",
+    },
 }
 
 
