@@ -12,6 +12,7 @@ from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.model import Given, Model
 
 if TYPE_CHECKING:
+    from bayesdec_cli.policy.paths import Process
     from bayesdec_cli.show.document import Page
 
 ProblemT = TypeVar("ProblemT", bound=Problem)
@@ -25,7 +26,8 @@ class Kind(Generic[ProblemT]):
     `keys` are those of a file's top level, from which the JSON Schema follows. `read` makes a
     problem of the file, and `model` makes the object that solves it. `pages` imports and returns
     the report pages of `solve`, and `rule_pages` those of `risk-set`, `admissible` and `minimax`;
-    JSON output needs neither. `drawing` and `network` serve `convert`.
+    JSON output needs neither. `drawing` and `network` serve `convert`, and `process` walks the
+    paths for `measures` and `subject_to`.
     """
 
     keys: KeySet
@@ -35,3 +37,4 @@ class Kind(Generic[ProblemT]):
     rule_pages: Callable[[], PageList] = tuple
     drawing: Callable[[ProblemT, Spell], Drawing] | None = None
     network: Callable[[ProblemT], Iterable[Variable]] | None = None
+    process: Callable[[ProblemT, Given], "Process[Any]"] | None = None

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.model.problem import Problem
@@ -10,7 +10,6 @@ from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.model import Given, Model
 
 if TYPE_CHECKING:
-    from bayesdec_cli.kinds.tree.model import Tree
     from bayesdec_cli.policy.paths import Process
     from bayesdec_cli.show.document import Document
 
@@ -84,24 +83,8 @@ def model_of(problem: Problem, given: Given = ()) -> Model[Problem]:
 
 def process_of(problem: Problem, given: Given = ()) -> "Process[Any] | None":
     """What walks the problem's paths, for `measures` and `subject_to`, if its kind has any."""
-    match problem.kind:
-        case "table":
-            from bayesdec_cli.kinds.table.paths import TablePaths
-
-            return TablePaths(problem, given)  # type: ignore[arg-type]
-        case "tree" if cast("Tree", problem).recurs:
-            from bayesdec_cli.kinds.tree.recurring.paths import RecurringPaths
-
-            return RecurringPaths(problem, given)  # type: ignore[arg-type]
-        case "tree":
-            from bayesdec_cli.kinds.tree.paths import TreePaths
-
-            return TreePaths(problem, given)  # type: ignore[arg-type]
-        case "diagram":
-            from bayesdec_cli.kinds.diagram.paths import DiagramPaths
-
-            return DiagramPaths(problem, given)  # type: ignore[arg-type]
-    return None
+    process = kind_named(problem.kind).process
+    return process and process(problem, given)
 
 
 def document_of(result: Result) -> "Document":

@@ -5,7 +5,7 @@ One with `periods` has a reader and a model of its own, under `repeated`. Any ot
 """
 
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from bayesdec_cli.formats.header import ReadContext
 from bayesdec_cli.formats.yaml_nodes import YamlMapping
@@ -15,6 +15,9 @@ from bayesdec_cli.kinds.kind import Kind, PageList
 from bayesdec_cli.model.graphs import Drawing, Spell, Variable
 from bayesdec_cli.model.problem import Problem
 from bayesdec_cli.policy.model import Given, Model
+
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.paths import Process
 
 
 def _read(root: YamlMapping, context: ReadContext) -> Problem:
@@ -64,4 +67,12 @@ def _network(problem: Problem) -> Iterable[Variable]:
     return export.network(problem) if isinstance(problem, Diagram) else network(cast(Any, problem))
 
 
-DIAGRAM = Kind(PROBLEM, _read, _model, _pages, _rule_pages, _drawing, _network)
+def _process(problem: Problem, given: Given) -> "Process[Diagram]":
+    """One with `periods` sees to its own measures, and never asks for this."""
+    from bayesdec_cli.kinds.diagram.paths import DiagramPaths
+
+    assert isinstance(problem, Diagram)
+    return DiagramPaths(problem, given)
+
+
+DIAGRAM = Kind(PROBLEM, _read, _model, _pages, _rule_pages, _drawing, _network, _process)

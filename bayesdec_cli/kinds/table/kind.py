@@ -1,7 +1,7 @@
 """The table as a kind of problem: its reader, its solvers and its pages."""
 
 from functools import cached_property
-from typing import Self, cast
+from typing import TYPE_CHECKING, Self, cast
 
 from bayesdec_cli.core.arrays import Values
 from bayesdec_cli.core.expression import Expression, names_of
@@ -14,8 +14,11 @@ from bayesdec_cli.kinds.table.solve import graph_of, solve
 from bayesdec_cli.kinds.table.states import TableStates
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import Chooser
-from bayesdec_cli.policy.model import Evaluation, Model, Request
+from bayesdec_cli.policy.model import Evaluation, Given, Model, Request
 from bayesdec_cli.policy.multilinear import CONSTANT, Degrees, LossForm, product_of, sum_of
+
+if TYPE_CHECKING:
+    from bayesdec_cli.policy.paths import Process
 
 
 class TableModel(Model[DecisionTable]):
@@ -113,4 +116,10 @@ def _rule_pages() -> PageList:
     return PAGES
 
 
-TABLE = Kind(PROBLEM, read, TableModel, _pages, _rule_pages, drawing=drawing, network=network)
+def _process(table: DecisionTable, given: Given) -> "Process[DecisionTable]":
+    from bayesdec_cli.kinds.table.paths import TablePaths
+
+    return TablePaths(table, given)
+
+
+TABLE = Kind(PROBLEM, read, TableModel, _pages, _rule_pages, drawing, network, _process)

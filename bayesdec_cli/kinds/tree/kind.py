@@ -33,6 +33,7 @@ from bayesdec_cli.policy.working import with_fold_back
 
 if TYPE_CHECKING:
     from bayesdec_cli.policy.continuous.integration import AdaptiveFold
+    from bayesdec_cli.policy.paths import Process
 
 
 class TreeModel(Model[Tree]):
@@ -149,4 +150,14 @@ def _pages() -> PageList:
     return PAGES
 
 
-TREE = Kind(PROBLEM, read, _model, _pages, drawing=drawing)
+def _process(tree: Tree, given: Given) -> "Process[Tree]":
+    from bayesdec_cli.kinds.tree.paths import TreePaths
+
+    if not tree.recurs:
+        return TreePaths(tree, given)
+    from bayesdec_cli.kinds.tree.recurring.paths import RecurringPaths
+
+    return RecurringPaths(tree, given)
+
+
+TREE = Kind(PROBLEM, read, _model, _pages, drawing=drawing, process=_process)
