@@ -96,6 +96,24 @@ def test_a_sequential_test_under_a_long_tailed_or_a_vague_prior(prior, peer):
     assert found["alpha"] == approx(wrong, rel=2e-3)
 
 
+@pytest.mark.parametrize(
+    ("df", "amount", "users"), [(1.5, "gain", 1), (2, "gain", 1), (1.5, "(4 - n) * gain", 3)]
+)
+def test_a_sequential_plan_counts_the_far_tails_of_a_prior_with_barely_a_mean(df, amount, users):
+    problem = {
+        "prior": {"gain": f"student_t({df}, 0, 1)"},
+        "likelihood": "normal(gain, 2)",
+        "payoff": {"switch": amount, "stay": 0},
+        "sampling": {"plan": "sequential", "max": 2, "cost": f"{users} * n / 4"},
+    }
+    found = answer("solve", problem)
+    # By symmetry, the sign of the one observation decides. A second does not pay.
+    gain, _ = integrate.quad(lambda g: g * stats.t.pdf(g, df) * special.erf(g / 8**0.5), 0, np.inf)
+    for value in (found["value"], found["best_fixed"]["value"], found["curve"][1]["value"]):
+        assert value == approx(users * (gain - 0.25), abs=found["sampling"]["error"])
+    assert found["sampling"]["error"] < 2e-4 * users
+
+
 def test_a_sequential_plan_for_values_that_lie_far_apart():
     problem = SWITCH | {"prior": {"gain": {-2000: 0.3, 300: 0.3, 900: 0.4}}}
     assert answer("solve", problem)["value"] == approx(100 * (90 + 360) - 2)

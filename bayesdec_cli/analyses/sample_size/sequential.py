@@ -19,7 +19,8 @@ the plan's behaviour in any state. There are two kinds of outcome:
   size, log m and the losses of stopping and of going on are smooth in x, and are held as piecewise
   polynomials. The least of them has a kink where the choice changes, so each integral over x' is
   split there. The work for a size grows neither with the size nor with the width of the prior. The
-  error is estimated by a second induction of lower order.
+  error is estimated by a second induction of lower order. The polynomials span all but about 1e-9
+  of each tail of the prior. Beyond them, the choice of an action is taken to know the state.
 
 Cases that differ only in their costs and amounts are planned together, in one pass.
 
@@ -54,7 +55,7 @@ from bayesdec_cli.core.errors import ConvergenceError, Limit, Place, ProblemErro
 from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions import discrete as counts
-from bayesdec_cli.inference.parametric.model import SIZE
+from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
 from bayesdec_cli.numerics.piecewise import (
     CaseIndex,
     CasePanels,
@@ -546,6 +547,23 @@ def _steep_means(sample: OneSample, ends: Array, se: float) -> Array:
     return np.append(ends, means(turns))
 
 
+def _spanning_means(sample: OneSample, centres: Array, sd: float) -> Array:
+    """The means at the prior's `_SCORES`, among the `centres` of the grid's states.
+
+    Where the states of a tail lie far apart, the outermost mean moves out to an edge of the grid.
+    The states beyond it are then a quadrature rule for the rest of that tail.
+    """
+    states = sample.updater.states(1)
+    marks = centres[quantile_indices(centres, states.weights, normal_cdf(_SCORES))]
+    if states.order and states.edges is not None and not sample.estimating:
+        at = {sample.experiment.names[0]: states.edges}
+        edges = np.sort(sample.updater.outcome(at, 1).mean + 0 * states.edges)
+        ends, panel = marks[[0, -1]], edges[1:-1].searchsorted(marks[[0, -1]])
+        outer = edges[panel + np.arange(2)]
+        marks[[0, -1]] = np.where(np.abs(outer - ends) > _MARGINS[-1] * sd, outer, ends)
+    return np.asarray(marks)
+
+
 class MeanInduction(OptimalStopping[MeanStage]):
     """Each step interpolates the losses of stopping and of going on, and finds where they cross.
 
@@ -572,7 +590,7 @@ class MeanInduction(OptimalStopping[MeanStage]):
         if not (np.allclose(sds, self.sd, NOISE, 0) and (centres == centres[0]).all()):
             message = f"the outcome of '{updater.statistic.text}' is not a running mean of known sd"
             raise ProblemError(message, place, "use plan: fixed")
-        self._marks = centres[0, quantile_indices(centres[0], states.weights, normal_cdf(_SCORES))]
+        self._marks = _spanning_means(preposterior, centres[0], self.sd)
         self._steep = _steep_means(
             preposterior, self._marks[[0, -1]], self.standard_error(self.most)
         )
@@ -582,6 +600,11 @@ class MeanInduction(OptimalStopping[MeanStage]):
         self._at_start = np.full((1, len(costs)), float(start[1]))
         # The losses of stopping at the start, [action, case].
         self._now = self._losses(self._rows(start[0], None, self._cases, self._at_start))[:, 0]
+        low, high = self._edges(1)[[0, -1]]
+        far = ((centres[0] < low) | (centres[0] > high)) & (not self.estimating)
+        # The states beyond the table, and the least loss [case, state] in each at any size so far.
+        self._far = {OUTCOME: centres[0, far], **{k: x[far] for k, x in states.values.items()}}
+        self._far_weights, self._far_least = states.weights[far], np.full((1, 1), np.inf)
 
     def standard_error(self, n: int) -> float:
         return math.sqrt(1 / n) * self.sd
@@ -697,7 +720,28 @@ class MeanInduction(OptimalStopping[MeanStage]):
         if self.start[0]:
             # Fixed sizes are compared only before any observation.
             return np.asarray(np.nan)
-        return self._average(table.panels.split((case, low)), stopping=True)
+        risk = self._average(table.panels.split((case, low)), stopping=True)
+        if not len(self._far_weights):
+            return risk
+        far = self._far_losses(n).min(axis=0)
+        self._far_least = np.minimum(self._far_least, far + self.costs[:, n, None])
+        return risk + self._from_tails(far, risk)
+
+    def _far_losses(self, n: int) -> Array:
+        """In the states beyond the table, as [action, case, state]."""
+        actions, known = self.preposterior.experiment.actions, {**self._far, SIZE: float(n)}
+        means = actions.features(known)[:, None] + np.zeros((len(self._cases), 1))
+        return actions.losses(means, {**self.values, **known})
+
+    def _from_tails(self, losses: Array, average: Array) -> Array:
+        """What `losses` [case, state] beyond the table add to an `average` over it.
+
+        Those states are rare, but under a prior with barely a mean their losses are huge.
+        """
+        counted = average[:, None]
+        if self._martingale:
+            counted = pick(self._now.argmin(axis=0)[:, None], self._far_losses(1))
+        return np.asarray((losses - counted) @ self._far_weights)
 
     def _runs_of_choices(self, n: int, table: Piecewise) -> tuple[Array, Array, Array]:
         """In order: the case of each run, the mean at which it begins, and its `_choices`."""
@@ -748,6 +792,8 @@ class MeanInduction(OptimalStopping[MeanStage]):
         else:
             panels = first.table.panels.split(first.regions.joins)
             go_on = self._average(panels, stopping=False) + self.costs[:, 1]
+            if len(self._far_weights):
+                go_on += self._from_tails(self._far_least, go_on)
         return MeanPlan(fixed, go_on, self, self.stages[::-1])
 
 
