@@ -94,6 +94,7 @@ def test_a_sequential_test_under_a_long_tailed_or_a_vague_prior(prior, peer):
     assert found["value"] == approx(wrong, rel=2e-3)
     assert found["best_fixed"]["value"] == approx(wrong, rel=2e-3)
     assert found["alpha"] == approx(wrong, rel=2e-3)
+    assert found["value"] == approx(wrong, abs=found["sampling"]["error"])
 
 
 @pytest.mark.parametrize(

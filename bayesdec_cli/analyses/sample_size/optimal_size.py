@@ -360,9 +360,14 @@ class Planner:
             return MeanInduction(preposterior, self.values, costs, start, accuracy).plan()
         return CountInduction(preposterior, self.values, costs, start).plan()
 
-    def induction_error(self, plan: SequentialPlan | None) -> float:
-        """How far a plan's value moves under a lower order of quadrature; counts need none."""
+    def induction_error(self, plan: SequentialPlan | None, n: int | None = None) -> float:
+        """How far a plan's value moves under a lower order of quadrature; counts need none.
+
+        Both orders may miss the same thing, so the plan's risk for the fixed size `n` is compared
+        with the one that is found without induction.
+        """
         if not isinstance(plan, MeanPlan):
             return 0.0
         rough = self.sequential(plan.induction.start, thorough=False)
-        return _MARGIN * abs((rough.go_on - plan.go_on).item())
+        missed = plan.fixed[0, n] - self.cost(n) - self.preposterior.risk(n, True) if n else 0.0
+        return _MARGIN * max(abs((rough.go_on - plan.go_on).item()), abs(float(missed)))

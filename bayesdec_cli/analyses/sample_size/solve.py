@@ -193,7 +193,7 @@ def _planned(result: Inference, planner: Planner, request: Request) -> Inference
 def _error(planner: Planner, best: BestPlan, result: Inference) -> float:
     """The numerical error of sampling's value, if that is small enough to go on."""
     sampling, experiment = planner.sampling, planner.experiment
-    error = planner.preposterior.error(best.n) + planner.induction_error(best.sequential)
+    error = planner.preposterior.error(best.n) + planner.induction_error(best.sequential, best.n)
     risk, now = float(best.curve.risks[best.curve.best]), _loss_of(result)
     drawn = experiment.dependent or planner.preposterior.noisy
     gain = max(abs(now - risk), _OF_LOSS * abs(now), _OF_EVPI * (result.evpi or 0.0) * drawn)
