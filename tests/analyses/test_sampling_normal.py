@@ -115,6 +115,18 @@ def test_a_sequential_plan_counts_the_far_tails_of_a_prior_with_barely_a_mean(df
     assert found["sampling"]["error"] < 2e-4 * users
 
 
+def test_draws_that_follow_a_sequential_plan_under_a_long_tailed_prior_have_its_value():
+    problem = {
+        "parameters": {"users": {"distribution": "uniform(0.9999, 1.0001)"}},
+        "prior": {"gain": "student_t(1.5, 0, 1)"},
+        "likelihood": "normal(gain, 2)",
+        "payoff": {"switch": "users * gain", "stay": 0},
+        "sampling": {"plan": "sequential", "max": 1, "cost": 0},
+    }
+    gain, _ = integrate.quad(lambda g: g * stats.t.pdf(g, 1.5) * special.erf(g / 8**0.5), 0, np.inf)
+    assert answer("sensitivity", problem, "--draws", "10")["value"] == approx(gain, rel=1e-3)
+
+
 def test_a_sequential_plan_for_values_that_lie_far_apart():
     problem = SWITCH | {"prior": {"gain": {-2000: 0.3, 300: 0.3, 900: 0.4}}}
     assert answer("solve", problem)["value"] == approx(100 * (90 + 360) - 2)

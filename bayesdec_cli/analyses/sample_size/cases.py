@@ -193,7 +193,7 @@ class PlanEvaluator:
         now = risk.terminal(0).least(risk.means(0, np.zeros(1))[1], risk.known(0, 0.0, values))
         if best.sequential:
             sizes, x, _, share, choice = best.sequential.followed_in(risk)
-            logs, means = risk.means(sizes, x)
+            logs, means = best.sequential.means_in(risk, sizes, x)
             losses = risk.terminal(int(sizes[-1])).expected(
                 choice, means, risk.known(sizes, x, values)
             )

@@ -155,6 +155,10 @@ class SequentialPlan(ABC):
         """Its ends, where the observations and the beliefs are those of an `other` case."""
         return self.ends()
 
+    def means_in(self, other: OneSample, n: Array, x: Array) -> tuple[Array, Array]:
+        """`OneSample.means` of the `other` case at those ends, whose sizes `n` rise."""
+        return other.means(n, x)
+
     @abstractmethod
     def outcome_ranges(self) -> Iterator[OutcomeRange]:
         """Those that the plan is at all likely to reach, by size and outcome."""
@@ -900,6 +904,14 @@ class MeanPlan(SequentialPlan):
             plan = replace(self, induction=copy(self.induction))
             plan.induction.sd = sd
         return plan.ends(updater.landmarks(1))
+
+    def means_in(self, other: OneSample, n: Array, x: Array) -> tuple[Array, Array]:
+        if other.updater.conjugate or other.estimating or other.experiment.pooled:
+            return other.means(n, x)
+        posteriors, error = _SmoothPosteriors(other), self.induction.standard_error
+        found = [posteriors.means(k, x[n == k], error(k)) for k in map(int, distinct(n))]
+        logs, means = map(np.hstack, zip(*found, strict=True))
+        return logs, means
 
     def outcome_ranges(self) -> Iterator[OutcomeRange]:
         induction, (n, seen) = self.induction, self.induction.start
