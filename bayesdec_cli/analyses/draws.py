@@ -5,9 +5,9 @@ another parameter that has one. It gives random draws, or the quantiles at given
 Correlated parameters are the quantiles at scores that are first mixed (see `model.correlation`).
 The columns of a ready sample go together, a row at a time, and each row is used equally often.
 
-Some values may be impossible, such as one that makes a probability 1.2. `Screen` leaves those out
-and counts them, which truncates the joint distribution to where the model holds. A case in which
-the evidence cannot happen is no fault of the model: it has a likelihood of 0.
+Some values may be impossible, such as one that makes a probability 1.2. `ValidityScreen` counts and
+drops those, which truncates the joint distribution to where the model holds. A case in which the
+evidence cannot happen is no fault of the model: it has a likelihood of 0.
 
 `draw` conditions on data and `--given` by rejection sampling. A draw is kept with a probability in
 proportion to its likelihood, so those that are kept are independent and equally likely.
@@ -52,7 +52,7 @@ _COVERING_DRAWS = 2**13
 # Rejection sampling tries at most so many times the draws that were asked for.
 _MOST_ROUNDS = 100
 
-_WAY_ROUND = (
+_KEEP_IN_RANGE = (
     "give it a distribution that stays in range (beta suits a probability, and gamma or lognormal "
     "a cost), or bound it with min() or max()"
 )
@@ -96,8 +96,8 @@ class JointSampler:
     def blocks(self) -> list[set[str]]:
         """The uncertain parameters, in sets that are independent if `marginals` are to be had."""
         closure, uncertain = self.parameters.closure, self.formulas.keys()
-        tied = ([*one.names, *closure(one.needs) & uncertain] for one in self.parameters.copulas)
-        return connected([*self._drawn_as.values(), *tied, *filter(None, [[*self.ready]])])
+        linked = ([*one.names, *closure(one.needs) & uncertain] for one in self.parameters.copulas)
+        return connected([*self._drawn_as.values(), *linked, *filter(None, [[*self.ready]])])
 
     @cached_property
     def _order(self) -> tuple[str, ...]:
@@ -134,8 +134,8 @@ class JointSampler:
             named = self.parameters.closure(formula.names - {name})
             if named & self.formulas.keys() or not formula.proper:
                 return None
-            bound, part = formula.bind(values), self.parameters.declared[name].part
-            mean, sd = (float(x if part is None else x[part]) for x in (bound.mean, bound.sd))
+            law, part = formula.bind(values), self.parameters.declared[name].part
+            mean, sd = (float(x if part is None else x[part]) for x in (law.mean, law.sd))
             found[name] = mean, sd
         return found
 
@@ -164,7 +164,7 @@ class JointSampler:
             return np.random.default_rng([*seed, streams[name]])
 
         return self._ancestral(
-            lambda name, bound: bound.draw(rng(name), count),
+            lambda name, law: law.draw(rng(name), count),
             lambda name: rng(name).standard_normal(count),
             self._rows(count, seed),
         )
@@ -173,7 +173,7 @@ class JointSampler:
         """The quantiles at standard normal `scores` [dimension, point]."""
         first = {name: self.axes.index(u) for u, names in self._drawn_as.items() for name in names}
         return self._ancestral(
-            lambda name, bound: _quantiles(bound, iter(scores[first[name] :])),
+            lambda name, law: _quantiles(law, iter(scores[first[name] :])),
             lambda name: scores[first[name]],
             self._rows(scores.shape[-1], [SEED]),
         )
@@ -204,11 +204,11 @@ class JointSampler:
             elif formula is not None and name not in drawn:
                 if not formula.proper:
                     raise ProblemError(f"'{formula.text}' cannot be drawn from", formula.place)
-                bound = formula.bind(values)
+                law = formula.bind(values)
                 if (copula := self._copula_of.get(name)) and name not in mixed:
                     z = _mixed(copula.matrix(values), np.array([*map(score, copula.names)]))
                     mixed |= dict(zip(copula.names, z, strict=True))
-                found = bound.at_score(mixed.pop(name))[0] if copula else take(name, bound)
+                found = law.at_score(mixed.pop(name))[0] if copula else take(name, law)
                 for member in parts[name]:
                     part = declared[member].part
                     values[member] = drawn[member] = found if part is None else found[part]
@@ -242,7 +242,7 @@ def _quantiles(distribution: Distribution, scores: Iterator[Array]) -> Array:
     return np.stack([*parts, left])
 
 
-class Screen:
+class ValidityScreen:
     """Folds `values` back, with the base case written over each case that fails.
 
     Afterwards `impossible` and `ruled_out` (by the evidence) mark those cases.
@@ -342,7 +342,7 @@ class Screen:
             f"{100 * share:.3g}% of the draws are impossible, and only {MOST_IMPOSSIBLE:.0%} "
             f"may be left out: {self._fault.message}"
         )
-        return ProblemError(message, self._fault.place, _WAY_ROUND)
+        return ProblemError(message, self._fault.place, _KEEP_IN_RANGE)
 
 
 def _fault_in(evaluator: Evaluator, values: Values, follow: Policy | None) -> ProblemError | None:
@@ -387,7 +387,7 @@ def draw(evaluator: Evaluator, sampler: JointSampler, count: int, seed: int) -> 
     keys, top = np.zeros(0), -np.inf
     for round_ in range(rounds):
         values = sampler.draw(count, [seed, round_]) if round_ else values
-        screen = Screen(evaluator, values)
+        screen = ValidityScreen(evaluator, values)
         free = screen.fold()
         found = SolvedDraws(values, free, count, int(screen.impossible.sum()))
         if not (updated or found.left_out):

@@ -98,7 +98,7 @@ class SampleInformation:
             own = np.arange(part.start, part.stop)
             room = min(BLOCK, _MOST_CELLS // len(self._gaps))
             runs = min(max(room // len(own), 1), _MOST_RUNS)
-            results = tamed(simulate(np.tile(own, runs)))
+            results = compress_tails(simulate(np.tile(own, runs)))
             expected = np.tile(self._expected[:, part], runs)
             fit = SplineRegression(results).fitted(expected)
             choices = [*map(first_best, _refinements(fit, expected, results))]
@@ -130,7 +130,7 @@ def _refinements(fit: Array, rows: Array, results: Sequence[Array]) -> Array:
     return found
 
 
-def tamed(results: Sequence[Array]) -> list[Array]:
+def compress_tails(results: Sequence[Array]) -> list[Array]:
     """With their long tails drawn in, which keeps all that they tell and steadies least squares."""
     found = []
     for x in results:
@@ -189,8 +189,8 @@ class SplineRegression:
         plain = moments.sum(axis=0) @ self._inverses[0]
         left = moments - plain @ self._grams
         more = left @ self._inverses[1]
-        agreed, whole = 4 * (more[0] * left[1]).sum(1), (more.sum(0) * left.sum(0)).sum(1)
-        trust = np.divide(agreed, whole, out=np.zeros(len(rows)), where=whole > 0).clip(0, 1)
+        agreed, total = 4 * (more[0] * left[1]).sum(1), (more.sum(0) * left.sum(0)).sum(1)
+        trust = np.divide(agreed, total, out=np.zeros(len(rows)), where=total > 0).clip(0, 1)
         fitted = (plain + trust[:, None] * more.sum(axis=0)) @ self._design
         if len(rows) <= _MOST_REWEIGHTED:
             for row, fit in zip(rows, fitted, strict=True):

@@ -1,4 +1,9 @@
-"""Adds a file's `measures` to what `solve` found, at the base case and on average."""
+"""Risk measures of the recommended policy, for `solve`: at the base case, and on average.
+
+A file's `measures` are statistics of the paths under the best policy, which `policy.measures`
+computes. Where parameters have distributions, they are those of the mixture over the points of
+`averaged.integration`, under one policy for all the points.
+"""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast

@@ -1,8 +1,8 @@
 """Breakpoints and nonlinearity: where a problem's formulas jump, kink or curve in its parameters.
 
-No grid or search sees what lies between its points, so the formulas are read instead. A switch of
-a formula is a term that changes sign where it jumps or kinks, as x - 3 does for max(x, 3). The
-roots of the switches are the places to look.
+A grid or a search can miss a jump between its points, so the formulas are analysed symbolically.
+A *switch* of a formula is a term that changes sign where it jumps or kinks, as x - 3 does for
+max(x, 3). Its roots are the breakpoints, which sweeps and searches add to the values that they try.
 """
 
 from collections.abc import Callable, Collection, Iterator

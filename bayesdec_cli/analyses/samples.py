@@ -50,14 +50,14 @@ class Averager(NamedTuple):
         batches = min(self.batches, len(losses))
         used = len(losses) // batches * batches
         weights = None if self.weights is None else self.weights[:used].reshape(batches, -1)
-        whole, parts = self.mean(losses), self._mean(losses[:used].reshape(batches, -1), weights)
+        overall, parts = self.mean(losses), self._mean(losses[:used].reshape(batches, -1), weights)
         if less is not None:
-            whole = whole - self.mean(less)
+            overall = overall - self.mean(less)
             parts = parts - self._mean(less[:used].reshape(batches, -1), weights)
         if weights is not None:
             totals = weights.sum(axis=1)
-            parts = (parts - whole) * totals / totals.mean()
-        return Estimate(float(whole), deviation(parts) * (used / len(losses) / batches) ** 0.5)
+            parts = (parts - overall) * totals / totals.mean()
+        return Estimate(float(overall), deviation(parts) * (used / len(losses) / batches) ** 0.5)
 
     def _mean(self, losses: Array, weights: Array | None) -> Array:
         if weights is None and self.attitude is NEUTRAL:

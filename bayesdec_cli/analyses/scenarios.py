@@ -129,9 +129,9 @@ def model_under(model: Model[Problem], name: str) -> Model[Problem]:
 
 
 def _solved(
-    whole: Model[Problem], name: str, request: Request, base_case: bool, remarks: list[str]
+    original: Model[Problem], name: str, request: Request, base_case: bool, remarks: list[str]
 ) -> ScenarioAnswer:
-    model = model_under(whole, name)
+    model = model_under(original, name)
     averages = model.problem.parameters.uncertain and not base_case
     with _faults_in(name):
         result = solve_averaged(model, request) if averages else model.solve(request)

@@ -1,4 +1,8 @@
-"""Every analysis that applies to a problem, for the report."""
+"""Chooses and runs the analyses of a report: every one that applies to the problem.
+
+They are the answer, scenarios, one-way and probabilistic sensitivity, robustness, and the risks of
+rules. One that is refused is listed with the reason.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial

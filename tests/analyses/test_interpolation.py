@@ -5,7 +5,7 @@ import pytest
 
 import bayesdec_cli as api
 from bayesdec_cli.analyses.batches import Evaluator
-from bayesdec_cli.analyses.draws import Screen
+from bayesdec_cli.analyses.draws import ValidityScreen
 from bayesdec_cli.analyses.interpolation import interpolated
 from bayesdec_cli.kinds.registry import model_of
 
@@ -29,7 +29,7 @@ def drawn():
 def test_each_case_is_within_the_tolerance():
     own, values = evaluator("cauchy(0, s)"), drawn()
     done, _ = interpolated(own, values)
-    found, exact = Screen(own, values).fold(), own.fold(values)
+    found, exact = ValidityScreen(own, values).fold(), own.fold(values)
     assert done.all()
     assert found.losses == pytest.approx(exact.losses, abs=1e-4)
     assert found.log_evidence == pytest.approx(exact.log_evidence, abs=1e-4)

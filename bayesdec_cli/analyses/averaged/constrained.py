@@ -1,14 +1,15 @@
 """`solve` under constraints, with one policy for all values of the uncertain parameters.
 
-The parameters are one more hidden node, at the points that the problem without its constraints is
-averaged over. A bound then holds on average over them, and a constraint on paths at every point.
+This is a sample average approximation. The parameters become one more chance node that no decision
+sees, whose outcomes are the weighted points of `integration`, thinned to fit the search. A bound
+on a measure then holds on average over the points, and a constraint on paths at every one.
 """
 
 import math
 from dataclasses import replace
 from typing import NamedTuple, cast
 
-from bayesdec_cli.analyses.averaged.integration import CLEAR, integrate
+from bayesdec_cli.analyses.averaged.integration import CLEAR_LEAD, integrate
 from bayesdec_cli.analyses.averaged.result import Answer, Averaged, Averaging, answer_of
 from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.analyses.draws import JointSampler
@@ -81,7 +82,7 @@ def solve_constrained(model: Constrained, request: Request, sampler: JointSample
         answer=answer,
         value_error=errors[chosen],
         options_error={name: error for name, error in errors.items() if name},
-        too_close=[n for n, x in leads.items() if n not in ties and x.value < CLEAR * x.error],
+        too_close=[n for n, x in leads.items() if n not in ties and x.value < CLEAR_LEAD * x.error],
         averaging=how,
         base_case=_base_case(model, request, answer),
         leads=leads,

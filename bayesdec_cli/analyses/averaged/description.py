@@ -1,8 +1,10 @@
-"""What is said of a policy, averaged over the parameters: its rows, frontier and breakdown.
+"""The policy table, efficient frontier and breakdown of an answer, averaged over the parameters.
 
-What a row has seen is evidence like any other. Given it, each case has a likelihood, which updates
-the weights for the row's value, and whose mean is in proportion to the row's chance. The frontier
-is that of whole policies, by their mean cost and mean effect.
+A row of the policy conditions on a history h. With weights w on the cases theta, Bayes' rule gives
+
+    P(h) = sum of w P(h | theta),    E[L | h] = sum of w P(h | theta) E[L | h, theta] / P(h).
+
+The cost-effectiveness frontier is that of complete policies, by their mean cost and mean effect.
 """
 
 import math
@@ -16,7 +18,7 @@ import numpy as np
 from bayesdec_cli.analyses.averaged.integration import Integral
 from bayesdec_cli.analyses.averaged.policy import best_fixed
 from bayesdec_cli.analyses.batches import Evaluator
-from bayesdec_cli.analyses.draws import Screen
+from bayesdec_cli.analyses.draws import ValidityScreen
 from bayesdec_cli.analyses.increments import mean_increments, willingness_to_pay_at
 from bayesdec_cli.analyses.samples import Samples
 from bayesdec_cli.core.arrays import Array
@@ -78,7 +80,7 @@ def _averaged(start: Evaluator, found: Integral, step: Step) -> Step:
     if step.choose not in evaluator.base.options:
         raise ProblemError("the row does not say all that is known at its decision")
     values = {name: x.copy() for name, x in samples.inputs.items()}
-    screen = Screen(evaluator, values, samples.weights)
+    screen = ValidityScreen(evaluator, values, samples.weights)
     outcomes = screen.fold()
     # Against the base case's, the count of the orders in which results can come cancels.
     logs = screen.log_likelihood(outcomes) - _evidence(evaluator.base) + _evidence(start.base)

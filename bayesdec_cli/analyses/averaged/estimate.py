@@ -1,8 +1,8 @@
-"""The Bayes estimate when parameters are uncertain: one number for the mixture of posteriors.
+"""The Bayes estimate when parameters are uncertain: the a that minimises E L(a, theta).
 
-Under squared loss it is the mean of the posterior means. Otherwise candidates between the cases'
-own estimates are scored as actions, and the bracket closes in on the least mean loss. A parabola
-through the last three gives the estimate, and one for each batch of cases gives its error.
+The mean is over the mixture of the cases' posteriors. Under squared loss, a is the mean of the
+posterior means. Otherwise it is found by a grid search between the cases' own estimates, refined by
+parabolic interpolation. Its standard error is by batch means and the delta method.
 """
 
 from dataclasses import replace
@@ -46,17 +46,19 @@ def pooled_estimate(model: Model[Statistical], samples: Samples) -> tuple[Estima
         at = int(regrets.mean(axis=1).argmin().clip(1, _CANDIDATES - 2))
         low, high = tried[at - 1], tried[at + 1]
     below, middle, above = regrets[at - 1 : at + 2]
-    slope, bend = (above - below) / 2, above - 2 * middle + below
-    shift, doubt = 0.0, 1.0
-    if bend.mean() > 0:
-        shift = float(np.clip(-slope.mean() / bend.mean(), -1, 1))
+    slope, curvature = (above - below) / 2, above - 2 * middle + below
+    shift, error = 0.0, 1.0
+    if curvature.mean() > 0:
+        shift = float(np.clip(-slope.mean() / curvature.mean(), -1, 1))
         # A parabola misses by about the step squared, over the width of the first bracket.
         misfit = step / np.ptp(own[some])
-        doubt = np.hypot(averager.estimate(slope + shift * bend).error / bend.mean(), misfit)
-    regret = averager.estimate(middle + shift * slope + shift**2 * bend / 2)
+        error = np.hypot(
+            averager.estimate(slope + shift * curvature).error / curvature.mean(), misfit
+        )
+    regret = averager.estimate(middle + shift * slope + shift**2 * curvature / 2)
     least = samples.mean_of(samples.outcomes.loss)
     return (
-        Estimate(float(tried[at] + shift * step), float(step * doubt)),
+        Estimate(float(tried[at] + shift * step), float(step * error)),
         Estimate(least.value + regret.value, float(np.hypot(least.error, regret.error))),
     )
 

@@ -1,9 +1,12 @@
-"""Each option's mean over the parameters: exactly at their means, or from weighted points.
+"""Each option's expected loss over the parameters' distributions, by numerical integration.
 
-A point's weight is its likelihood times its importance weight (see `points`). Points are added in
-rounds, until each mean is accurate and the choice is clear. Where the evidence is so telling that
-few points count, they are first moved to the posterior's moments (adaptive importance sampling).
-The mean over a ready sample is the plain one over its rows, which has no error.
+A multilinear loss of independent parameters is exact at their means. Any other is estimated by
+self-normalised importance sampling, as the sum of w L over the sum of w, where w is a point's
+likelihood times its importance weight (Owen, 2013, chapter 9; see `points`). Each round takes more
+points, until the standard errors are small and one option clearly leads, or a limit is reached.
+Where the evidence leaves a small effective sample size, the proposal is first moved to the
+posterior's moments (adaptive importance sampling). The mean over a ready sample, which is a file of
+draws, is the plain one over its rows, and has no error of integration.
 """
 
 import math
@@ -14,16 +17,16 @@ import numpy as np
 
 from bayesdec_cli.analyses.averaged.points import (
     COPIES,
-    TELLING,
+    LEAST_EFFECTIVE_SHARE,
     Proposal,
     RareEvents,
     effective_size,
-    normalised,
+    weights_from_logs,
 )
 from bayesdec_cli.analyses.averaged.policy import FixedPolicy, best_fixed
 from bayesdec_cli.analyses.averaged.result import Recommendation
 from bayesdec_cli.analyses.batches import NUMBERS, Evaluator
-from bayesdec_cli.analyses.draws import JointSampler, Screen
+from bayesdec_cli.analyses.draws import JointSampler, ValidityScreen
 from bayesdec_cli.analyses.samples import Estimate, Samples, shared_attitude
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ConvergenceError, LimitError, ProblemError
@@ -35,11 +38,11 @@ from bayesdec_cli.policy.choice import TIE, Policy, first_best
 from bayesdec_cli.policy.model import SEED, Model
 from bayesdec_cli.policy.multilinear import Degrees
 
-# With up to `FEW` dimensions, points are added until each error is this share of its value.
-TOLERANCE, FEW = 1e-3, 3
+# In so few dimensions, points are added until each error is this share of its value.
+TOLERANCE, FEW_DIMENSIONS = 1e-3, 3
 # A lead of fewer errors than this is too close to call; a true tie exceeds it once in 100.
-CLEAR = 3.0
-# No mean is less accurate than that of so many plain draws.
+CLEAR_LEAD = 3.0
+# Points are added until each mean is as accurate as that of so many plain draws.
 PLAIN_DRAWS = 1000
 
 # The first round's points where they are costly, and where they are cheap; and the most.
@@ -57,6 +60,8 @@ _LEAST_EFFECTIVE = 2 * COPIES
 _TAIL_RANKS, _NO_MEAN = [256, 64, 16], 3.0
 # Rows of probabilities are tried at so many draws: impossible ones would be left out of a mean.
 _TRIALS = 4096
+# A weight is raised to this before it divides.
+_TINY = 1e-300
 
 
 class Integral(NamedTuple):
@@ -120,12 +125,14 @@ def integrate(
     fixed_outcomes = model.outcome_inputs.isdisjoint(base)
     slow = costly or model.endless
     widened = (
-        dimensions <= FEW and fixed_outcomes and not (slow or evaluator.grids or sampler.ready)
+        dimensions <= FEW_DIMENSIONS
+        and fixed_outcomes
+        and not (slow or evaluator.grids or sampler.ready)
     )
     events = RareEvents(evaluator.nonlinear, sampler)
     rare = events.design_points() if fixed_outcomes and not sampler.ready else []
     proposal = Proposal.around(dimensions, widened, rare)
-    counts = [*_in_whole_samples(_counts(evaluator, base, costly, widened), sampler.rows)]
+    counts = [*_in_multiples_of_rows(_counts(evaluator, base, costly, widened), sampler.rows)]
     first = evaluator
     if itemised and not evaluator.sequential:
         first = itemised if counts[0] <= itemised.capacity(base) else evaluator
@@ -134,14 +141,14 @@ def integrate(
             scores, logs = proposal.points(count, [seed, count, move])
             values = sampler.at_scores(scores)
             fixed, logs, left_out = _solved(evaluator if count > counts[0] else first, values, logs)
-            effective = effective_size(weights := normalised(logs))
-            if not 0 < effective < TELLING * count:
+            effective = effective_size(weights := weights_from_logs(logs))
+            if not 0 < effective < LEAST_EFFECTIVE_SHARE * count:
                 break
             proposal = proposal.fitted(scores, logs)
         if effective < _LEAST_EFFECTIVE:
             continue
         found = _integral(evaluator, values, weights, COPIES, fixed, left_out)
-        if _settled(found, dimensions <= FEW and not model.plans_sample):
+        if _settled(found, dimensions <= FEW_DIMENSIONS and not model.plans_sample):
             break
     if effective < _LEAST_EFFECTIVE:
         raise ConvergenceError("the evidence rules out nearly every value of the parameters")
@@ -156,12 +163,12 @@ def integrate(
 def _over_rows(evaluator: Evaluator, sampler: JointSampler) -> Integral:
     values = sampler.draw(sampler.rows, [SEED])
     fixed, logs, left_out = _solved(evaluator, values, np.zeros(sampler.rows))
-    if not (weights := normalised(logs)).any():
+    if not (weights := weights_from_logs(logs)).any():
         raise ConvergenceError("the evidence rules out every row of the sample")
     return _integral(evaluator, values, weights, 1, fixed, left_out)
 
 
-def _in_whole_samples(counts: Iterator[int], rows: int) -> Iterable[int]:
+def _in_multiples_of_rows(counts: Iterator[int], rows: int) -> Iterable[int]:
     """Beside a ready sample, each copy of the points uses each of its `rows` equally often."""
     step = COPIES * rows
     return dict.fromkeys(-(-count // step) * step for count in counts) if rows else counts
@@ -191,7 +198,7 @@ def _solved(
 
     It has the best policy only where the weights were known beforehand.
     """
-    weights = normalised(logs)
+    weights = weights_from_logs(logs)
     if evaluator.sequential and evaluator.base.log_evidence is None:
         try:
             return best_fixed(evaluator, values, weights), logs, 0.0
@@ -199,7 +206,7 @@ def _solved(
             raise
         except ProblemError:
             pass  # Some points are impossible, and the screen finds which.
-    screen = Screen(evaluator, values, weights)
+    screen = ValidityScreen(evaluator, values, weights)
     folded = screen.fold(evaluator.grids if evaluator.model.plans_sample else None)
     return FixedPolicy(folded, Policy()), logs + screen.log_likelihood(folded), screen.share
 
@@ -234,7 +241,7 @@ def _integral(
             rounding = TIE * samples.mean_of(np.abs(losses)).value
             options.append(Estimate(mean, error and max(error, rounding)))
         best = int(first_best(np.array([[option.value] for option in options]))[0])
-        close = samples.rivals(best, CLEAR)
+        close = samples.rivals(best, CLEAR_LEAD)
     if close and not fixed.policy:
         # As with a tie the first is taken, so that the seed does not choose.
         best, *close = sorted([best, *close])
@@ -264,5 +271,5 @@ def _has_no_mean(samples: Samples, losses: Array) -> bool:
     scores = linear_scores(samples.attitude, samples.averager.scores(losses)[None])[0]
     terms = np.sort(samples.weights * np.abs(scores - np.median(scores)))[::-1]
     # The weights of a sharp likelihood may fall off as steeply, which says nothing of the tail.
-    ranked = terms[_TAIL_RANKS] / np.sort(samples.weights)[::-1][_TAIL_RANKS].clip(1e-300)
+    ranked = terms[_TAIL_RANKS] / np.sort(samples.weights)[::-1][_TAIL_RANKS].clip(_TINY)
     return bool(ranked[0] > 0 and (ranked[1:] > _NO_MEAN * ranked[:-1]).all())

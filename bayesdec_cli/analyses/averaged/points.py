@@ -28,7 +28,7 @@ from bayesdec_cli.numerics.halton import coordinate, primes
 # With 15 degrees of freedom, twice the error covers the truth 94 times in 100.
 COPIES = 16
 # With an effective sample size under this share of the points, they are moved to the posterior.
-TELLING = 0.05
+LEAST_EFFECTIVE_SHARE = 0.05
 
 # The main part's sd is 1 + _WIDENING / dimensions, which keeps about half of the points' worth.
 _WIDENING = 1.5
@@ -92,13 +92,13 @@ class Proposal(NamedTuple):
         The weights are tempered until enough points count for their moments to be trusted.
         """
         for halvings in range(_MOST_HALVINGS):
-            weights = normalised(logs / 2.0**halvings)
-            if effective_size(weights) >= TELLING * len(logs):
+            weights = weights_from_logs(logs / 2.0**halvings)
+            if effective_size(weights) >= LEAST_EFFECTIVE_SHARE * len(logs):
                 break
         centre = (scores @ weights)[:, None]
         sd = np.sqrt((scores - centre) ** 2 @ weights)[:, None]
         # No tempering helps where nearly all points are ruled out, so it narrows by steps.
-        spread = np.maximum(2 * sd, TELLING * self.spread)
+        spread = np.maximum(2 * sd, LEAST_EFFECTIVE_SHARE * self.spread)
         moved = (spread < 1) | (np.abs(centre) > 1)
         return self._replace(
             centre=np.where(moved, centre, 0.0), spread=np.where(moved, spread, self.wide)
@@ -130,8 +130,8 @@ class RareEvents:
         # Quantiles are dear, so the search leaves out the parameters that no formula names.
         some = self._sampler.behind({n for f in self._formulas for n in names_in(f.term)})
         rows = [
-            self._sampler.axes.index(whole) + at - some.axes.index(whole)
-            for at, whole in enumerate(some.axes)
+            self._sampler.axes.index(unit) + at - some.axes.index(unit)
+            for at, unit in enumerate(some.axes)
         ]
 
         def limit_states(z: Array) -> list[Array]:
@@ -157,7 +157,7 @@ class RareEvents:
         return ((formula, values) for formula in self._formulas)
 
 
-def normalised(logs: Array) -> Array:
+def weights_from_logs(logs: Array) -> Array:
     """Weights that add up to one; or all zero, where every point is ruled out."""
     return softmax(logs) if np.isfinite(logs.max()) else np.zeros(len(logs))
 

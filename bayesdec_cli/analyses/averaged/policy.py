@@ -2,9 +2,10 @@
 
 At each decision, an option's score is its mean over the cases, each weighted by its probability
 and its chance of getting there. That is Bayes' rule, so the policy learns about the parameters
-from what it has seen. The cases come in chunks: the first proposes a policy, and policy iteration
-over all of them (Howard, 1960) settles it. Where a policy forgets some of its history, a step of
-that can make it worse (Singh, Jaakkola and Jordan, 1994), and is then tried with half its changes.
+from what it has seen. The cases come in chunks. The first chunk gives a starting policy, which
+policy iteration over all of them improves (Howard, 1960), for a limited number of passes. Where a
+policy forgets some of its history, a step can make it worse (Singh, Jaakkola and Jordan, 1994), and
+is then tried with half its changes. The result may then be only a local optimum.
 """
 
 from collections.abc import Hashable
@@ -44,7 +45,7 @@ class FixedPolicy(NamedTuple):
     forgets: bool = False
 
 
-class _Tally(Chooser):
+class _PolicyEvaluation(Chooser):
     """Follows a policy through every chunk of cases, pooling what each option would have given."""
 
     def __init__(self, policy: Policy, weights: Array) -> None:
@@ -52,7 +53,7 @@ class _Tally(Chooser):
         self._weights = self._chunk = weights
         self.totals: dict[Hashable, tuple[Array, Array]] = {}
 
-    def at(self, part: slice) -> "_Tally":
+    def at(self, part: slice) -> "_PolicyEvaluation":
         self._chunk = self._weights[part]
         return self
 
@@ -106,17 +107,17 @@ def _iterated(
     """The end of policy iteration, with its mean loss if it forgets."""
     least, share, forgets = np.inf, 1.0, False
     for _ in range(_MOST_PASSES):
-        tried = _Tally(policy, weights)
+        tried = _PolicyEvaluation(policy, weights)
         found = evaluator.fold(values, tried.at)
         forgets |= tried.forgot
         loss = _mean_loss(evaluator, values, weights, found) if forgets else np.inf
         if loss > least + TIE * abs(least):
             share /= 2
         else:
-            tally, folded, least = tried, found, loss
-        if _same(policy := tally.improved(share), tried.follows):
+            evaluation, folded, least = tried, found, loss
+        if _same(policy := evaluation.improved(share), tried.follows):
             break
-    return FixedPolicy(folded, tally.follows, forgets), least
+    return FixedPolicy(folded, evaluation.follows, forgets), least
 
 
 def _same(policy: Policy, other: Policy) -> bool:

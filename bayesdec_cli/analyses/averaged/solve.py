@@ -45,6 +45,9 @@ from bayesdec_cli.policy.solution import Solution
 if TYPE_CHECKING:
     from bayesdec_cli.policy.constrained.model import Constrained
 
+# A mean within this share of the base value is that value, but for rounding.
+_ROUNDING = 1e-14
+
 
 def solve_averaged(model: Model[Problem], request: Request) -> Averaged:
     sampler = JointSampler(model.problem.parameters)
@@ -107,7 +110,7 @@ def _at_means(
 ) -> Averaged:
     problem, found, described = model.problem, base, base
     values = problem.parameters.resolve()
-    if not all(math.isclose(mean, values[name], rel_tol=1e-14) for name, mean in means.items()):
+    if not all(math.isclose(mean, values[name], rel_tol=_ROUNDING) for name, mean in means.items()):
         found = model.of(replace(problem, parameters=problem.parameters.set(means))).solve(request)
         if isinstance(base, Solution) and not _same_choices(cast(Solution, found), base):
             evaluator = Evaluator(model)
@@ -211,7 +214,7 @@ def _same_choices(one: Solution, other: Solution) -> bool:
 
 
 def _batch_error(evaluator: Evaluator, base: Result, samples: Samples) -> float:
-    """The same for a batch, which may take fewer points than `base` did."""
+    """The `numerical_error` of a batch, whose chance nodes may have fewer points than `base`."""
     if error := numerical_error(base):
         value = answer_of(base).value or 0.0
         error += abs(base.problem.sign * evaluator.base.loss.item() - value)

@@ -27,12 +27,12 @@ from bayesdec_cli.analyses.frequentist.problem import BESIDE, FrequentistProblem
 from bayesdec_cli.analyses.frequentist.risk_functions import by_state
 from bayesdec_cli.analyses.frequentist.unbounded_mean import UnboundedMean, unbounded_mean
 from bayesdec_cli.analyses.sample_size.experiment import ParametricSolver
-from bayesdec_cli.analyses.sample_size.grid import centre_and_spread, evenly, kinks
+from bayesdec_cli.analyses.sample_size.grid import centre_and_spread, equally_likely, kinks
 from bayesdec_cli.analyses.sample_size.operating_characteristic import round_steps
 from bayesdec_cli.analyses.sample_size.optimal_size import Planner, search
 from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk, DecisionRegions, FixedPlan
 from bayesdec_cli.analyses.sample_size.result import PlanRow
-from bayesdec_cli.analyses.sample_size.terminal_loss import ABSURD, vertex
+from bayesdec_cli.analyses.sample_size.terminal_loss import UNDEFINED_LOSS, vertex
 from bayesdec_cli.core.arrays import Array, Values, between, distinct, logsumexp, to_digits
 from bayesdec_cli.core.errors import Limit, ProblemError
 from bayesdec_cli.distributions.base import Distribution
@@ -155,7 +155,7 @@ class DiscretisedGame:
         self.gap = COLUMN_GAP
         at = frequentist.states(_STATES)
         self.outcome = self._outcome(at)
-        marks = self.preposterior.updater.landmarks(n, evenly(frequentist.name, at))
+        marks = self.preposterior.updater.landmarks(n, equally_likely(frequentist.name, at))
         if self.discrete:
             limit = CANDIDATE_OUTCOMES if among_candidates else OUTCOMES
             limit.check(np.ptp(marks) + 1, problem.place, "use a smaller sample")
@@ -285,7 +285,9 @@ class DiscretisedGame:
 
         def expected(choices: Array) -> Array:
             losses = np.nan_to_num(
-                self.loss(choices[..., None], at, x if named else x[0]), nan=ABSURD, posinf=ABSURD
+                self.loss(choices[..., None], at, x if named else x[0]),
+                nan=UNDEFINED_LOSS,
+                posinf=UNDEFINED_LOSS,
             )
             return np.asarray(np.einsum("...xs,xs->...x", losses, posterior, optimize=True))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesdec_cli.analyses.frequentist.problem import FrequentistProblem
 from bayesdec_cli.analyses.sample_size.preposterior import BayesRisk
-from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, vertex
+from bayesdec_cli.analyses.sample_size.terminal_loss import LOSS_NOISE, vertex
 from bayesdec_cli.core.algebra import term_of
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.expression import degree, names_of
@@ -51,7 +51,7 @@ class UnboundedMean(BayesRisk):
         least = loss(self._best)
         excess = float(loss(self._best[::-1])[0] - least[0])
         self.least, self.weight = float(least[0]), excess / float(np.ptp(at)) ** 2
-        self.steady = bool(excess > 0 and np.ptp(least) <= NOISE * (excess + abs(self.least)))
+        self.steady = bool(excess > 0 and np.ptp(least) <= LOSS_NOISE * (excess + abs(self.least)))
 
     def _sample(self, n: int) -> tuple[Array, float]:
         """The outcome's mean in the three states, and the standard error of the unknown."""

@@ -27,7 +27,7 @@ from bayesdec_cli.analyses.robust.cutting_plane import (
     NotAffine,
     SequentialLP,
 )
-from bayesdec_cli.analyses.robust.region import ROOM, Region
+from bayesdec_cli.analyses.robust.region import MOST_COORDINATES, Region
 from bayesdec_cli.analyses.robust.search import DirectSearch
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ConvergenceError
@@ -84,7 +84,9 @@ class Bounds:
         self.lags = 2 * self.answers + np.arange(self.options if self.options > 1 else 0)
         rng = np.random.default_rng(seed)
         self.capacity = capacity = evaluator.capacity(region.values(region.corners(2, rng)))
-        self.budget = max(min(_BATCHES * capacity, 2 * ROOM // region.size), _LEAST_WORK)
+        self.budget = max(
+            min(_BATCHES * capacity, 2 * MOST_COORDINATES // region.size), _LEAST_WORK
+        )
         self._costly = capacity <= FEW
         most = min(capacity, _MOST_CORNERS)
         if shape.monotone and not shape.affine:
@@ -98,10 +100,10 @@ class Bounds:
         self.settled = np.zeros(len(search.least), dtype=bool)
         self.maximum: Maximum | None = None
 
-        self._open_ends()
+        self._mark_unbounded()
         self._by_linear_programs()
         self._by_search()
-        self._open_ends()
+        self._mark_unbounded()
         self.settled[self.lags] |= search.least[self.lags] <= _TIED
 
     def _by_linear_programs(self) -> None:
@@ -128,7 +130,7 @@ class Bounds:
         if self.maximum is None and evaluator.decisions:
             with suppress(ConvergenceError):
                 method = SequentialLP(evaluator, self.region, self.budget // 2)
-                self._maximise(method, self._tops(False) | self._leads(_MOST_PROGRAMS))
+                self._maximise(method, self._maxima_sought(False) | self._leads(_MOST_PROGRAMS))
 
     def of(self, answer: int) -> tuple[float, float]:
         """An answer's least and greatest values."""
@@ -195,7 +197,7 @@ class Bounds:
             np.divide(losses - np.where(losses == first, second, first), self._size, out=lags)
         return found
 
-    def _open_ends(self) -> None:
+    def _mark_unbounded(self) -> None:
         """An answer that does not exist somewhere has no bound on the side to which it runs off.
 
         If it runs off to neither, as the mean of a symmetric density, it has no bound at all.
@@ -261,7 +263,7 @@ class Bounds:
             beaten = rule_out(evaluator, self.region, behind, margin, budget, search.visit)
             settled[self.lags[[*beaten]]] = True
 
-    def _tops(self, each_option: bool) -> dict[int, Goal]:
+    def _maxima_sought(self, each_option: bool) -> dict[int, Goal]:
         """The greatest losses that are still open, by their functions in the search."""
         options = range(self.options if each_option or self.evaluator.sequential else 0)
         tops = {self.answers + 1 + option: Goal(option) for option in options}
@@ -306,7 +308,7 @@ class Bounds:
         search = self.search
         kelley.iterates(search.where[:1].T)
         kelley.iterates(search.where[: 2 * self.answers : max(1, self.answers // 8)].T)
-        worst = self._maximise(kelley, self._tops(not self.every_corner))[0]
+        worst = self._maximise(kelley, self._maxima_sought(not self.every_corner))[0]
         # With its later choices held, an option's lead is a program; each step renews them.
         self._maximise(kelley, self._leads(None))
         return worst

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.analyses.batches import Evaluator
-from bayesdec_cli.analyses.robust.region import ROOM, Region
+from bayesdec_cli.analyses.robust.region import MOST_COORDINATES, Region
 from bayesdec_cli.core.arrays import Array, Value
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.policy.model import even_parts
@@ -23,7 +23,7 @@ from bayesdec_cli.policy.model import even_parts
 # The linear program's tolerance: a smaller share of the losses is no rise, and no misfit.
 _FLAT = 1e-10
 # The step of a finite difference, near the square root of the rounding of a float.
-_NUDGE = 1e-7
+_DIFFERENCE = 1e-7
 # Sequential linear programming has arrived, or is creeping, after so many steps.
 _MOST_STEPS = 40
 # An option that is behind is given up once a step promises less than this share of its lag.
@@ -89,7 +89,7 @@ class _Ascent:
 class SequentialLP:
     """Maximises by tangents within a trust region, until `budget` cases are used."""
 
-    radius, slight, most_steps = 0.1, _NUDGE, _MOST_STEPS
+    radius, slight, most_steps = 0.1, _DIFFERENCE, _MOST_STEPS
 
     def __init__(self, evaluator: Evaluator, region: Region, budget: int) -> None:
         self._evaluator, self._region, self._budget = evaluator, region, budget
@@ -136,14 +136,14 @@ class SequentialLP:
         """Move to the `trial` if it is higher. An option's lead need only reach 0."""
         gain = run.goal.of(trial.losses[None]).item() - run.height
         if gain > 0 or trial.policy.tobytes() in run.met:
-            run.radius = self._trusted(run.radius, gain / run.promised)
+            run.radius = self._next_radius(run.radius, gain / run.promised)
         run.met[trial.policy.tobytes()] = trial.policy
         run.here, run.steps = trial if gain > 0 else run.here, run.steps + 1
         behind = run.goal.less is None or run.height < 0
         return behind and run.radius > 0 and run.steps < self.most_steps
 
-    def _trusted(self, radius: float, kept_promise: float) -> float:
-        return radius * (2 if kept_promise > 1 / 2 else 1 / 3)
+    def _next_radius(self, radius: float, gain_ratio: float) -> float:
+        return radius * (2 if gain_ratio > 1 / 2 else 1 / 3)
 
     def _hopeless(self, lag: float, promised: float) -> bool:
         """Whether to give up on an option that is behind."""
@@ -163,17 +163,20 @@ class SequentialLP:
     def _tangents(self, at: list[Array], policies: list[Array]) -> Array:
         """The planes [policy, row, term] that touch the losses of each policy `at` its point."""
         region, terms = self._region, self._region.size + 1
-        if len(at) > 1 and len(at) * terms**2 > ROOM:
+        if len(at) > 1 and len(at) * terms**2 > MOST_COORDINATES:
             halves = even_parts(len(at), len(at) // 2)
             return np.concatenate([self._tangents(at[half], policies[half]) for half in halves])
         self._budget -= len(at) * terms
         points = np.array(at)
-        sizes = np.where(points > 0.5, -_NUDGE, _NUDGE)
+        sizes = np.where(points > 0.5, -_DIFFERENCE, _DIFFERENCE)
         steps = sizes[:, None] * np.eye(region.size, terms, 1).T
         # A prior is nudged towards each state, which keeps its total.
         prior = slice(region.sides, None)
         towards = np.eye(region.vertices) - points[:, None, prior]
-        steps[:, 1 + region.sides :, prior], sizes[:, prior] = _NUDGE * towards, _NUDGE
+        steps[:, 1 + region.sides :, prior], sizes[:, prior] = (
+            _DIFFERENCE * towards,
+            _DIFFERENCE,
+        )
         nudged = np.concatenate(points[:, None] + steps).T
         losses = self._losses(nudged, np.repeat(policies, terms, axis=0))
         planes = losses.reshape(-1, len(points), terms).swapaxes(0, 1).copy()
@@ -207,13 +210,13 @@ class Kelley(SequentialLP):
                 self._known[key] = iterate, self._planes(iterate)
         return found
 
-    def _trusted(self, radius: float, kept_promise: float) -> float:
+    def _next_radius(self, radius: float, gain_ratio: float) -> float:
         """Only rounding makes a known plane mislead."""
-        return radius if kept_promise > 0 else 0.0
+        return radius if gain_ratio > 0 else 0.0
 
     def _hopeless(self, lag: float, promised: float) -> bool:
         """One that cannot catch up may yet have better later choices at its top."""
-        return not self._evaluator.sequential and promised < lag * (1 - _NUDGE)
+        return not self._evaluator.sequential and promised < lag * (1 - _DIFFERENCE)
 
     def _cuts(self, runs: list[_Ascent]) -> list[Array]:
         found = []

@@ -15,7 +15,7 @@ from bayesdec_cli.model.ranges import Span, dependent_ranges, range_at
 from bayesdec_cli.numerics.roots import find_root
 
 # The most coordinates to hold at once.
-ROOM = 2**22
+MOST_COORDINATES = 2**22
 
 
 class Region:

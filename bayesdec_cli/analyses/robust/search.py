@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.analyses.robust.region import ROOM, Region
+from bayesdec_cli.analyses.robust.region import MOST_COORDINATES, Region
 from bayesdec_cli.core.arrays import Array, equal_rows
 from bayesdec_cli.core.progress import track
 
@@ -42,7 +42,7 @@ _NARROWEST = 1e-10
 # A step from the end of a range only asks which way the slope goes.
 _INWARDS = 1e-4
 # However costly the cases, each function may have this many sweeps.
-_OWED_SWEEPS = 4
+_FEWEST_SWEEPS = 4
 # The points of one generation.
 _POPULATION = 48
 # The range of a generation's differential weight, and the probability of crossover.
@@ -86,7 +86,7 @@ class DirectSearch:
             return
         region = self._region
         # So many cases can go to one scan.
-        affordable = budget // (_OWED_SWEEPS * len(functions) * region.size)
+        affordable = budget // (_FEWEST_SWEEPS * len(functions) * region.size)
         effort = _SPARING if costly or affordable < _COARSE.steps else _FINE
         effort = effort._replace(steps=max(min(effort.steps, affordable), _SPARING.steps))
         starts = min(affordable // (2 * _COARSE.steps), _MOST_STARTS)
@@ -130,7 +130,7 @@ class DirectSearch:
         ]
         slight, values = effort.slight * self._size, self._tried(functions, points.T)
         for sweep in track(range(effort.sweeps), "Searching the ranges"):
-            if not len(functions) or (budget <= 0 and sweep >= _OWED_SWEEPS):
+            if not len(functions) or (budget <= 0 and sweep >= _FEWEST_SWEEPS):
                 return
             points, lower, used = self._sweep(functions, points, values, grids, effort)
             going = (values - lower > slight[functions]) & (self.least > self.enough)[functions]
@@ -140,7 +140,7 @@ class DirectSearch:
     def _tried(self, functions: Array, points: Array) -> Array:
         """Each point's value of its own function. Equal points are measured once."""
         found = np.empty(len(functions))
-        step = max(1, ROOM // max(self._region.size, len(self.least)))
+        step = max(1, MOST_COORDINATES // max(self._region.size, len(self.least)))
         for part in (slice(first, first + step) for first in range(0, len(found), step)):
             distinct, which = equal_rows(points[:, part].T)
             found[part] = self.visit(points[:, part][:, distinct])[functions[part], which]
@@ -156,7 +156,7 @@ class DirectSearch:
 
         def along(line: Array, x: Array) -> Array:
             found = np.empty(len(x))
-            step = max(1, ROOM // region.size)
+            step = max(1, MOST_COORDINATES // region.size)
             for part in (slice(first, first + step) for first in range(0, len(x), step)):
                 rows = owner[line[part]]
                 points = region.moved(origins[rows].T, side[line[part]], x[part])

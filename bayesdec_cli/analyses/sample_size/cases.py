@@ -1,14 +1,13 @@
-"""Preposterior analysis in sweeps and draws: whether to sample, for each case of a batch.
+"""Preposterior analysis for a batch of parameter values, as sweeps and draws need it.
 
-Each case is planned as `solve` would plan it there, on a grid or draws of its own, so the two agree
-within the error that `solve` states. Cases that differ only in the cost share their Bayes risks.
+For each case this gives the expected losses of acting now and of sampling, in one of three ways:
 
-A plan is too large to keep as an array of choices. A policy holds instead the parameters' values
-for which its plan is the best one, from which the plan follows.
-
-One who knows only the distribution of the parameters needs one plan for all the cases. The Bayes
-plan for that mixture of beliefs is found on the union of the cases' grids. It is kept here, and a
-policy holds its number.
+- The case takes its own best plan, found as in `solve` but with rougher quadrature. Cases that
+  differ only in the cost share their Bayes risks.
+- The case follows a given plan. A plan is too large to keep as an array of choices, so a policy
+  holds the parameters' values for which that plan is best, and the plan is found again from them.
+- All cases follow one *pooled* plan: the Bayes plan under the mixture of their priors, found on the
+  union of their grids. It is kept here, and a policy holds its number.
 """
 
 from collections import defaultdict
@@ -113,7 +112,7 @@ class PlanEvaluator:
         for case, plan in dict.fromkeys(pair for pair in pairs if pair not in self._figures):
             made_for = () if case == plan else tuple(zip(names, plan, strict=True))
             # The best fixed size takes a search of its own.
-            common = self._shared if made_for or sequential else names
+            common = self._shared_inputs if made_for or sequential else names
             held = _case_of(common, dict(zip(names, case, strict=True)))
             groups[made_for, held].append((case, plan))
         for (made_for, held), members in track(groups.items(), "Planning samples"):
@@ -127,28 +126,28 @@ class PlanEvaluator:
         return np.transpose([self._figures[pair] for pair in pairs])
 
     @cached_property
-    def _inferred(self) -> frozenset[str]:
+    def _belief_inputs(self) -> frozenset[str]:
         """The parameters that bear on the beliefs, or on what is estimated or tested."""
         problem, test = self.problem, self.problem.test
         tested = names_of(test.h0, test.h1, test.p) if test else frozenset()
         return problem.inputs | names_of(*(problem.estimate or ())) | tested
 
     @cached_property
-    def _risky(self) -> frozenset[str]:
+    def _risk_inputs(self) -> frozenset[str]:
         """The parameters on which the Bayes risks depend."""
-        return self._inferred | self._planner(()).experiment.named
+        return self._belief_inputs | self._planner(()).experiment.named
 
     @cached_property
-    def _shared(self) -> frozenset[str]:
+    def _shared_inputs(self) -> frozenset[str]:
         """Those that the cases of one batch must share. The others stay outside the features."""
         planner = self._planner(())
         sizes = names_of(planner.sampling.most, planner.sampling.size)
         if self.problem.estimate or not isinstance(planner.preposterior, OneSample):
-            return self._risky | sizes
-        return self._inferred | names_of(*planner.experiment.actions.terms) | sizes
+            return self._risk_inputs | sizes
+        return self._belief_inputs | names_of(*planner.experiment.actions.terms) | sizes
 
     @cached_property
-    def _steady(self) -> frozenset[str]:
+    def _sd_inputs(self) -> frozenset[str]:
         """Those of a sequential plan's sd. Were they in doubt, the mean would not be sufficient."""
         planner = self._planner(())
         statistic = planner.experiment.statistics[0].formula
@@ -165,7 +164,7 @@ class PlanEvaluator:
     def _make_best(self, case: Case) -> tuple[Planner, BestPlan]:
         if pool := int(dict(case).get(_POOL, 0)):
             return self._pools[pool - 1]
-        planner = self._planner(_case_of(self._risky, dict(case))).priced_at(dict(case))
+        planner = self._planner(_case_of(self._risk_inputs, dict(case))).priced_at(dict(case))
         return planner, planner.best(thorough=False)
 
     def _plan(self, shared: Case, batch: Values) -> _Figures:
@@ -183,10 +182,12 @@ class PlanEvaluator:
         maker, best = self._best(made_for)
         # The states are finest where the maker's choice turns.
         typical = dict(made_for) | dict(shared)
-        planner = self._planner(_case_of(self._risky, typical)).priced_at({**typical, **batch})
+        planner = self._planner(_case_of(self._risk_inputs, typical)).priced_at(
+            {**typical, **batch}
+        )
         risk, values, n = planner.preposterior, planner.values, best.n
         cost = planner.cost(np.array([n]))[..., 0]
-        alike = all(np.all(values[name] == x) for name, x in made_for if name in self._risky)
+        alike = all(np.all(values[name] == x) for name, x in made_for if name in self._risk_inputs)
         alike &= not maker.experiment.pooled
         if not isinstance(risk, OneSample) or (alike and not best.sequential):
             return risk.risk(n, risk.noisy) + cost, risk.risk(0), n
@@ -222,20 +223,20 @@ class PlanEvaluator:
         means = np.where(varied, cases.mean(axis=1), cases[:, 0])
         centre = dict(zip(self._names, means.tolist(), strict=True))
         try:
-            planner = self._planner(_case_of(self._risky, centre))
+            planner = self._planner(_case_of(self._risk_inputs, centre))
         except ProblemError:
             # The mean of a count need not be one.
             centre = dict(zip(self._names, cases[:, 0].tolist(), strict=True))
-            planner = self._planner(_case_of(self._risky, centre))
+            planner = self._planner(_case_of(self._risk_inputs, centre))
         columns = {name: cases[at, :, None] for at, name in enumerate(self._names) if varied[at]}
-        risk, risky = planner.preposterior, [name for name in columns if name in self._risky]
+        risk, risky = planner.preposterior, [name for name in columns if name in self._risk_inputs]
         apart = (
-            risk.estimating or planner.experiment.dependent or not self._steady.isdisjoint(risky)
+            risk.estimating or planner.experiment.dependent or not self._sd_inputs.isdisjoint(risky)
         )
         affine = all(degree(loss.term, risky) <= 1 for loss in planner.experiment.losses.values())
         if apart or not isinstance(risk, OneSample):
             chooser.forgot |= bool(risky)
-        elif not (affine and self._inferred.isdisjoint(risky)):
+        elif not (affine and self._belief_inputs.isdisjoint(risky)):
             planner = self._mixture(planner, {name: columns[name][:, 0] for name in risky})
         planner = planner.priced_at(centre)
         planner.uncertain = columns

@@ -22,7 +22,8 @@ from bayesdec_cli.analyses.sample_size.experiment import STUDENT, SamplingProble
 from bayesdec_cli.analyses.sample_size.grid import (
     CALL_WORK,
     OUTCOME_WORK,
-    Updated,
+    TINY,
+    Posteriors,
     Updater,
     WeightedStates,
     sample_columns,
@@ -31,7 +32,7 @@ from bayesdec_cli.analyses.sample_size.preposterior import (
     OneSample,
     risk_when_known,
 )
-from bayesdec_cli.analyses.sample_size.terminal_loss import SEEN
+from bayesdec_cli.analyses.sample_size.terminal_loss import SAMPLE_NAMES
 from bayesdec_cli.core.arrays import Array, Value, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import Expression, degree
@@ -54,6 +55,8 @@ T = TypeVar("T")
 _MOST_TRIALS = 2_000_000
 # Sizes that are evaluated at once.
 _AT_ONCE = 200_000
+# A cut is kept within this, so that its square does not overflow.
+_FARTHEST = 1e100
 
 
 class Preposterior(NamedTuple):
@@ -143,7 +146,7 @@ class ConjugateUpdater(Updater):
     def breadth(self, n: int) -> int:
         return 2
 
-    def update(self, n: Value, x: Array) -> Iterator[Updated]:
+    def update(self, n: Value, x: Array) -> Iterator[Posteriors]:
         beliefs, rows = self.beliefs, slice(None)
         self.spend((2 + OUTCOME_WORK) * len(x) + CALL_WORK)
         if np.any(n):
@@ -152,14 +155,14 @@ class ConjugateUpdater(Updater):
         else:
             mean, sd, logs = beliefs.mean + 0 * x, beliefs.sd, 0 * x
         points, weights = self.two_points(mean, sd)
-        yield Updated(rows, logs, {beliefs.name: points, **sample_columns(n, x, rows)}, weights)
+        yield Posteriors(rows, logs, {beliefs.name: points, **sample_columns(n, x, rows)}, weights)
 
     def two_points(self, mean: Value, sd: Value) -> tuple[Array, Array]:
         """Two values with this mean and sd, and their weights, each as [..., 2]."""
         # `next` has a distribution only where a scale is positive.
         down = np.minimum(sd, mean / 2) if self.beliefs.prior.name == "inv_gamma" else sd
-        up = sd**2 / np.maximum(down, 1e-300)
-        share = np.where(down < up, up / np.maximum(up + down, 1e-300), 0.5) + 0 * mean
+        up = sd**2 / np.maximum(down, TINY)
+        share = np.where(down < up, up / np.maximum(up + down, TINY), 0.5) + 0 * mean
         return np.stack([mean - down, mean + up], -1), np.stack([share, 1 - share], -1)
 
 
@@ -175,11 +178,11 @@ class ConjugateSample(OneSample):
         name, losses = beliefs.name, experiment.losses
         if self.estimating:
             quadratic = degree(losses[""].term, [name, NEXT, ESTIMATE]) == 2
-            self._has_formula = quadratic and not experiment.named & SEEN
+            self._has_formula = quadratic and not experiment.named & SAMPLE_NAMES
         else:
             self._has_formula = all(degree(x.term, [name, OUTCOME]) <= 1 for x in losses.values())
 
-    def closed(self, largest: float) -> bool:
+    def has_closed_form(self, largest: float) -> bool:
         through_urn = self._beliefs.prior.name in ("beta", "beta_binomial") and not self.estimating
         if not (self._has_formula and through_urn):
             return self._has_formula
@@ -188,11 +191,11 @@ class ConjugateSample(OneSample):
         return bool(first <= last <= _MOST_TRIALS)
 
     def _risk(self, n: int, fine: bool) -> float:
-        closed = n and self.closed(n)
+        closed = n and self.has_closed_form(n)
         return float(self.risks(np.array([n]))[0]) if closed else super()._risk(n, fine)
 
     def risks(self, sizes: Array) -> Array:
-        if not self.closed(sizes[-1]):
+        if not self.has_closed_form(sizes[-1]):
             return super().risks(sizes)
         if len(sizes) > _AT_ONCE:
             return np.concatenate([self.risks(half) for half in np.array_split(sizes, 2)])
@@ -225,7 +228,7 @@ class ConjugateSample(OneSample):
         return mean_of_least(experiment.actions.amounts, known, beliefs.prior, 1).item()
 
     def error(self, n: int) -> float:
-        if self.closed(n):
+        if self.has_closed_form(n):
             return 0.0
         return self.change_to(ConjugateSample(self.experiment.rechecked(), self._beliefs), n)
 
@@ -315,7 +318,7 @@ def mean_of_least(
 
 def _below(x: Distribution, cut: Array) -> tuple[Array, Array]:
     """P(x <= cut), and the mean of (E[x] - x) times that event."""
-    cut = np.clip(np.floor(cut) if x.discrete else cut, -1e100, 1e100)
+    cut = np.clip(np.floor(cut) if x.discrete else cut, -_FARTHEST, _FARTHEST)
     chance = _through_urn(x, cut) if isinstance(x, BetaBinomial) else x.cdf(cut)
     return chance, partial_expectation(x, cut)
 

@@ -20,7 +20,7 @@ from bayesdec_cli.analyses.sample_size.grid import (
     WeightedStates,
     Windows,
     centre_and_spread,
-    evenly,
+    equally_likely,
     normal_cdf,
     normalised,
     outcome_of,
@@ -29,7 +29,7 @@ from bayesdec_cli.analyses.sample_size.grid import (
 )
 from bayesdec_cli.analyses.sample_size.terminal_loss import (
     MOST_CANDIDATES,
-    SEEN,
+    SAMPLE_NAMES,
     ActionLoss,
     EstimationLoss,
     PredictionLoss,
@@ -353,7 +353,9 @@ class SamplingProblem:
         name = self.names[0]
 
         def turn(term: Term, at: Array) -> Array:
-            seen: Values = {SIZE: float(n), OUTCOME: outcome(at)} if SEEN & self.named else {}
+            seen: Values = (
+                {SIZE: float(n), OUTCOME: outcome(at)} if SAMPLE_NAMES & self.named else {}
+            )
             return self.evaluate(
                 Expression(term, "the loss", self.problem.place), {name: at, **seen}
             )
@@ -370,7 +372,7 @@ class SamplingProblem:
         estimate = self.problem.estimate
         if estimate is None:
             return self.actions
-        if not self.quadratic and (self.named & SEEN or len(self.samples) > 1):
+        if not self.quadratic and (self.named & SAMPLE_NAMES or len(self.samples) > 1):
             message = "with several samples, n or x, the loss must be quadratic in 'estimate'"
             raise ProblemError(message, self.losses[""].place)
         return _estimation_loss(self, estimate, size_class)
@@ -481,7 +483,7 @@ def _prior_width(experiment: SamplingProblem) -> float:
 def _states_for(experiment: SamplingProblem, arm: int, n: int) -> WeightedStates:
     """The grid, with a state for a point null and the probabilities of a test's hypotheses."""
     name, masses = experiment.groups[arm][0], experiment.point_masses
-    states = evenly(name, np.array(masses[1:])) if masses[1:] else _grid(experiment, arm, n)
+    states = equally_likely(name, np.array(masses[1:])) if masses[1:] else _grid(experiment, arm, n)
     if experiment.p_h0 is None or experiment.independent:
         return states
     if masses:
@@ -501,7 +503,7 @@ def _grid(experiment: SamplingProblem, arm: int, n: int) -> WeightedStates:
         if len(values) <= _FEW_VALUES or not smooth or (np.diff(values) != 1).any():
             return normalised(WeightedStates({name: values}, marginal.pdf(values), values))
 
-    def signal(at: Array) -> tuple[Array, Array]:
+    def moments(at: Array) -> tuple[Array, Array]:
         return centre_and_spread(experiment.outcome(arm, {name: at}, n), len(at))
 
     resolution = _resolution(experiment, arm)
@@ -509,10 +511,10 @@ def _grid(experiment: SamplingProblem, arm: int, n: int) -> WeightedStates:
     scan = between(edges, 8) if values is None else values
     breaks = np.array(experiment.point_masses)
     if not (experiment.estimating or experiment.independent):
-        seen = partial(np.interp, xp=scan, fp=signal(scan)[0])
+        seen = partial(np.interp, xp=scan, fp=moments(scan)[0])
         breaks = np.append(breaks, experiment.breakpoints(scan, n, seen))
     breaks = breaks[(breaks > scan[0]) & (breaks < scan[-1])]
-    return quadrature(name, marginal, edges, breaks, signal, resolution)
+    return quadrature(name, marginal, edges, breaks, moments, resolution)
 
 
 def _resolution(experiment: SamplingProblem, arm: int) -> Resolution:
@@ -578,5 +580,5 @@ def losses_now(model: ParametricSolver, fixed: Values) -> Evaluation:
     except ProblemError as error:
         if error.cases or not model.problem.estimate:
             raise
-    endless = np.full((1, batch_size(fixed)), np.inf)
-    return Evaluation(("",), endless, np.zeros(endless.shape[1], dtype=int), endless[0])
+    infinite = np.full((1, batch_size(fixed)), np.inf)
+    return Evaluation(("",), infinite, np.zeros(infinite.shape[1], dtype=int), infinite[0])

@@ -35,7 +35,7 @@ from bayesdec_cli.numerics.roots import find_root
 # An expression's value in each state, as the array that `values` broadcast to.
 StateEvaluator: TypeAlias = Callable[[Expression, Values], Array]
 # The centre and the spread of the sample's outcome, at values of the unknown.
-Signal: TypeAlias = Callable[[Array], tuple[Array, Array]]
+OutcomeMoments: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 # The entries of a table by states that are worked on at once.
 _BLOCK = 2**19
@@ -63,6 +63,14 @@ _ORDER = 5
 _FEW_STATES = 24
 # Weights below exp of this are taken as 0, since numbers near underflow are slow.
 _LEAST_LOG = -600
+# A divisor, or the argument of a log, is raised to this where it may be 0.
+TINY = 1e-300
+# The first edge lies this far above the unknown's lower end, where the density may have a pole.
+_ABOVE_POLE = 1e-100
+# A panel is not halved once it is this narrow beside its position, and a kink is placed as closely.
+_NARROWEST = 1e-12
+# The relative tolerance of a window's ends.
+_WINDOW_RTOL = 1e-10
 
 
 class WeightedStates(NamedTuple):
@@ -99,7 +107,7 @@ class Resolution(NamedTuple):
         return Resolution(self.order + 1, self.width * 0.8, self.most * 3 // 2, self.parts, 7.0)
 
 
-def evenly(name: str, at: Array) -> WeightedStates:
+def equally_likely(name: str, at: Array) -> WeightedStates:
     """The values `at`, with equal weights."""
     return WeightedStates({name: at}, np.full(len(at), 1 / len(at)))
 
@@ -149,7 +157,9 @@ def smooth_edges(marginal: Distribution, reach: float, count: int) -> Array:
     if marginal.discrete:
         return _towards_ends(between(quantiles, 4))
     low, high = float(marginal.low), float(marginal.high)
-    edges = distinct(np.clip(quantiles, np.nextafter(low, high) + 1e-100, np.nextafter(high, low)))
+    edges = distinct(
+        np.clip(quantiles, np.nextafter(low, high) + _ABOVE_POLE, np.nextafter(high, low))
+    )
     panels = subdivide(lambda x, _: (marginal.logpdf(x), np.ones((1, 1, 1))), edges[:, None])
     return distinct(np.append(panels.low, edges[-1]))
 
@@ -165,7 +175,7 @@ def quadrature(
     marginal: Distribution,
     edges: Array,
     breaks: Array,
-    signal: Signal,
+    moments: OutcomeMoments,
     resolution: Resolution,
 ) -> WeightedStates:
     """The grid of an unknown: panels are halved until a sample cannot resolve them.
@@ -180,11 +190,11 @@ def quadrature(
     edges = distinct(np.floor(edges) if discrete else edges)
     most = len(edges) + resolution.most
     while True:
-        centre, spread = signal(edges)
+        centre, spread = moments(edges)
         with np.errstate(all="ignore"):
             wide = np.abs(np.diff(centre)) / (spread[:-1] + spread[1:]) * 2 > resolution.width
         widths = np.diff(edges)
-        wide &= widths > (_SHORT * resolution.order if discrete else 1e-12 * np.abs(edges[1:]))
+        wide &= widths > (_SHORT * resolution.order if discrete else _NARROWEST * np.abs(edges[1:]))
         # However many panels there are, those near a breakpoint are resolved: the choice is there.
         middles = edges[:-1] + (widths // 2 if discrete else widths / 2)
         near = (np.abs(middles[:, None] - breaks) < 3 * widths[:, None]).any(axis=1)
@@ -220,7 +230,7 @@ def kinks(
         signs = np.sign(switch(term, slice(None), edges))
         row, panel = np.nonzero(signs[:, :-1] * signs[:, 1:] < 0)
         ends = edges[panel, None], edges[panel + 1, None]
-        yield row, panel, find_root(partial(switch, term, row), *ends, 1e-12)[:, 0]
+        yield row, panel, find_root(partial(switch, term, row), *ends, _NARROWEST)[:, 0]
 
 
 def project_kinks(
@@ -301,7 +311,7 @@ class Windows(NamedTuple):
         # A tail that never gets so small leaves its end of the window at the first bracket.
         bounds = points[[0, -1]]
         starts = bounds[np.argsort(-outcome(bounds).mean), None] + np.zeros(len(x))
-        ends = np.sort(find_root(excess, starts, starts[::-1], 1e-10), axis=0)[..., None]
+        ends = np.sort(find_root(excess, starts, starts[::-1], _WINDOW_RTOL), axis=0)[..., None]
         u = np.linspace(0, 1, self.cells + 1)
         for first in range(0, len(x), _WINDOWS_AT_ONCE):
             low, high = ends[:, (rows := slice(first, first + _WINDOWS_AT_ONCE))]
@@ -312,7 +322,7 @@ class Windows(NamedTuple):
             p = np.diff(edges) * np.exp(self.marginal.logpdf(at))
             p[:, :1] = np.where(bottom, self.marginal.cdf(edges[:, 1:2]), p[:, :1])
             p[:, -1:] = np.where(top, self.marginal.sf(edges[:, -2:-1]), p[:, -1:])
-            yield rows, at, np.log(p + 1e-300)
+            yield rows, at, np.log(p + TINY)
 
 
 class OutcomeRule(NamedTuple):
@@ -328,7 +338,7 @@ class OutcomeRule(NamedTuple):
         return np.asarray(p / p.sum())
 
 
-class Updated(NamedTuple):
+class Posteriors(NamedTuple):
     """For some outcomes: their log probability or density, and `weights` [outcome, state].
 
     `values` broadcast to that shape, and hold n and x beside the unknowns.
@@ -401,7 +411,7 @@ class Updater:
         low, high = outcome.support
         if outcome.discrete:
             # A count is skewed by at most its variance over its mean.
-            skew = np.maximum(spread**2 / np.maximum(centre, 1e-300), 1)[at]
+            skew = np.maximum(spread**2 / np.maximum(centre, TINY), 1)[at]
             marks = np.round(centre[at] + scores * spread[at] + skew * scores * np.abs(scores) / 2)
         else:
             marks = outcome.quantile(normal_cdf(scores))
@@ -438,7 +448,7 @@ class Updater:
         above = np.cumsum(outcomes.probabilities(self.logs(n, outcomes.x))[::-1])[::-1]
         return int(outcomes.x[min(int((above > beyond).sum()), len(above) - 1)])
 
-    def update(self, n: Value, x: Array) -> Iterator[Updated]:
+    def update(self, n: Value, x: Array) -> Iterator[Posteriors]:
         """The posteriors after some of `x` at a time; `n` is one size, or one above 0 for each."""
         largest = int(np.max(n))
         self.spend(len(x) * (self.breadth(largest) + OUTCOME_WORK) + CALL_WORK)
@@ -452,7 +462,9 @@ class Updater:
             weights = np.exp(np.maximum(logs, _LEAST_LOG)) * (logs > _LEAST_LOG)
             total = weights.sum(axis=1, keepdims=True)
             top = np.where(top < np.inf, top, -np.inf)
-            yield Updated(rows, (top + np.log(total))[:, 0], {**values, **known}, weights / total)
+            yield Posteriors(
+                rows, (top + np.log(total))[:, 0], {**values, **known}, weights / total
+            )
 
     def _blocks(self, n: int, x: Array) -> Iterator[tuple[slice, Values, Array]]:
         """Some of `x` at a time, with the states that serve them and their log weights."""

@@ -6,7 +6,7 @@
 and are exact. An estimate's risk is summed over the counts, or integrated over normal scores. A
 sequential plan's is a sum over the places where it stops.
 
-`add_characteristics` sets the user's own rules beside the best plan in these terms.
+`add_characteristics` gives both functions for the best plan and for the user's own rules.
 """
 
 import math
@@ -15,7 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.analyses.sample_size.grid import WeightedStates, centre_and_spread, evenly
+from bayesdec_cli.analyses.sample_size.grid import (
+    TINY,
+    WeightedStates,
+    centre_and_spread,
+    equally_likely,
+)
 from bayesdec_cli.analyses.sample_size.optimal_size import Planner
 from bayesdec_cli.analyses.sample_size.preposterior import (
     DecisionRegions,
@@ -25,7 +30,7 @@ from bayesdec_cli.analyses.sample_size.preposterior import (
 )
 from bayesdec_cli.analyses.sample_size.result import Operating, PricedRule, SamplingPlan
 from bayesdec_cli.analyses.sample_size.sequential import SequentialPlan, StoppingPoints
-from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN
+from bayesdec_cli.analyses.sample_size.terminal_loss import LOSS_NOISE, SAMPLE_NAMES
 from bayesdec_cli.core.arrays import Array, Value, between, distinct
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import evaluate, names_of
@@ -48,6 +53,10 @@ _IN_TAILS, _UNSETTLED = 1e-3, 0.01
 _PLANNED = 0.999
 # Its places to stop, by states, that are worked on at once.
 _CELLS = 2**20
+# A number of steps within this of a whole number is taken for it.
+_ROUNDING = 1e-9
+# About so many states are shown by default, which leave out this probability at each end.
+_SHOWN_STATES, _SHOWN_TAIL = 50, 0.002
 
 
 class Performance(NamedTuple):
@@ -64,8 +73,10 @@ def round_steps(low: float, high: float, count: int, integer: bool) -> Array:
         return np.array([low])
     rough = (high - low) / count
     power = 10.0 ** np.floor(np.log10(rough))
-    step = max(next(k * power for k in (1, 2, 5, 10) if k * power >= rough * (1 - 1e-9)), integer)
-    steps = np.arange(np.ceil(low / step - 1e-9), np.floor(high / step + 1e-9) + 1) * step
+    step = max(
+        next(k * power for k in (1, 2, 5, 10) if k * power >= rough * (1 - _ROUNDING)), integer
+    )
+    steps = np.arange(np.ceil(low / step - _ROUNDING), np.floor(high / step + _ROUNDING) + 1) * step
     return np.array([float(f"{value:.13g}") + 0.0 for value in steps])
 
 
@@ -106,14 +117,14 @@ class OperatingCharacteristic:
         if at is None:
             return marks
         return distinct(
-            np.append(marks, self.preposterior.updater.landmarks(n, evenly(self.name, at)))
+            np.append(marks, self.preposterior.updater.landmarks(n, equally_likely(self.name, at)))
         )
 
     def own(self, rule: StatedRule, size: int | None, at: Array | None) -> FixedPlan:
         """A rule of the user's, with a sample of `size` unless it has its own."""
         if rule.size is not None:
             size = self.planner.size(rule.size, rule.place)
-        elif size is None and not names_of(rule.estimate, *rule.choose.values()) & SEEN:
+        elif size is None and not names_of(rule.estimate, *rule.choose.values()) & SAMPLE_NAMES:
             size = 0
         elif size is None:
             hint = "give it 'n', or fix one size for all rules with sampling: {n: 20}"
@@ -157,7 +168,7 @@ class OperatingCharacteristic:
             return self._sequential(plan, at)
         chances = None
         if isinstance(plan.choose, DecisionRegions):
-            chances = self.chances(plan, evenly(self.name, at))
+            chances = self.chances(plan, equally_likely(self.name, at))
         if chances is not None and OUTCOME not in self.experiment.named:
             losses = self._loss(np.arange(len(chances))[:, None], at, plan.n, np.zeros(1))
             risk = (chances * losses).sum(axis=0)
@@ -186,7 +197,7 @@ class OperatingCharacteristic:
         outcome = self.preposterior.updater.outcome({self.name: at}, plan.n)
         centre, spread = centre_and_spread(outcome, len(at))
         low, high = outcome.support
-        reach = 9 * spread + 30 * np.maximum(spread**2 / np.maximum(centre, 1e-300), 1)
+        reach = 9 * spread + 30 * np.maximum(spread**2 / np.maximum(centre, TINY), 1)
         low, high = np.maximum(np.floor(centre - reach), low), np.minimum(centre + reach, high)
         stride = np.ceil((high - low + 1) / _MOST_COUNTS)
         x = low + stride * np.arange(int(((high - low) / stride).max()) + 1)[:, None]
@@ -215,8 +226,8 @@ class OperatingCharacteristic:
         with np.errstate(all="ignore"):
             logs, (ends,) = terms(_SCORES[None, [0, -1]], np.arange(len(at))[:, None])
             risk = risk * np.exp(scale)
-            endless = np.abs(ends * np.exp(logs)).max(axis=1) > _IN_TAILS * np.abs(risk)
-        return np.where(endless & (risk != 0), np.inf, risk)
+            infinite = np.abs(ends * np.exp(logs)).max(axis=1) > _IN_TAILS * np.abs(risk)
+        return np.where(infinite & (risk != 0), np.inf, risk)
 
     def _sequential(self, plan: SequentialPlan, at: Array) -> Performance:
         risks, chances, sizes = self._at_ends(plan.ends(self._one_observation(at)[0]), at)
@@ -287,14 +298,14 @@ def _priced(
     operating: OperatingCharacteristic, name: str, plan: FixedPlan, at: Array | None, least: float
 ) -> PricedRule:
     points = _operating(operating, plan, at)
-    endless = bool(points) and all(math.isinf(point.risk) for point in points)
-    loss = math.inf if endless else operating.bayes_risk(plan)
+    infinite = bool(points) and all(math.isinf(point.risk) for point in points)
+    loss = math.inf if infinite else operating.bayes_risk(plan)
     alpha, beta = _errors(operating, plan)
     return PricedRule(
         name=name,
         sample_size=plan.n,
         value=operating.experiment.problem.sign * loss,
-        shortfall=0.0 if abs(loss - least) <= NOISE * abs(least) else loss - least,
+        shortfall=0.0 if abs(loss - least) <= LOSS_NOISE * abs(least) else loss - least,
         alpha=alpha,
         beta=beta,
         operating_characteristic=points,
@@ -310,7 +321,7 @@ def shown_states(operating: OperatingCharacteristic) -> Array:
         return at
     if len(experiment.point_masses) == 2:
         return np.array(experiment.point_masses)
-    found = values_of(experiment.posterior.marginal(operating.name), 50, 0.002)
+    found = values_of(experiment.posterior.marginal(operating.name), _SHOWN_STATES, _SHOWN_TAIL)
     return operating.allowed(distinct(np.append(found, experiment.point_masses)))
 
 

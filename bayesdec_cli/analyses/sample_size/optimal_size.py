@@ -1,12 +1,14 @@
 """The optimal size of a fixed sample: the n with the least Bayes risk plus cost, r(n) + c(n).
 
-See Berger (1985, section 7.2). Counts make that total jagged, so it is searched by branch and
-bound. More data never raise the Bayes risk, so while the cost rises, no size between two that were
+See Berger (1985, section 7.2). For counts that total has many local minima, so it is searched by
+branch and bound.
+
+More data never raise the Bayes risk, so while the cost rises, no size between two that were
 tried, a and b, has a total below r(b) + c(a + 1). Gaps are split until that rules out every one,
 and the size is then `proven` best. Where an amount names n or x there is no such bound; there, and
 once the work allowed is spent, only the gaps that come near the best total are split.
 
-`Planner` puts a size, a sequential plan and acting now side by side.
+`Planner` compares the best fixed size, or the best sequential plan, with acting now.
 """
 
 from collections.abc import Callable
@@ -38,7 +40,7 @@ from bayesdec_cli.analyses.sample_size.simulation import (
     SimulatedRisk,
     SimulatedSample,
 )
-from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN
+from bayesdec_cli.analyses.sample_size.terminal_loss import LOSS_NOISE, SAMPLE_NAMES
 from bayesdec_cli.analyses.sample_size.unknown_sd import UnknownSd
 from bayesdec_cli.core.arrays import Array, Value, Values, batch_size, distinct
 from bayesdec_cli.core.errors import Limit, Place, ProblemError
@@ -58,6 +60,8 @@ _SWEPT_WORK = 4_000_000
 _NEAR = 0.03
 # A free sample must gain more than this share of the loss, by which quadrature may err.
 _QUADRATURE_NOISE = 1e-9
+# Totals that differ by this share of themselves differ only by the rounding of floats.
+_ROUNDING = 1e-14
 # Two quadratures may agree by luck, so their difference counts this many times.
 _MARGIN = 2.0
 
@@ -128,7 +132,7 @@ class RiskCurve(NamedTuple):
         if least == np.inf:
             return len(totals)
         gain = min(abs(self.risks[0] - least), abs(least))
-        return 1 + int(np.argmax(totals <= least + NOISE * gain + 1e-14 * abs(least)))
+        return 1 + int(np.argmax(totals <= least + LOSS_NOISE * gain + _ROUNDING * abs(least)))
 
 
 def search(
@@ -138,7 +142,7 @@ def search(
 
     A `thorough` search goes on to prove its size, and to fill in a short curve.
     """
-    closed, begun = risk.closed(most), risk.work
+    closed, begun = risk.has_closed_form(most), risk.work
     # A closed form takes many sizes at once for the price of one.
     first, gaps_at_once, parts = (400, 400, 17) if closed else (16, 8, 2)
     # A sweep finds the least of a smooth curve by bisection alone, and of a jagged one by proof.
@@ -202,7 +206,7 @@ def _jaggedness(curve: RiskCurve) -> float:
 
 def sampling_pays(sampling: Any, now: Any, cost: Number) -> Any:
     """Among ties, acting beats sampling. A free sample must gain more than quadrature may err."""
-    return sampling < now - (_QUADRATURE_NOISE if cost == 0 else NOISE) * np.abs(sampling)
+    return sampling < now - (_QUADRATURE_NOISE if cost == 0 else LOSS_NOISE) * np.abs(sampling)
 
 
 class BestPlan(NamedTuple):
@@ -234,8 +238,9 @@ class Planner:
             self.sampling = self.sampling._replace(sequential=False)
         self.values: Values = experiment.values
         # Whether more data never raise the risk.
-        self.monotone = experiment.named.isdisjoint(SEEN)
+        self.monotone = experiment.named.isdisjoint(SAMPLE_NAMES)
         self._now = now
+        self._most: int | None = None
         # Equally likely values of the parameters, [case, 1], over which the cost is averaged.
         self.uncertain: Values = {}
 
@@ -245,8 +250,7 @@ class Planner:
         They count in the cost, and outside the features of a plan that is sequential or followed.
         """
         other = copy(self)
-        other.values = {**self.values, **values}
-        vars(other).pop("most", None)
+        other.values, other._most = {**self.values, **values}, None
         return other
 
     @cached_property
@@ -279,8 +283,13 @@ class Planner:
         SIZES.check(min(size, largest), place)
         return round(min(size, largest))
 
-    @cached_property
+    @property
     def most(self) -> int:
+        if self._most is None:
+            self._most = self._largest_size()
+        return self._most
+
+    def _largest_size(self) -> int:
         """Without `max`, the size at which the cost passes all that information can be worth."""
         sampling = self.sampling
         if sampling.size is not None:
@@ -326,7 +335,7 @@ class Planner:
         most = self.most
         bounded = most > _QUICK_SIZES and self.monotone and isinstance(preposterior, OneSample)
         # Only a formula is worth drawing far past the best size.
-        if bounded and not (thorough and preposterior.closed(most)):
+        if bounded and not (thorough and preposterior.has_closed_form(most)):
             dear = self._too_costly(4 * isqrt(most), most) or most
             most = min(dear * (4 if thorough else 1), most)
         curve = search(preposterior, self.cost, most, self.monotone, thorough)

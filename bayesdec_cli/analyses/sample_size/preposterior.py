@@ -8,7 +8,7 @@ numerical error, by one of three routes:
 - a closed form, exact, for a conjugate pair under an affine or a quadratic loss (`conjugate`);
 - a grid, for one unknown (`OneSample`, here) or for independent `arms`, whose error is the change
   under a second grid;
-- `simulation` with regression, for dependent unknowns, to 0.5% and with its standard error.
+- `simulation` with regression, for dependent unknowns, which aims at an error of 0.5% of the EVSI.
 
 `optimal_size.bayes_risk_of` chooses among them. `OneSample` also gives the Bayes rule itself, and
 prices any other.
@@ -23,7 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
-from bayesdec_cli.analyses.sample_size.grid import OUTCOME_WORK, StatesBySize, WeightedStates
+from bayesdec_cli.analyses.sample_size.grid import OUTCOME_WORK, TINY, StatesBySize, WeightedStates
 from bayesdec_cli.analyses.sample_size.result import Ranges
 from bayesdec_cli.analyses.sample_size.terminal_loss import EstimationLoss, TerminalLoss
 from bayesdec_cli.core.arrays import Array, Value, Values, between, distinct
@@ -187,7 +187,7 @@ class BayesRisk(ABC):
 
     # Whether the risks are simulated, so that sizes close together cannot be told apart.
     noisy = False
-    # Whether the curve of risks has teeth, as where an action turns on a count.
+    # Whether the curve of risks has many local minima, as where an action turns on a count.
     jagged = False
     # Whether the terminal choice is an estimate, and not an action.
     estimating = False
@@ -215,7 +215,7 @@ class BayesRisk(ABC):
         now = 0.0 if self.estimating else other.risk(0) - self.risk(0)
         return abs(other.risk(n, fine=True) - self.risk(n, fine=True) - now)
 
-    def closed(self, largest: float) -> bool:
+    def has_closed_form(self, largest: float) -> bool:
         """Whether `risks` is a formula for the sizes up to `largest`."""
         return False
 
@@ -277,7 +277,7 @@ class OneSample(BayesRisk):
         logs, means = self.means(n, x)
         return logs, *terminal.decide(means, self.known(n, x))
 
-    def most(self, n: int, fine: bool) -> int:
+    def outcome_count(self, n: int, fine: bool) -> int:
         """How many outcomes to sum over."""
         cells = (_FINE if fine else _ROUGH) // (self.updater.breadth(n) + OUTCOME_WORK)
         if not self.experiment.by_means and self.updater.windows_for(n):
@@ -321,10 +321,12 @@ class OneSample(BayesRisk):
             )
             self.spend(30 * p.size)
             chances = p @ states.weights
-            means = (features * states.weights) @ p.T / np.maximum(chances, 1e-300)
+            means = (features * states.weights) @ p.T / np.maximum(chances, TINY)
             losses = terminal.expected(regions.actions, means, self.known(n, 0.0, values))
             return chances, chances * losses
-        outcomes = self.updater.outcomes(n, self.most(n, fine), regions.cuts if regions else None)
+        outcomes = self.updater.outcomes(
+            n, self.outcome_count(n, fine), regions.cuts if regions else None
+        )
         x = outcomes.x
         if regions:
             logs, means = self.means(n, x)
@@ -341,7 +343,7 @@ class OneSample(BayesRisk):
         return np.ones(1), np.array([p[p > 0] @ losses[p > 0]])
 
     def _risk(self, n: int, fine: bool) -> float:
-        most = self.most(n, fine)
+        most = self.outcome_count(n, fine)
         few = _FEW_OUTCOMES if self.by_tails(n) else most
         listed = not n or (self.discrete and np.ptp(self.updater.landmarks(n)) < few)
         if not (listed or self.estimating):

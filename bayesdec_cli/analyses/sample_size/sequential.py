@@ -42,17 +42,18 @@ import numpy as np
 from bayesdec_cli.analyses.sample_size.experiment import WINDOW_POINTS
 from bayesdec_cli.analyses.sample_size.grid import (
     EMPTY,
+    TINY,
     Updater,
     Windows,
-    evenly,
+    equally_likely,
     normal_cdf,
     quantile_indices,
 )
 from bayesdec_cli.analyses.sample_size.preposterior import OneSample, changes
-from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, SEEN, bayes_action
+from bayesdec_cli.analyses.sample_size.terminal_loss import LOSS_NOISE, SAMPLE_NAMES, bayes_action
 from bayesdec_cli.core.arrays import Array, Values, between, distinct
 from bayesdec_cli.core.errors import ConvergenceError, Limit, Place, ProblemError
-from bayesdec_cli.core.expression import names_of
+from bayesdec_cli.core.expression import evaluate, names_of
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions import discrete as counts
 from bayesdec_cli.inference.parametric.model import OUTCOME, SIZE
@@ -72,7 +73,7 @@ STEPS = Limit("steps of a sequential plan (sizes by totals by outcomes by terms)
 # A state that is less likely than this is not reported, nor planned for.
 NEGLIGIBLE = 1e-13
 # A probability is raised to this before it divides, so that an impossible total has means of 0.
-_TINY = 1e-290
+_LEAST_CHANCE = 1e-290
 # Going on is weighed in states this likely, so that the rarest that are reported are right.
 _PLANNED = NEGLIGIBLE / 1_000
 # A chance of thinning counts as so many steps, unless each observation is one trial.
@@ -227,7 +228,7 @@ class CountStage(NamedTuple):
         )
 
 
-class Increments:
+class CountIncrements:
     """How the total grows with one more observation: by 0 to `widest`, and to `top` at most."""
 
     def __init__(self, updater: Updater, most: int, place: Place) -> None:
@@ -239,11 +240,14 @@ class Increments:
             name: column[[len(column) // 3, len(column) // 2], None]
             for name, column in states.values.items()
         }
-        outcome = statistic.bind({**updater.values, **some, SIZE: np.arange(1.0, most + 1)})
-        exposure = np.broadcast_to(vars(outcome).get(growing, 0.0), (2, most))
+        known = {**updater.values, **some, SIZE: np.arange(1.0, most + 1)}
+        statistic.bind(known)
+        exposure = np.broadcast_to(
+            evaluate(statistic.arguments.get(growing, 0.0), known), (2, most)
+        )
         steady = SIZE not in names_of(*(v for k, v in statistic.arguments.items() if k != growing))
         if self.family == "poisson":
-            exposure = exposure / np.maximum(exposure[:, -1:], 1e-300)
+            exposure = exposure / np.maximum(exposure[:, -1:], TINY)
         self.exposure = np.append(0.0, exposure[1])
         gains = np.diff(self.exposure)
         if not (self.family in _TOTALS and steady and (gains > 0).all() and np.allclose(*exposure)):
@@ -333,7 +337,7 @@ class CountInduction(OptimalStopping[CountStage]):
     ) -> None:
         super().__init__(preposterior, values, costs, start)
         most, place = self.most, preposterior.experiment.sampling.place
-        self._steps = steps = Increments(preposterior.updater, most, place)
+        self._steps = steps = CountIncrements(preposterior.updater, most, place)
         self._terminal = terminal = preposterior.terminal(most).linearised(values)
         thinning = 1 if steps.bounded and steps.widest == 1 else _THINNING_STEPS
         updating = 5 * preposterior.updater.breadth(most) if terminal.names_sample else 0
@@ -357,7 +361,7 @@ class CountInduction(OptimalStopping[CountStage]):
             onward = _thinned(self._value * self._table[0], behind)
             self._table = _thinned(self._table, behind)
         p = self._table[0]
-        possible = np.maximum(p, _TINY)
+        possible = np.maximum(p, _LEAST_CHANCE)
         onward = onward / possible
         means = preposterior.means(n, x)[1] if terminal.names_sample else self._table[1:] / possible
         known = preposterior.known(n, x, self.values)
@@ -370,7 +374,7 @@ class CountInduction(OptimalStopping[CountStage]):
             return np.asarray(stop @ p)
         choice, stop = terminal.decide(means, known)
         value = stop + self.costs[0, n]
-        goes_on = (onward[0] < value - NOISE * np.abs(stop)) & (p > _PLANNED)
+        goes_on = (onward[0] < value - LOSS_NOISE * np.abs(stop)) & (p > _PLANNED)
         self._value = np.where(goes_on, onward, value)
         goes_on = x == self.start[1] if n == self.start[0] else goes_on
         if self.stages:
@@ -398,7 +402,7 @@ def _thinned(table: Array, behind: Array) -> Array:
     return np.asarray(earlier)
 
 
-def _reached(steps: Increments, stages: list[CountStage]) -> Iterator[CountStage]:
+def _reached(steps: CountIncrements, stages: list[CountStage]) -> Iterator[CountStage]:
     """Those that the plan may get to, each with its `share`."""
     share: Array = np.ones(1)
     for stage, later in zip_longest(stages, stages[1:]):
@@ -514,7 +518,7 @@ class _SmoothPosteriors:
         name, marginal, updater = self._name, self._marginal, self._sample.updater
         values, weights, edges, _ = updater.states(n)
         assert edges is not None
-        windowed = OneSample(self._sample.experiment, lambda _: evenly(name, edges))
+        windowed = OneSample(self._sample.experiment, lambda _: equally_likely(name, edges))
         windowed.updater.windows = Windows(marginal, 0.0, WINDOW_POINTS[0])
         x, widths = gauss(edges, FINE.order)
         prior = (widths * marginal.pdf(x)).reshape(-1, FINE.order).sum(axis=1)
@@ -591,7 +595,7 @@ class MeanInduction(OptimalStopping[MeanStage]):
         outcome = updater.statistic.bind({**updater.values, **states.values, SIZE: sizes})
         centres, sds = np.broadcast_arrays(outcome.mean, outcome.sd * np.sqrt(sizes))
         self.sd = float(sds[0, 0])
-        if not (np.allclose(sds, self.sd, NOISE, 0) and (centres == centres[0]).all()):
+        if not (np.allclose(sds, self.sd, LOSS_NOISE, 0) and (centres == centres[0]).all()):
             message = f"the outcome of '{updater.statistic.text}' is not a running mean of known sd"
             raise ProblemError(message, place, "use plan: fixed")
         self._marks = _spanning_means(preposterior, centres[0], self.sd)
@@ -600,7 +604,7 @@ class MeanInduction(OptimalStopping[MeanStage]):
         )
         self.estimating, self._posteriors = experiment.estimating, _SmoothPosteriors(preposterior)
         # Each action's expected loss is a martingale, unless it names n or x.
-        self._martingale = not (self.estimating or experiment.named & SEEN)
+        self._martingale = not (self.estimating or experiment.named & SAMPLE_NAMES)
         self._at_start = np.full((1, len(costs)), float(start[1]))
         # The losses of stopping at the start, [action, case].
         self._now = self._losses(self._rows(start[0], None, self._cases, self._at_start))[:, 0]
@@ -678,9 +682,9 @@ class MeanInduction(OptimalStopping[MeanStage]):
         density = np.exp(rows[0] - rows[0].max())
         level = _by_case(case, density, losses.mean(axis=0))[case]
         spread = _by_case(case, density, np.abs(losses - level).sum(axis=0))[case]
-        stakes = np.abs(level) if self.estimating else spread
+        scale = np.abs(level) if self.estimating else spread
         scales = np.tile(
-            tolerance * stakes + NOISE * np.abs(losses).max(axis=(0, 1)), (len(rows), 1)
+            tolerance * scale + LOSS_NOISE * np.abs(losses).max(axis=(0, 1)), (len(rows), 1)
         )
         scales[0] = 10 * tolerance
         if self.estimating:
@@ -696,9 +700,9 @@ class MeanInduction(OptimalStopping[MeanStage]):
         best, least = bayes_action(losses), losses.min(axis=0)
         if n == self.most:
             return best
-        stakes = np.abs(least) if self.estimating else losses.max(axis=0) - least
+        scale = np.abs(least) if self.estimating else losses.max(axis=0) - least
         step = self.costs[case, n + 1] - self.costs[case, n]
-        margin = np.maximum(self.accuracy.tolerance * stakes - step, NOISE * np.abs(least))
+        margin = np.maximum(self.accuracy.tolerance * scale - step, LOSS_NOISE * np.abs(least))
         return np.where(rows[-1] < least - margin, _GO_ON - best, best)
 
     def _edges(self, n: int) -> Array:

@@ -8,7 +8,7 @@ loss L(a, theta) on x estimates its posterior mean, and the rule d(x) takes the 
 (Strong, Oakley, Brennan and Breeze, 2015). For an estimate, the actions are candidates about the
 regression of the estimand on x. The rule is judged on draws that it was not fitted to, so the
 figure is the worth of a real rule, and a misfit lowers it only to second order. Draws are added
-until the error is `ACCURACY` of what is at stake.
+until the error is `ACCURACY` of the EVSI or of an estimate's loss, or the largest lattice is used.
 
 The draws are by randomised quasi-Monte Carlo: independent shifts of one rank-1 lattice rule
 (Cranley and Patterson, 1976). Each shift is a replicate, and their scatter gives a standard error.
@@ -42,7 +42,7 @@ from bayesdec_cli.analyses.sample_size.preposterior import (
     OneSample,
     risk_when_known,
 )
-from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, vertex
+from bayesdec_cli.analyses.sample_size.terminal_loss import LOSS_NOISE, vertex
 from bayesdec_cli.analyses.samples import Averager
 from bayesdec_cli.core.arrays import Array, Values, distinct, softmax
 from bayesdec_cli.distributions.base import Distribution
@@ -64,6 +64,10 @@ POINTS = (2_039, 8_191, 32_749, 131_071)
 # Scores are logistic with this scale and weighted to be normal. The heavier tails reach rare
 # events, and the weights vanish at the faces of the unit cube, as a lattice rule needs.
 _SCALE = 0.7
+# Points keep this far from the faces, so that their scores are finite.
+_INSIDE = 1e-15
+# Candidates for a lattice tie by symmetry, if their errors agree to this share of the range.
+_TIED = 1e-9
 # Quantile functions are slow, so they are interpolated between these scores, to about 1e-5.
 _TABULATED = np.linspace(-7.0, 7.0, 2_001)
 # Importance sampling gives way to plain draws where its effective share of the points is less.
@@ -116,8 +120,7 @@ def _generator(points: int, dimensions: int) -> Array:
     spectrum, weights, chosen = np.fft.rfft(kernel), np.ones(points - 1), []
     for _ in range(dimensions):
         errors = np.fft.irfft(spectrum * np.fft.rfft(weights).conj(), points - 1)
-        # Candidates tie by symmetry, and rounding must not choose among them.
-        at = int(np.argmax(errors <= errors.min() + 1e-9 * np.ptp(errors)))
+        at = int(np.argmax(errors <= errors.min() + _TIED * np.ptp(errors)))
         chosen.append(powers[at])
         weights *= 1 + np.roll(kernel, -at) / max(dimensions, 4)
     return np.array(chosen)
@@ -127,7 +130,7 @@ def _scores(points: int, dimensions: int, rng: np.random.Generator) -> Array:
     """Logistic scores as [dimension, point], one replicate after another."""
     lattice = _generator(points, dimensions)[:, None, None] * np.arange(points) % points / points
     u = (lattice + rng.random((dimensions, REPLICATES, 1))) % 1
-    u = np.clip(u, 1e-15, 1 - 1e-15).reshape(dimensions, -1)
+    u = np.clip(u, _INSIDE, 1 - _INSIDE).reshape(dimensions, -1)
     return np.asarray(_SCALE * np.log(u / (1 - u)))
 
 
@@ -225,7 +228,7 @@ def _from_normal(part: JointDensity, pilot: Values) -> _Proposal:
     return propose
 
 
-def _normalised(logs: Array) -> Array:
+def _weights_from_logs(logs: Array) -> Array:
     """Weights that add up to one. A point whose log weight is not a number is impossible."""
     return softmax(np.where(logs < np.inf, logs, -np.inf))
 
@@ -233,7 +236,7 @@ def _normalised(logs: Array) -> Array:
 def reweighted(weights: Array, logs: Array) -> Array:
     """`weights` times exp(`logs`), adding up to one."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        return _normalised(np.log(weights) + logs)
+        return _weights_from_logs(np.log(weights) + logs)
 
 
 class SimulatedStates(NamedTuple):
@@ -273,7 +276,7 @@ class Simulator:
         z = _scores(POINTS[0], len(names), rng)
         best, most = None, _LEAST_EFFICIENCY
         for proposal in proposals:
-            weights = _normalised(proposal(z)[1])
+            weights = _weights_from_logs(proposal(z)[1])
             if (efficiency := 1 / (weights @ weights) / len(weights)) > most:
                 best, most = proposal, efficiency
         return best
@@ -295,7 +298,7 @@ class Simulator:
                 found, weights = proposal(own)
             values |= found
             logs += weights
-        weights = _normalised(logs)
+        weights = _weights_from_logs(logs)
         # An impossible draw keeps its place in the lattice, with values that are safe to evaluate.
         rows = np.where(weights > 0, np.arange(count), weights.argmax())
         return SimulatedStates(
@@ -403,7 +406,7 @@ class SimulatedRisk(BayesRisk):
         return _Draws(outcomes, reweighted(weights, logs.sum(axis=0)), known, effective)
 
     def _fit_accurately(self, n: int, fine: bool) -> _Fitted:
-        """If `fine`, draws are added until the error is a small share of what is at stake."""
+        """If `fine`, draws are added until the error is a small share of the EVSI or the loss."""
         if not (fine and n):
             return self._fit(n, self._points[0])
         now = 0.0 if self.estimating else self._now[1]
@@ -488,7 +491,9 @@ class SimulatedRisk(BayesRisk):
         def gain(shifts: Array) -> Array:
             losses = self.loss(centre[some] + shifts[:, None], known)
             # Of shifts that do equally well, the least is taken.
-            return np.asarray(-losses @ draws.weights[some] * (1 + NOISE * np.abs(shifts) / reach))
+            return np.asarray(
+                -losses @ draws.weights[some] * (1 + LOSS_NOISE * np.abs(shifts) / reach)
+            )
 
         return float(find_peak(gain, -reach, reach, rounds=8))
 

@@ -26,6 +26,7 @@ from bayesdec_cli.analyses.sample_size.experiment import (
     experiment_at,
     posterior_after,
 )
+from bayesdec_cli.analyses.sample_size.grid import TINY
 from bayesdec_cli.analyses.sample_size.improper import (
     EXAMPLE_OUTCOMES,
     InvariantRisk,
@@ -51,7 +52,7 @@ from bayesdec_cli.analyses.sample_size.result import (
 )
 from bayesdec_cli.analyses.sample_size.sequential import NEGLIGIBLE, SequentialPlan
 from bayesdec_cli.analyses.sample_size.simulation import SimulatedRisk
-from bayesdec_cli.analyses.sample_size.terminal_loss import NOISE, bayes_action
+from bayesdec_cli.analyses.sample_size.terminal_loss import LOSS_NOISE, bayes_action
 from bayesdec_cli.analyses.sample_size.unknown_sd import UnknownSd
 from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.errors import ConvergenceError, ProblemError
@@ -79,7 +80,7 @@ _GRID_ERROR, _DRAWN_ERROR = 0.05, 0.25
 # share of the loss, and under simulation as at least the second share of the EVPI.
 _OF_LOSS, _OF_EVPI = 1e-4, 0.2
 # An outcome whose log probability is this far below the likeliest is beyond the grid's reach.
-_STRANGE = 23
+_BEYOND_GRID = 23
 # An EVSI below this share of the risk is rounding error, and is reported as 0.
 _ROUNDING = 1e-12
 
@@ -200,7 +201,7 @@ def _error(planner: Planner, best: BestPlan, result: Inference) -> float:
     allowed = (_DRAWN_ERROR if drawn else _GRID_ERROR) * (
         abs(risk) if experiment.estimating else gain
     )
-    if not math.isfinite(best.loss) or error > allowed + 1e-300:
+    if not math.isfinite(best.loss) or error > allowed + TINY:
         message = f"the expected loss after a sample of {best.n:,} is infinite or does not settle"
         hint = "try a narrower prior or one with lighter tails, a bounded loss, or a smaller sample"
         raise ConvergenceError(message, sampling.place, hint)
@@ -325,9 +326,9 @@ def _after_seeing(result: Inference, planner: Planner, request: Request) -> Infe
     logs = preposterior.updater.logs(n, seen)
     if not logs[0] > -np.inf or (not n and x):
         raise ProblemError(f"x = {x:g} cannot happen in a sample of {n:,}")
-    strange = logs[0] < preposterior.updater.logs(n, marks).max() - _STRANGE
+    beyond_grid = logs[0] < preposterior.updater.logs(n, marks).max() - _BEYOND_GRID
     listed = sampling.sequential and preposterior.discrete
-    if strange and (listed or not preposterior.updater.conjugate):
+    if beyond_grid and (listed or not preposterior.updater.conjugate):
         raise ProblemError(f"x = {x:g} is too unlikely to have been planned for", hint=_IN_DATA)
     sign = experiment.problem.sign
     posterior = posterior_after(experiment.problem, experiment, n, x, s) if n else None
@@ -353,7 +354,9 @@ def _after_seeing(result: Inference, planner: Planner, request: Request) -> Infe
         beliefs = acting_now(experiment.problem, posterior, sample.known(n, x), experiment.seed)
         interval = equal_tail(due.of, beliefs, experiment.problem.level)
     ties = [
-        name for name in options if name != decision and np.isclose(options[name], value, NOISE, 0)
+        name
+        for name in options
+        if name != decision and np.isclose(options[name], value, LOSS_NOISE, 0)
     ]
     return replace(
         result,
@@ -467,7 +470,7 @@ def _estimate_rows(
 
 def _shown(preposterior: OneSample, n: int, low: float, high: float, most: int | None) -> Array:
     """Of the outcomes from `low` to `high`: all, or all that are likely, or an even choice."""
-    outcomes = preposterior.updater.outcomes(n, preposterior.most(n, fine=True))
+    outcomes = preposterior.updater.outcomes(n, preposterior.outcome_count(n, fine=True))
     count = most or _LISTED
     if preposterior.discrete and high - low < count:
         return np.arange(low, high + 1)

@@ -21,6 +21,7 @@ import numpy as np
 
 from bayesdec_cli.analyses.sample_size.grid import (
     LANDMARK_SCORES,
+    TINY,
     StateEvaluator,
     WeightedStates,
     kinks,
@@ -38,19 +39,21 @@ from bayesdec_cli.numerics.nested_quadrature import Joint, expectation
 from bayesdec_cli.numerics.roots import find_peak
 from bayesdec_cli.policy.choice import first_best, pick
 
-SEEN = frozenset((SIZE, OUTCOME))
+SAMPLE_NAMES = frozenset((SIZE, OUTCOME))
 # Long sums leave this share of noise in a loss, which must not break a tie.
-NOISE = 4e-12
-# So far out, a constant takes no digits from a slope.
+LOSS_NOISE = 4e-12
+# Slopes are measured over a step this long, so that the intercept causes no rounding in them.
 _FAR = 2.0**200
 # The expected loss is interpolated through this many candidates about the best.
 _NEIGHBOURS = 7
 MOST_CANDIDATES = 1_000
 
 # The loss of a candidate in a state where it has none: finite, so that a weight of 0 cancels it.
-ABSURD = 1e250
+UNDEFINED_LOSS = 1e250
 # Points for a mean over `next`, where that is a count.
 _COUNTS = 200
+# A penalty on distance from the middle, so small that it only parts estimates that lose nothing.
+_TIE_BREAK = 1e-200
 
 
 def bayes_action(losses: Array) -> Array:
@@ -73,7 +76,7 @@ class TerminalLoss(ABC):
     @property
     def names_sample(self) -> bool:
         """Whether the features themselves depend on the sample."""
-        return any(term.names & SEEN for term in self.terms)
+        return any(term.names & SAMPLE_NAMES for term in self.terms)
 
     @abstractmethod
     def features(self, values: Values) -> Array:
@@ -152,7 +155,7 @@ class ActionLoss(TerminalLoss):
         return np.stack(found) if found else self.evaluate(Expression(0.0, ""), values)[None]
 
     def linearised(self, values: Values) -> "ActionLoss":
-        if names_of(*self._outer) & SEEN:
+        if names_of(*self._outer) & SAMPLE_NAMES:
             return self
         other, probes = copy(self), _FAR * np.eye(len(self), len(self) + 1, 1)
         found = self.losses(probes, values)
@@ -207,7 +210,7 @@ class EstimationLoss(TerminalLoss):
 
     def features(self, values: Values) -> Array:
         found = np.stack([self.loss(candidate, values) for candidate in self.candidates])
-        return np.asarray(np.nan_to_num(found, nan=ABSURD, posinf=ABSURD))
+        return np.asarray(np.nan_to_num(found, nan=UNDEFINED_LOSS, posinf=UNDEFINED_LOSS))
 
     def table(self, states: WeightedStates) -> Array:
         table, loss = self.features(states.values), self.terms[0]
@@ -242,9 +245,8 @@ class EstimationLoss(TerminalLoss):
 
         def gain(estimate: Array) -> Array:
             losses = np.where(weights > 0, self.loss(estimate[..., None], values), 0)
-            # Of estimates that lose nothing, the middle one is taken.
             return np.asarray(
-                -(losses * weights).sum(-1) - 1e-200 * np.abs(2 * estimate - low - high)
+                -(losses * weights).sum(-1) - _TIE_BREAK * np.abs(2 * estimate - low - high)
             )
 
         if self.quadratic:
@@ -257,7 +259,7 @@ class EstimationLoss(TerminalLoss):
         best = best if self.smooth else np.round(best)
         # A kink makes the sum over points ripple; means over the gap between them are smooth.
         median = (np.cumsum(weights, axis=1) < 0.5).sum(axis=1)
-        gap = pick(median, np.abs(np.gradient(targets, axis=1)).T) + 1e-300
+        gap = pick(median, np.abs(np.gradient(targets, axis=1)).T) + TINY
         parts = self._parts
         gains = gain(best + gap * ((np.arange(3 * parts)[:, None] + 0.5) / parts - 1.5))
         with np.errstate(all="ignore"):
@@ -338,7 +340,7 @@ class PredictionLoss(EstimationLoss):
         """Each cell counts as its middle; `below` is the cdf at the inner edges."""
         p = np.diff(below, axis=0, prepend=0, append=1)
         losses = self.loss(self.candidates[:, None], {NEXT: (edges[1:] + edges[:-1]) / 2})
-        return np.asarray(np.nan_to_num(losses, nan=ABSURD, posinf=ABSURD) @ p)
+        return np.asarray(np.nan_to_num(losses, nan=UNDEFINED_LOSS, posinf=UNDEFINED_LOSS) @ p)
 
 
 def vertex(estimates: Array, losses: Array, integer: bool = False) -> tuple[Array, Array]:

@@ -34,9 +34,11 @@ from bayesdec_cli.inference.parametric.model import SCATTER
 _BAND_LEVELS = np.array([0.05, 0.2, 0.4, 0.6, 0.8, 0.95])
 _ESTIMATE_LEVELS = np.array([0.001, 0.02, *_BAND_LEVELS, 0.98, 0.999])
 # A range of x with less than this share of its band's probability is the draws' noise.
-_STRAY = 2e-3
+_NEGLIGIBLE_REGION = 2e-3
 # A cut is stated to this share of the standard error of the mean.
 _STATED = 0.02
+# A band's likelihood is raised to this, so that even an impossible band has a posterior.
+_LEAST_LIKELIHOOD = 1e-200
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +107,7 @@ class UnknownSd(SimulatedSample):
         """The probability of each band of s, and the sample given it."""
         variance, weights = self._variance(n), self.updater.states(n).weights
         for below, above in pairwise(variance.cdf(edges[:, None] ** 2)):
-            likelihood = np.maximum(above - below, 1e-200)
+            likelihood = np.maximum(above - below, _LEAST_LIKELIHOOD)
             yield float(weights @ likelihood), self._reweighted(n, likelihood)
 
     def round_scatters(self, n: int, levels: Array) -> Array:
@@ -154,7 +156,7 @@ def _plain_regions(sample: OneSample, n: int) -> DecisionRegions:
     regions, states = sample.bayes(n, False).choose, sample.updater.states(n)
     assert isinstance(regions, DecisionRegions)
     outcome = sample.updater.outcome(states.values, n)
-    likely = regions.chances(outcome, len(states.weights)) @ states.weights > _STRAY
+    likely = regions.chances(outcome, len(states.weights)) @ states.weights > _NEGLIGIBLE_REGION
     digits = -int(np.floor(np.log10(_STATED * (outcome.sd * states.weights).sum())))
     cuts = np.append(regions.cuts, np.inf).round(digits) + 0.0
     return DecisionRegions.of(cuts[likely], regions.actions[likely])

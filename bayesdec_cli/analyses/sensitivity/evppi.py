@@ -26,9 +26,9 @@ from bayesdec_cli.analyses.information import (
     Simulation,
     SplineRegression,
     Terms,
+    compress_tails,
     informed_choice,
     standardised,
-    tamed,
     value_of_information,
 )
 from bayesdec_cli.analyses.samples import Estimate, Samples
@@ -120,7 +120,9 @@ class PartialInformation:
     def evsi(self, observed: Sequence[str], simulate: Simulation) -> Estimate:
         """Of data whose distribution turns on the `observed` parameters alone."""
         if self._refolded or self._samples.attitude is not NEUTRAL:
-            return self._worth(observed, tamed(simulate(np.arange(len(self._samples)))), None)
+            return self._worth(
+                observed, compress_tails(simulate(np.arange(len(self._samples)))), None
+            )
         if self._studied is None or self._studied[0] != observed:
             seen = [] if self._drawn.keys() <= {*observed} else [*map(self._column, observed)]
             samples = self._with(self._adjusted(observed))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
-from bayesdec_cli.analyses.averaged.integration import CLEAR, PLAIN_DRAWS
+from bayesdec_cli.analyses.averaged.integration import CLEAR_LEAD, PLAIN_DRAWS
 from bayesdec_cli.analyses.averaged.policy import FORGETS, FixedPolicy, best_fixed
 from bayesdec_cli.analyses.averaged.result import Averaged
 from bayesdec_cli.analyses.averaged.solve import recommendation
@@ -321,16 +321,16 @@ def _as_in_solve(
         return own, 0, []
     if evaluator.problem.constraints:
         best = int(own.folded.choice[0])
-        return own, best, samples.rivals(best, CLEAR)
+        return own, best, samples.rivals(best, CLEAR_LEAD)
     best = int(first_best(samples.averager.mean(own.folded.losses)[:, None])[0])
-    # `solve` is as accurate as PLAIN_DRAWS draws, so it too calls a lead this wide clear.
-    errors = (_BEYOND_DOUBT + CLEAR) * max(len(samples) / PLAIN_DRAWS, 1) ** 0.5
+    # `solve` aims to be as accurate as PLAIN_DRAWS draws, so it too calls a lead this wide clear.
+    errors = (_BEYOND_DOUBT + CLEAR_LEAD) * max(len(samples) / PLAIN_DRAWS, 1) ** 0.5
     if evaluator.capacity(samples.inputs) < PLAIN_DRAWS:
         errors = _BEYOND_DOUBT
     if not solved and not samples.rivals(best, errors):
         return own, best, []
     if not (advised := recommendation(evaluator, sampler, seed, solved)):
-        return own, best, samples.rivals(best, CLEAR)
+        return own, best, samples.rivals(best, CLEAR_LEAD)
     if advised.best != best and own.policy:
         folded = evaluator.follow(samples.inputs, advised.policy)
         own = own._replace(folded=folded, policy=evaluator.policy(advised.policy))

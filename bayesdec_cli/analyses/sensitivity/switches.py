@@ -37,13 +37,15 @@ _MOST_CELLS = 8_000_000
 _NOISE, _SAME = 8 * np.finfo(float).eps, 1e-12
 # A switch point is found to this share of its value, which is near the rounding of a float.
 _ROOT_TOLERANCE = 1e-14
+# A value below this share of its range is 0, but for rounding.
+_ZERO = 1e-16
 # How often a bracket may be split; and how often an option that nearly wins is looked into.
 _ROUNDS, _NEAR_MISS_ROUNDS = 64, 6
 # Under constraints: how often a bracket is halved, the share of the range that it ends within, and
 # the most changes of later choices that are followed up where each case needs a search.
-_HALVINGS, _PLACED, _MOST_SEARCHED = 40, 2e-9, 8
+_HALVINGS, _BRACKET_WIDTH, _MOST_SEARCHED = 40, 2e-9, 8
 # A root within this share of the range from where two policies tie is that place.
-_TOUCH = 1e-7
+_NEAR_TIE = 1e-7
 # The rows of one policy that are compared, those of all together, and the changes that are listed.
 _STEPS_COMPARED, _ALL_STEPS, _MOST_CHANGES = 2000, 12_000, 10
 # Of the rules by state that only one of two policies has, so many are compared.
@@ -214,7 +216,7 @@ def _by_bisection(lines: SweepLines, left: LinePoints, right: LinePoints) -> Swi
         left, right = left.at(differ), right.at(differ)
         x = (left.x + right.x) / 2
         x = np.where(lines.whole[left.line], np.floor(x), x)
-        wide = (x > left.x) & (right.x - left.x > _PLACED * lines.width(left.line))
+        wide = (x > left.x) & (right.x - left.x > _BRACKET_WIDTH * lines.width(left.line))
         if not wide.any():
             break
         middle = _solved(lines, left.line[wide], x[wide])
@@ -223,7 +225,7 @@ def _by_bisection(lines: SweepLines, left: LinePoints, right: LinePoints) -> Swi
     order = np.lexsort((left.x, left.line))
     left, right = left.at(order), right.at(order)
     # The digits that the bracket leaves open go, and the value is the better of the two sides.
-    digit = 10 ** np.ceil(np.log10(4 * _PLACED * lines.width(left.line)))
+    digit = 10 ** np.ceil(np.log10(4 * _BRACKET_WIDTH * lines.width(left.line)))
     x = tidy(np.round(right.x / digit) * digit, lines.width(left.line))
     better = np.arange(len(x)) + len(x) * (right.folded.loss <= left.folded.loss)
     middle = left.plus(right).at(better)._replace(x=x) if len(x) else left
@@ -284,7 +286,9 @@ def _indifference_points(
 
     def settled(x: Array) -> Array:
         tied = np.where(side[real] > 0, low, high)
-        x = np.where((side[real] != 0) & (np.abs(x - tied) < _TOUCH * width), tied, tidy(x, width))
+        x = np.where(
+            (side[real] != 0) & (np.abs(x - tied) < _NEAR_TIE * width), tied, tidy(x, width)
+        )
         return np.where(lines.whole[left.line[real]], np.maximum(np.round(x), low + 1), x)
 
     # Affine losses meet where their chords do, which saves the search for a root.
@@ -312,7 +316,7 @@ def tidy(x: Array, width: Value) -> Array:
         up, down = 10 ** np.maximum(places, 0), 10 ** np.maximum(-places, 0)
         short = np.round(x * up / down) * down / up
         x = np.where(np.abs(short - x) <= 10 * _ROOT_TOLERANCE * np.abs(x), short, x)
-    return np.where(np.abs(x) < 1e-16 * width, 0.0, x)
+    return np.where(np.abs(x) < _ZERO * width, 0.0, x)
 
 
 def switches_of(

@@ -1,4 +1,4 @@
-"""A cohort's amounts: who pays each, with what weight, and how it is discounted.
+"""State and transition rewards of a Markov cohort, with half-cycle correction and discounting.
 
 With m the cohort and d the discount factor after t cycles, the states' amounts in cycle t are
 

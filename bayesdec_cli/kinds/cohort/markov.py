@@ -1,13 +1,13 @@
 """Cohort simulation: following a Markov cohort through its cycles, and adding up its amounts.
 
 `Schedule` evaluates the numbers for a block of cycles, an `Occupancy` says where the cohort is in
-them, and each `AmountTable` what that earns. All work on whole batches of cases. The totals are the
+them, and each `AmountTable` what that earns. All work on batches of cases. The totals are the
 exact means of the individuals' totals, for the cycles and the count that the file states.
 
-An endless cohort is followed until its totals have settled. That is when two things are lost in a
-total's rounding: those who can still come to pay it, as a discounted share of the cohort, and all
-that the latest cycles added to it. The first bounds what is left of any amount that does not grow,
-and the second guards against one that does.
+An endless cohort is followed until its totals have settled. That is when two things are below
+1e-12: the discounted share of the cohort that can still come to pay a total, and the share of that
+total which the latest cycles added. The first bounds what is left of any amount that does not
+grow, and the second guards against one that does.
 """
 
 from collections import defaultdict
@@ -36,7 +36,7 @@ _NEGLIGIBLE = 1e-12
 # An amount that still adds to its total when so few are left to pay it outgrows their decline.
 _OUTGROWN = 1e-100
 # The young die slowly, so the pace of decline is judged only after so many cycles and years.
-_PATIENT_CYCLES, _PATIENT_YEARS = 2_000, 200
+_WARM_UP_CYCLES, _WARM_UP_YEARS = 2_000, 200
 
 
 class TraceRecorder:
@@ -77,7 +77,7 @@ class TraceRecorder:
         self.cycles = min(sum(map(len, self.members)) - 1, occupancy.schedule.last)
 
 
-class Followed(NamedTuple):
+class CohortTotals(NamedTuple):
     """A cohort's totals, [*axes, case].
 
     For each case, `cells` are the numbers held at once, and `steps` the shares that were found.
@@ -91,14 +91,14 @@ class Followed(NamedTuple):
     history: TraceRecorder | None
 
 
-def follow(
+def simulate_cohort(
     cohort: Cohort,
     values_in: ValuesIn,
     ndim: int,
     base_case: bool,
     itemised: bool = False,
     weights: Array | None = None,
-) -> Followed:
+) -> CohortTotals:
     """The cohort's totals; if `itemised`, by part and by state; with `weights`, its history too.
 
     Names have values with up to `ndim` axes, for the continuous nodes above it and for the batch.
@@ -170,7 +170,7 @@ class _Simulation:
             total.rows = np.where(total.adding, np.nan, total.rows)
         return True
 
-    def totals(self) -> Followed:
+    def totals(self) -> CohortTotals:
         outlay: Value = 0.0
         effect: Value = 0.0
         for total in self.discounted:
@@ -183,7 +183,7 @@ class _Simulation:
         parts = self._parts() if self.itemised else {}
         schedule = self.schedule
         steps = (schedule.done + schedule.count) * schedule.steps
-        return Followed(outlay, effect, parts, schedule.cells, steps, self.history)
+        return CohortTotals(outlay, effect, parts, schedule.cells, steps, self.history)
 
     def _parts(self) -> dict[str, Array]:
         found: dict[str, Array] = {}
@@ -228,7 +228,7 @@ class _Total:
         done = schedule.done + schedule.count
         allowed = (schedule.most - done) / schedule.count
         slow = log(_NEGLIGIBLE) - np.log(left) < allowed * np.log(left / self._left)
-        slow = slow & (done >= np.maximum(_PATIENT_CYCLES, _PATIENT_YEARS / schedule.years))
+        slow = slow & (done >= np.maximum(_WARM_UP_CYCLES, _WARM_UP_YEARS / schedule.years))
         self.outgrown = self.adding & (left > 0) & (left < _OUTGROWN)
         self.hopeless = ~self.settled & (slow | self.outgrown)
         self._left = left

@@ -1,4 +1,7 @@
-"""A Markov cohort, as its file gives it."""
+"""A Markov cohort (state-transition) model: states, transitions, amounts and discounting.
+
+The terms are those of Sonnenberg and Beck (1993). `markov` solves it.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

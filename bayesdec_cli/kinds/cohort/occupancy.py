@@ -39,7 +39,7 @@ from bayesdec_cli.kinds.cohort.model import CYCLE, State, Transition
 from bayesdec_cli.kinds.cohort.schedule import InvalidNumbers, Schedule
 
 # Smaller shares are dropped: they would end as subnormal floats, on which arithmetic is slow.
-_DWINDLED = 1e-200
+_UNDERFLOW = 1e-200
 # A state with no more than this share of the cohort is empty, but for rounding.
 _EMPTY = 1e-13
 
@@ -240,9 +240,9 @@ class TransitionProbabilities:
         failure = InvalidNumbers(schedule.full(~valid) > 0, numbers, partial(_check_rates, numbers))
         rates = np.where(valid, rates, 0.0)
         # Rates that are merely huge keep their proportions.
-        endless = np.isinf(rates)
-        finite = np.where(endless, 0.0, rates)
-        capped = np.where(endless, INSTANT, finite / np.maximum(finite.max(axis=0) / INSTANT, 1))
+        infinite = np.isinf(rates)
+        finite = np.where(infinite, 0.0, rates)
+        capped = np.where(infinite, INSTANT, finite / np.maximum(finite.max(axis=0) / INSTANT, 1))
         return list(capped), failure
 
 
@@ -325,7 +325,7 @@ class MarkovChain(Occupancy):
         self._join()
         rows = self._unclocked + len(self._clocks) * schedule.places
         self._trace = trace = self._buffer[: schedule.count + 1, :rows]
-        np.multiply(last, last > _DWINDLED, out=trace[0, : len(last)])
+        np.multiply(last, last > _UNDERFLOW, out=trace[0, : len(last)])
         self._time = np.empty(trace[1:].shape) if self._rates else trace[1:]
         if self._rates or self._clocks or self.joining:
             for cycle in range(schedule.count):

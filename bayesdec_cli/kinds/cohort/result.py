@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import listing
-from bayesdec_cli.kinds.cohort.markov import Followed
+from bayesdec_cli.kinds.cohort.markov import CohortTotals
 from bayesdec_cli.kinds.cohort.model import Cohort
 from bayesdec_cli.model.parts import is_part
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
@@ -93,8 +93,8 @@ class Cohorts(Part):
         return found
 
 
-def trace_of(node: str, given: dict[str, str], cohort: Cohort, followed: Followed) -> Trace:
-    history = followed.history
+def trace_of(node: str, given: dict[str, str], cohort: Cohort, totals: CohortTotals) -> Trace:
+    history = totals.history
     assert history is not None
     last, endless = history.cycles, cohort.cycles is None
     shares = np.concatenate(history.members)[: last + 1]

@@ -1,8 +1,8 @@
-"""The values of a cohort's numbers, for a block of cycles at a time and for every length of stay.
+"""Time-dependent inputs of a Markov cohort: its formulas, by cycle and by time in state (`stay`).
 
-A value is [stay, cycle, *axes, case], with length one wherever it does not vary. The `axes` are
-those of the continuous nodes above the cohort. Along the first, place 0 is for those who have
-arrived within the present cycle, and place s for a `stay` of s.
+They are evaluated for a block of cycles at a time. A value is [stay, cycle, *axes, case], with
+length one wherever it does not vary. The `axes` are those of the continuous nodes above the cohort.
+Along the stays, place 0 is for those who arrived within the cycle, and place s for a stay of s.
 
 The parts of a formula that do not depend on the cycle are evaluated once. Where those show that
 nothing changes beyond some stay, longer stays are lumped with it, which is exact.
@@ -209,13 +209,13 @@ class Schedule:
             STEPS.check(moves * self.last, self.place, "take longer cycles")
             hint = "take longer cycles, or let the numbers level off, as in min(stay, 60)"
             STAYS.check(clocked * self.last * self.depth, self.place, hint)
-        whole = prod(self.shape_of(cohort.numbers))
-        CELLS.check(moves * whole, self.place, "give the continuous nodes above it fewer 'points'")
+        cases = prod(self.shape_of(cohort.numbers))
+        CELLS.check(moves * cases, self.place, "give the continuous nodes above it fewer 'points'")
         # Where only amounts vary, one cohort serves every case.
         self.moving = self.shape_of(cohort.placing)
         varying = self.shape_of([*cohort.placing, *filter(self.timed, cohort.numbers)])
         width = (moves + len(self.clocks) * self.depth) * prod(varying)
-        self.block = min(self.longest, 1 + _BLOCK // (width + whole))
+        self.block = min(self.longest, 1 + _BLOCK // (width + cases))
         if cohort.cycles is None:
             self.block = min(self.block, _ENDLESS_BLOCK)
         by_stay = max(_ARRAYS_BY_STAY * self.depth, self.last) * bool(self.clocks)

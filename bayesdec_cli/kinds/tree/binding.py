@@ -32,7 +32,7 @@ from bayesdec_cli.policy.staged import check_cells, common_shape, widened
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.base import Distribution
     from bayesdec_cli.distributions.formula import Formula
-    from bayesdec_cli.kinds.cohort.markov import Followed
+    from bayesdec_cli.kinds.cohort.markov import CohortTotals
     from bayesdec_cli.kinds.cohort.schedule import ValuesIn
     from bayesdec_cli.policy.continuous.discretise import Grid, Mesh, Reading
 
@@ -433,13 +433,17 @@ class TreeArrays(PathValues):
             self._last_row = inputs, (p := row.bind(values))
         return p
 
-    def followed(self, vertex: Vertex, itemised: bool, weights: Array | None = None) -> "Followed":
+    def followed(
+        self, vertex: Vertex, itemised: bool, weights: Array | None = None
+    ) -> "CohortTotals":
         """A Markov node's cohort. With `weights` for the points above it, its trace is kept."""
-        from bayesdec_cli.kinds.cohort.markov import follow
+        from bayesdec_cli.kinds.cohort.markov import simulate_cohort
 
         assert vertex.node.cohort is not None
         values_in, ndim = self.in_cycles(vertex), vertex.context.depth + 1
-        found = follow(vertex.node.cohort, values_in, ndim, not self.fixed, itemised, weights)
+        found = simulate_cohort(
+            vertex.node.cohort, values_in, ndim, not self.fixed, itemised, weights
+        )
         if (scale := self.values_in(vertex.context).get(DISCOUNT_SO_FAR)) is None:
             return found
         parts = {key: x * scale if is_discounted(key) else x for key, x in found.parts.items()}

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesdec_cli.analyses.averaged.integration import CLEAR
+from bayesdec_cli.analyses.averaged.integration import CLEAR_LEAD
 from bayesdec_cli.analyses.sensitivity.probabilistic import Probabilistic
 from bayesdec_cli.analyses.sensitivity.studies import StudySize, StudyValue
 from bayesdec_cli.core.errors import listing
@@ -46,7 +46,7 @@ class StudiesPage(Page[Probabilistic, Probabilistic]):
 
     def _advice(self, name: str, study: StudyValue) -> str:
         best = study.best
-        doubt = " (too close to call)" * (abs(best.net) < CLEAR * best.net_error)
+        doubt = " (too close to call)" * (abs(best.net) < CLEAR_LEAD * best.net_error)
         if not study.best_n:
             return f"The study '{name}' does not pay at any size tried{doubt}."
         net = amount(best.net, self.problem, best.net_error)

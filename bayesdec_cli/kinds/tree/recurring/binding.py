@@ -213,7 +213,7 @@ class GraphNumbers:
     @cached_property
     def _cohorts(self) -> dict[int, dict[str, Value]]:
         """The totals of each Markov node, by channel."""
-        from bayesdec_cli.kinds.cohort.markov import follow
+        from bayesdec_cli.kinds.cohort.markov import simulate_cohort
 
         found: dict[int, dict[str, Value]] = {}
         dynamics = self.dynamics
@@ -223,7 +223,9 @@ class GraphNumbers:
                 def values_in(now: Values, checked: bool, state: State = state) -> Values:
                     return dynamics.values_at({**state, **now})
 
-                cost, effect, parts, *_ = follow(cohort, values_in, 2, not dynamics.fixed, True)
+                cost, effect, parts, *_ = simulate_cohort(
+                    cohort, values_in, 2, not dynamics.fixed, True
+                )
                 costs = [x for key, x in parts.items() if kind_of(key) == "cost"]
                 found[at] = {**parts, "cost": cost, "effect": effect}
                 found[at] |= {LOSS: cost - dynamics.worth * effect, COSTS: sum(costs)}
