@@ -38,7 +38,7 @@ class Stated(NamedTuple):
         value = evaluate(self.number, values, checked=self.why_not is None)
         failed: Array = np.logical_not(self.domain.holds(value))
         if failed.any():
-            case = failing_case(failed, names_of(self.number), values)
+            case = failing_case(failed, names_of(*(self.inputs or [self.number])), values)
             message = (
                 f"{self.what} must be {self.domain.words}, not {first_where(failed, value):.7g}"
             )

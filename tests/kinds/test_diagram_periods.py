@@ -146,3 +146,30 @@ diagram:
 """
     # With b = 1 / (1 + rate), to wait in period 3 gives 1.8 E[b^3], which beats E[b^2] = 0.25.
     assert answer("solve", text)["value"] == approx(0.28125, rel=1e-4)
+
+
+def drawn_after_its_arguments(distribution):
+    """`c` is drawn between `a` and `b` and the node that names them."""
+    return f"""
+periods: 2
+diagram:
+  a: {{chance: [1, 5], p: [0.5, 0.5]}}
+  b: {{chance: [3, 4], p: [0.5, 0.5]}}
+  c: {{chance: [0, 1], p: [0.5, 0.5]}}
+  y: {{chance: "{distribution}"}}
+  v: {{payoff: c * y^2}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("distribution", "mean_square"),
+    [("normal(0, variance=a + b)", 3 + 3.5), ("gamma(mean=b, sd=a)", 12.5 + 13)],
+)
+def test_a_distribution_may_be_stated_by_other_arguments_than_its_own(distribution, mean_square):
+    found = answer("solve", drawn_after_its_arguments(distribution))
+    assert found["value"] == approx(2 * 0.5 * mean_square, rel=2e-3)
+
+
+def test_percentiles_that_cannot_be_fitted_are_refused_by_the_nodes_that_they_name():
+    error = refusal("solve", drawn_after_its_arguments("normal(p10=a, p90=b)"))
+    assert "percentiles must rise, and these are p10=5, p90=3 when a = 5" in error

@@ -12,7 +12,6 @@ needing little. Three things keep it small:
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from copy import copy
 from functools import partial, reduce
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -20,6 +19,7 @@ from bayesdec_cli.core.algebra import call, substitute, term_of
 from bayesdec_cli.core.errors import Place
 from bayesdec_cli.core.expression import Call, Expression, Term, names_in, names_of
 from bayesdec_cli.core.probabilities import ProbabilityRow
+from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.kinds.diagram.model import DiagramNode, Entry
 from bayesdec_cli.kinds.diagram.repeated.model import PERIOD, PREVIOUS, RepeatedDiagram
 
@@ -93,19 +93,29 @@ def rewritten(cell: Any, change: Callable[[Term], Term]) -> Any:
         return cell._replace(cells=[rewritten(one, change) for one in cell.cells])
     if cell is None or isinstance(cell, float):
         return cell
-    formula = copy(cell)
-    vars(formula).pop("names", None)
-    formula.arguments = {key: rewritten(one, change) for key, one in cell.arguments.items()}
-    formula.stated = tuple(
-        one._replace(number=rewritten(one.number, change)) for one in cell.stated
+    new = partial(rewritten, change=change)
+    return Formula(
+        cell.family,
+        {key: new(number) for key, number in cell.arguments.items()},
+        cell.text,
+        cell.place,
+        stated=[
+            one._replace(number=new(one.number), inputs=tuple(map(new, one.inputs)))
+            for one in cell.stated
+        ],
+        parts=cell.parts,
+        components=map(new, cell.components),
+        atoms=cell.atoms,
     )
-    formula.components = tuple(rewritten(one, change) for one in cell.components)
-    return formula
 
 
 def cell_names(cell: Any) -> frozenset[str]:
+    """All the names that are needed to evaluate a cell and to check it."""
     if isinstance(cell, ProbabilityRow):
         return names_of(*cell.cells)
+    if isinstance(cell, Formula):
+        checked = (number for one in cell.stated for number in (one.number, *one.inputs))
+        return cell.names.union(names_of(*checked), *map(cell_names, cell.components))
     return frozenset() if cell is None or isinstance(cell, float) else frozenset(cell.names)
 
 
