@@ -66,6 +66,8 @@ class GraphNumbers:
         if self.moved:
             with np.errstate(all="ignore"):
                 self._follow_branches()
+        # Evaluating the branches also settles which cases fit.
+        self.branches = {at: self._evaluated(at) for at in graph.vertices}
 
     @property
     def scale(self) -> Array:
@@ -149,22 +151,16 @@ class GraphNumbers:
                 differs = np.abs(there - x) > _AGREE * np.abs(there)
                 self.fits &= ~(differs & reached & listed[..., None]).any(axis=(0, 1))
 
-    @cached_property
-    def branches(self) -> dict[int, NodeBranches]:
-        """By node. Evaluating them settles which cases fit."""
-        found = {}
-        for at, own in self.graph.vertices.items():
-            with np.errstate(all="ignore"):
-                moves = self._moves(at, onward=not self._same)
-                if not self._same:
-                    self._check_fit(at, moves)
-                found[at] = self._branches(at, moves, own.children)
-        return found
+    def _evaluated(self, at: int) -> NodeBranches:
+        with np.errstate(all="ignore"):
+            moves = self._moves(at, onward=not self._same)
+            if not self._same:
+                self._check_fit(at, moves)
+            return self._branches(at, moves, self.graph.vertices[at].children)
 
     @property
     def misfits(self) -> Array:
         """The cases that do not fit."""
-        self.branches  # noqa: B018
         return ~self.fits
 
     def _branches(self, at: int, moves: Sequence[Traversal], children: Array) -> NodeBranches:

@@ -72,10 +72,16 @@ def _step(node: NodeBranches, rows: Array | slice, decides: bool, vertices: int)
 
 
 class Induction(MdpSolver):
-    """The solution, in which the `chooser` makes each decision. Its key is the layer's number."""
+    """The solution, in which the `chooser` makes each decision, keyed by its layer's number.
 
-    def __init__(self, numbers: GraphNumbers, chooser: Chooser) -> None:
-        self.numbers, self.chooser, self.branches = numbers, chooser, numbers.branches
+    The branches of some nodes that lie on no cycle may be `replaced`.
+    """
+
+    def __init__(
+        self, numbers: GraphNumbers, chooser: Chooser, replaced: Mapping[int, NodeBranches] = {}
+    ) -> None:
+        self.numbers, self.chooser = numbers, chooser
+        self.branches = {**numbers.branches, **replaced}
         self.graph, self.nodes = numbers.graph, numbers.dynamics.nodes
         self.attitude = numbers.attitude
         decisions = [at for at in self.graph.vertices if self.nodes[at].kind == "decision"]

@@ -77,11 +77,15 @@ def _cases_to_try(values: Mapping[str, Array], most: int) -> tuple[dict[str, Arr
 
 
 class RecurringModel(Model[Tree]):
-    # How close the points of continuous nodes come, which is known once the graph is.
+    # The graph of the model that this one was made from, if they share it.
+    _inherited: StateGraph | None = None
+    # The discretisation error of continuous nodes, which is known once the graph is.
     _accuracy: "Accuracy | None" = None
 
     @cached_property
     def _graph(self) -> StateGraph:
+        if self._inherited is not None:
+            return self._inherited
         tree = self.problem
         if not tree.continuous:
             return self._unfolded(tree.covers, 0)
@@ -90,7 +94,7 @@ class RecurringModel(Model[Tree]):
 
     def _on(self, graph: StateGraph, problem: Tree) -> Self:
         other = type(self)(problem, self.given)
-        other._graph, other._accuracy = graph, self._accuracy
+        other._inherited, other._accuracy = graph, self._accuracy
         return other
 
     def at(self, values: Mapping[str, float]) -> Self:

@@ -1,7 +1,6 @@
 """`solve` for a recurring tree: the best policy by state, and all that is said about it."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from copy import copy
 
 import numpy as np
 
@@ -146,9 +145,9 @@ def _price_of(best: Induction, event: list[int]) -> float | None:
     p = best.branches[event[0]].p[:, 0]
 
     def foreseen(outcome: int) -> Array:
-        numbers, sure = copy(best.numbers), np.eye(len(p))[outcome][:, None, None]
-        numbers.branches = best.branches | {at: best.branches[at]._replace(p=sure) for at in event}
-        return Induction(numbers, Chooser()).values[0]
+        sure = np.eye(len(p))[outcome][:, None, None]
+        replaced = {at: best.branches[at]._replace(p=sure) for at in event}
+        return Induction(best.numbers, Chooser(), replaced).values[0]
 
     def informed(attitude: Attitude) -> Array:
         possible = np.flatnonzero(p)
