@@ -23,6 +23,11 @@ def group_rows(columns: Sequence[Array], count: int) -> tuple[Array, Array]:
     return firsts, groups
 
 
+def row_keys(table: Array) -> list[bytes]:
+    """The bytes of each row of a contiguous table, as keys for a set or a dict."""
+    return list(table.view(f"V{table.shape[1] * table.itemsize}").ravel().tolist())
+
+
 def _ranks(x: Array) -> tuple[Array, int]:
     """The rank of each value among the distinct ones, and their number. NaN is a value too."""
     if not len(x):

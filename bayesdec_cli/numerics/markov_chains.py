@@ -3,8 +3,8 @@
 A chain's `weights` W are its probabilities of moving, times any discount factors. The values solve
 v = r + W v, and the mean visits n = start + W' n. Both have one solution if the chain is sure to
 end, or is discounted on every cycle (Puterman, 1994, section 6.1). A small chain is solved as a
-dense system, for all cases of a batch at once, and a large one by sparse LU. Block elimination
-comes between them, since importing scipy's solver takes longer than such a chain does.
+dense system, for all cases of a batch at once, and a large one by sparse LU. One of middle size is
+solved by block Gaussian elimination if it can be, which is faster than importing scipy's solver.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,17 +21,19 @@ from bayesdec_cli.numerics.grouping import group_rows, summed_by
 _DENSE_WORK, _SOLVES = 2e9, 10
 # Up to so many states, a dense solve is the faster even then.
 _ALWAYS_DENSE = 100
-# So it is where more than this share of the matrix is filled.
+# It is also the faster where more than this share of the matrix is filled.
 _FILLED = 0.1
 # The most numbers in the dense matrices that are held at once.
 _DENSE_CELLS = 2**22
-# Elimination by blocks of this size beats dense LU beyond so many of them, and is worth so many
-# products of them, to spare that import.
+# Block elimination has blocks of this size. It is used for more than so many of them, if it takes
+# at most so many products of blocks.
 _BLOCK, _FEWEST_BLOCKS, _MOST_PRODUCTS = 48, 12, 600
 # Successive approximation fails after so many rounds.
 _MOST_ROUNDS = 10_000
 # So many steps of successive approximation are extrapolated together.
 _EXTRAPOLATED = 12
+# Extrapolation ignores singular values below this share of the greatest.
+_RCOND = 1e-14
 # A change of this share of the values is rounding.
 _ROUNDING = 4e-15
 
@@ -174,8 +176,9 @@ class Transitions(NamedTuple):
 def fixed_point(step: Callable[[Array], Array], x: Array, factor: float, tolerance: float) -> Array:
     """x = step(x), to a share `tolerance` of its size, for an affine map too large to write out.
 
-    The map must shrink differences by `factor`. Successive approximation is sped up by reduced rank
-    extrapolation (Eddy, 1979), which is kept only where it helps, so the rate is never worse.
+    That bound holds if the map is a contraction by `factor`; otherwise only the last change is that
+    small. Successive approximation is sped up by reduced rank extrapolation (Eddy, 1979), whose
+    result is kept only if its residual is the smaller.
     """
     near, ahead = max(tolerance * (1 - factor), _ROUNDING), step(x)
     for _ in range(_MOST_ROUNDS):
@@ -186,7 +189,7 @@ def fixed_point(step: Callable[[Array], Array], x: Array, factor: float, toleran
             path.append(step(path[-1]))
         x, ahead = path[-2:]
         changes = np.diff(np.reshape(path, (len(path), -1)), axis=0)
-        shares = np.linalg.lstsq(np.diff(changes, axis=0).T, -changes[0], rcond=1e-14)[0]
+        shares = np.linalg.lstsq(np.diff(changes, axis=0).T, -changes[0], rcond=_RCOND)[0]
         guess = path[1] + (shares @ changes[1:]).reshape(x.shape)
         after = step(guess)
         if np.abs(after - guess).max() < np.abs(ahead - x).max():

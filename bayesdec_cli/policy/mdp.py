@@ -8,13 +8,13 @@ where the factor is the discount, and M is the expectation or a certain equivale
 layers. Layers that lead only onwards are solved by backward induction (Puterman, 1994, section
 4.5). Those on cycles are solved together by policy iteration (Howard, 1960; Puterman, section 6.4):
 evaluate a policy, take in each state the best option against those values, and repeat until nothing
-changes. Both are exact, if every policy is sure to end or to meet a discount.
+changes. Both are exact, if every policy is sure to end or to meet a discount. Where M is not
+linear, a policy is evaluated by Newton's method.
 
 A policy makes the process a Markov reward process, with discounted transition probabilities W. Its
 expected totals solve v = r + W v, and its expected visits to the states solve n = start + W' n.
 
-Trees that recur and diagrams that repeat only build an `Mdp`. The last axis of every array runs
-over the cases of a batch. `policy.staged` is not used, since it has no cycles and no discounts.
+The last axis of every array runs over the cases of a batch.
 """
 
 from collections.abc import Mapping, Sequence
@@ -126,7 +126,9 @@ def branch_values(steps: Sequence[Branches], later: Array, attitude: Attitude = 
     """
     attitudes = [attitude] * len(steps)
     if not attitude.linear:
-        attitudes = [*accumulate((step.factor for step in steps), deferred, initial=attitude)]
+        attitudes = [
+            *accumulate((step.factor for step in steps), discounted_attitude, initial=attitude)
+        ]
     for at in reversed(range(len(steps))):
         step = steps[at]
         found = later.take(step.targets, axis=0)
@@ -139,7 +141,7 @@ def branch_values(steps: Sequence[Branches], later: Array, attitude: Attitude = 
     return found
 
 
-def deferred(attitude: Attitude, factor: Array | None) -> Attitude:
+def discounted_attitude(attitude: Attitude, factor: Array | None) -> Attitude:
     """The attitude to amounts that are discounted by `factor`: a risk tolerance grows with it."""
     if factor is None or not isinstance(attitude, ExponentialUtility):
         return attitude
@@ -311,8 +313,8 @@ class MdpSolver:
         message += "" if linear else " under this utility"
         raise ConvergenceError(message, process.place, "give it a last step")
 
-    def under_policy(self, leak: float | None = None) -> "MarkovRewardProcess":
-        return MarkovRewardProcess(self.process, self.choices, leak)
+    def under_policy(self, killing_rate: float | None = None) -> "MarkovRewardProcess":
+        return MarkovRewardProcess(self.process, self.choices, killing_rate)
 
 
 def _difference(x: Array, y: Array) -> Array:
@@ -323,20 +325,20 @@ def _difference(x: Array, y: Array) -> Array:
 class MarkovRewardProcess(NamedTuple):
     """A `process` whose decisions take some `choices` [state, case].
 
-    With a `leak`, nothing is discounted, but each layer of the cycle loses that share. As the leak
-    tends to 0, sums tend to the undiscounted ones. Those that grow without end come to be in
-    proportion to the averages in the long run (the Abel limit).
+    With a `killing_rate`, nothing is discounted, but a path ends with that probability at each
+    layer of the cycle. As the rate tends to 0, sums tend to the undiscounted ones. Those that grow
+    without end come to be in proportion to the averages in the long run (the Abel limit).
     """
 
     process: Mdp
     choices: Array
-    leak: float | None = None
+    killing_rate: float | None = None
 
     def _steps(self, t: int) -> list[WeightedBranches]:
         layer, found = self.process.layers[t], list[WeightedBranches]()
         for step in layer.steps:
             targets, weights = step.targets, step.p
-            factor = step.factor if self.leak is None else None
+            factor = step.factor if self.killing_rate is None else None
             if weights is None and (choice := self.choices[layer.states]).shape[1] == 1:
                 # One case takes one branch, however many options there are.
                 targets = pick(choice[:, 0], targets)[None]
@@ -346,8 +348,8 @@ class MarkovRewardProcess(NamedTuple):
                 weights = weights if factor is None else weights * factor
             if not found and layer.live is not None:
                 weights = weights * layer.live
-            if not found and self.leak and t in self.process.cycle:
-                weights = weights * (1 - self.leak)
+            if not found and self.killing_rate and t in self.process.cycle:
+                weights = weights * (1 - self.killing_rate)
             found.append(WeightedBranches(targets, step.size, weights))
         return found
 

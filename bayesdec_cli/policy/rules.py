@@ -22,9 +22,9 @@ from bayesdec_cli.core.numbers import PLAIN
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
 from bayesdec_cli.policy.solution import Step
 
-# A variable that matters nearly always shows it within so many states, which spares a long sort.
+# Variables are first tested on so many states, which usually spares a long sort.
 _SAMPLE = 8192
-# A share in the long run that is less than this is what the first periods left.
+# A state whose share in the long run is less than this is taken to be transient.
 TRANSIENT = 1e-7
 # States with fewer visits than this cannot be weighted by them, and count alike.
 _UNVISITED = 1e-300

@@ -1,4 +1,8 @@
-"""One phase of a period, evaluated in a set of states: its branches, and the states they reach."""
+"""The transitions of one phase of a period (see `schedule`), for a whole set of states at once.
+
+Each option or outcome is a branch, with a probability, a loss and a next state. Equal next states
+are merged. A continuous distribution is discretised, and an unbounded discrete one is truncated.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +25,7 @@ from bayesdec_cli.kinds.diagram.repeated.model import (
 from bayesdec_cli.kinds.diagram.repeated.schedule import Instruction, Phase, cell_names
 from bayesdec_cli.model.parts import UNDISCOUNTED
 from bayesdec_cli.model.problem import OUTLAY
-from bayesdec_cli.numerics.grouping import group_rows
+from bayesdec_cli.numerics.grouping import group_rows, row_keys
 from bayesdec_cli.policy.continuous.discretise import Mesh, common_grids
 from bayesdec_cli.policy.mdp import NO_LOSS, Branches
 
@@ -29,10 +33,12 @@ from bayesdec_cli.policy.mdp import NO_LOSS, Branches
 _NEGLIGIBLE = 1e-17
 # The likely counts are first sought within so many standard deviations of the mean.
 _DEVIATIONS = 10
+# This stands for an infinite standard deviation, and gives more counts than are allowed.
+_INFINITE_SD = 1e9
 # A value this small is what rounding left of zero.
 _CANCELLED = 1e-12
 # A density stands for the probability of a value that is given, and is kept finite.
-_DENSEST = 1e150
+_LARGEST_DENSITY = 1e150
 _FEWER = "let states and options take fewer values"
 
 
@@ -64,8 +70,7 @@ class StateSet(NamedTuple):
     def keys(self) -> list[bytes]:
         if not self.columns:
             return [b""] * self.size
-        rows = np.column_stack([self.columns[name] + 0.0 for name in sorted(self.columns)])
-        return list(rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist())
+        return row_keys(np.column_stack([self.columns[n] + 0.0 for n in sorted(self.columns)]))
 
     def find(self, others: "StateSet") -> Array:
         """Where each of `others` is among these, or -1."""
@@ -120,7 +125,7 @@ class DeadEndError(Exception):
         self.instruction = instruction
 
 
-class Brancher:
+class PhaseEvaluator:
     """Evaluates phases at a batch of parameter `values`, which agree on all that shapes states.
 
     A continuous node takes `points` values, unless it says how many.
@@ -206,7 +211,7 @@ class Brancher:
                 holds = (
                     self._numbers(one, rows)[:, 0] != 0
                     if one.value is None
-                    else rows.columns[one.name] == _tidied(np.array([one.value]))
+                    else rows.columns[one.name] == _rounded(np.array([one.value]))
                 )
                 broken += [cells[~holds]] * (one.value is None)
                 rows, cells = rows.take(holds), cells[holds]
@@ -312,7 +317,7 @@ class Brancher:
 
     def _column(self, table: Instruction, states: StateSet) -> Array:
         column = self._numbers(table, states)[:, 0]
-        return column if table.kind == "part" else _tidied(column)
+        return column if table.kind == "part" else _rounded(column)
 
     def _amount(self, table: Instruction, states: StateSet) -> Array:
         amount = self._numbers(table, states)
@@ -357,13 +362,13 @@ class Brancher:
         """The values [branch, state or 1] of a distribution, and their probabilities."""
         if (found := self._constants.get(id(table))) is not None:
             return found
-        # A distribution is dear to tabulate, and many states share each.
+        # A distribution is slow to tabulate, and many states share each.
         firsts, groups = states.only(sorted(table.inputs)).groups()
         cells = list(self._cells(table, states.take(firsts)))
         distributions = [formula.bind(known) for formula, _, known in cells]
         if table.value is not None:
             point = np.full((1, 1, 1), table.value)
-            grids = [(point, np.minimum(one.pdf(point), _DENSEST)) for one in distributions]
+            grids = [(point, np.minimum(one.pdf(point), _LARGEST_DENSITY)) for one in distributions]
         elif is_continuous(node):
             # Points that differed with a hidden parent would give it away.
             found = common_grids(distributions, Mesh(node.points or self._points))
@@ -402,7 +407,8 @@ def _support(distribution: Distribution, count: int) -> tuple[Array, Array]:
     if distribution.name == "finite":
         values = distribution.values.reshape(-1, 1, 1)  # type: ignore[attr-defined]
         return values, distribution.pdf(values)
-    mean, reach = distribution.mean, _DEVIATIONS * (np.nan_to_num(distribution.sd, posinf=1e9) + 1)
+    mean = distribution.mean
+    reach = _DEVIATIONS * (np.nan_to_num(distribution.sd, posinf=_INFINITE_SD) + 1)
     while True:
         low = np.ceil(np.min(np.maximum(distribution.low, mean - reach)))
         high = np.floor(np.max(np.minimum(distribution.high, mean + reach)))
@@ -438,7 +444,7 @@ def _gathered(pieces: Sequence[tuple[Array | None, Array]], count: int) -> Array
     return table
 
 
-def _tidied(column: Array) -> Array:
+def _rounded(column: Array) -> Array:
     """Values that differ only by rounding make one state."""
     if (np.rint(column) == column).all():
         return column + 0.0

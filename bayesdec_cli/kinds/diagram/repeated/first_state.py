@@ -1,9 +1,10 @@
-"""`admissible` and `minimax`, where the first state is hidden and has no prior.
+"""Admissible and minimax policies of a POMDP, whose first state is hidden and has no prior.
 
-A policy's risk is its expected loss from each first state, which is its alpha vector. So the
-admissible policies are those that are best for some prior (Smallwood and Sondik, 1973), and they
-are found by linear support. The minimax mixture is found by column generation, in which the best
-response to a prior is the solution of the diagram with that prior for its `start`.
+A policy's risk is its expected loss from each first state, which is its alpha vector (Smallwood and
+Sondik, 1973). A policy that no mixture dominates is the best for some prior, and such policies are
+found by linear support (see `hidden.exact`). The minimax mixture is found by column generation (see
+`numerics.games`), in which the best response to a prior is the solution of the diagram with that
+prior for its `start`. Where responses are not exact, both hold only within a tolerance.
 """
 
 from contextlib import suppress
@@ -24,7 +25,7 @@ from bayesdec_cli.kinds.diagram.repeated.hidden.controller import (
     with_start,
 )
 from bayesdec_cli.kinds.diagram.repeated.hidden.exact import (
-    SAME,
+    ROUNDING,
     IntractableError,
     by_linear_support,
     linear_support,
@@ -35,8 +36,8 @@ from bayesdec_cli.kinds.diagram.repeated.hidden.solver import best_controller
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.sections import (
     AdmissiblePolicies,
-    JudgedPolicy,
     MinimaxPolicies,
+    PolicyRisk,
 )
 from bayesdec_cli.kinds.diagram.repeated.solve import solver_for
 from bayesdec_cli.kinds.diagram.repeated.solver import markov_process
@@ -44,12 +45,14 @@ from bayesdec_cli.numerics.games import Game, solve_game
 
 FIRST_STATES = Limit("hidden first states of a diagram that repeats", 200)
 
-# With so much of every state in a prior, ties are broken so that no response is dominated.
-_TRACE = 1e-10
+# This is added to every state's prior, to break ties in favour of an undominated response.
+_PERTURBATION = 1e-10
 # A policy is listed up to so many rules, and a game played for so many rounds.
 _ROWS, _MOST_ROUNDS = 100, 300
 # A mixture is proven the best if its bound is within this share of the largest risk.
 _PROVEN = 1e-8
+# A best response may use up this share of the tolerance, and so may the search among responses.
+_TOLERANCE_SHARE = 0.25
 
 
 class _BestResponse(NamedTuple):
@@ -120,7 +123,7 @@ class FirstStates:
 
     def respond(self, prior: Array) -> int:
         """The number of a best response to a prior."""
-        starts, weights = [case.epochs[0] for case in self._cases], prior + _TRACE
+        starts, weights = [case.epochs[0] for case in self._cases], prior + _PERTURBATION
         weights = weights / weights.sum()
         p, loss = (
             np.tensordot(weights, x, 1) for x in zip(*((s.p, s.loss) for s in starts), strict=True)
@@ -128,7 +131,7 @@ class FirstStates:
         epochs = [replace(starts[0], p=p, loss=loss), *self._cases[0].epochs[1:]]
         process = self._cases[0]._replace(epochs=epochs)
         if self._later is None:
-            controller = best_controller(process, self._problem.tolerance / 4)
+            controller = best_controller(process, self._problem.tolerance * _TOLERANCE_SHARE)
         else:
             controller = FiniteStateController(with_start(process, self._later))
         alphas = controller.plans[1].alpha[controller.plans[0].next[0]]
@@ -143,11 +146,11 @@ class FirstStates:
     def by_state(self, x: Array, sign: int = 1) -> dict[str, float]:
         return dict(zip(self.names, (sign * x + 0.0).tolist(), strict=True))
 
-    def judged(self, number: int, prior: Array, weight: float | None = None) -> JudgedPolicy:
+    def policy_risk(self, number: int, prior: Array, weight: float | None = None) -> PolicyRisk:
         problem, (_, process, controller, risk) = self._problem, self.responses[number]
         policy = ControllerRules(problem, self._process, process, controller.plans, 0)
         rows = list(islice(policy.rules(), _ROWS + 1))
-        return JudgedPolicy(
+        return PolicyRisk(
             weight=weight,
             risk=self.by_state(risk, problem.sign),
             prior=self.by_state(prior),
@@ -168,7 +171,7 @@ def admissible(problem: RepeatedDiagram, limit: int | None) -> AdmissiblePolicie
 
     corners = best(np.zeros(count, dtype=np.intp), np.eye(count))
     finite = problem.periods is not None
-    for same in ([SAME] * (finite and states.exact)) + [problem.tolerance / 4]:
+    for same in ([ROUNDING] * (finite and states.exact)) + [problem.tolerance * _TOLERANCE_SHARE]:
         with suppress(IntractableError):
             plans = linear_support(best, corners, np.array([count]), same)[0]
             break
@@ -182,8 +185,8 @@ def admissible(problem: RepeatedDiagram, limit: int | None) -> AdmissiblePolicie
         objective=problem.objective,
         count=len(plans.block),
         complete=limit is None or limit >= len(plans.block),
-        tolerance=None if same == SAME and states.exact else problem.tolerance,
-        rules=[states.judged(number, prior) for number, prior in shown],
+        tolerance=None if same == ROUNDING and states.exact else problem.tolerance,
+        rules=[states.policy_risk(number, prior) for number, prior in shown],
     )
 
 
@@ -207,7 +210,11 @@ def minimax(problem: RepeatedDiagram, regret: bool, pure: bool) -> MinimaxPolici
         number = states.respond(prior / prior.sum())
         return states.responses[number].risk[None], [number]
 
-    gap = 0.0 if states.exact and problem.periods is not None else problem.tolerance / 4
+    gap = (
+        0.0
+        if states.exact and problem.periods is not None
+        else problem.tolerance * _TOLERANCE_SHARE
+    )
     found = solve_game(respond, game, gap, rounds=range(_MOST_ROUNDS))
     check = states.responses[states.respond(found.prior)]
     lower = check.controller.bounds.item()
@@ -222,7 +229,7 @@ def minimax(problem: RepeatedDiagram, regret: bool, pure: bool) -> MinimaxPolici
         proven=bool(proven),
         bound=None if proven else sign * bound + 0.0,
         mixture=[
-            states.judged(number, states.responses[number].prior, weight)
+            states.policy_risk(number, states.responses[number].prior, weight)
             for number, weight in zip(found.rules, found.weights.tolist(), strict=True)
         ],
         risk=states.by_state(found.risk, problem.sign),

@@ -1,8 +1,8 @@
-"""A plain diagram whose histories are too many, solved on beliefs instead.
+"""A plain diagram that is too large for variable elimination, solved as a POMDP instead.
 
-Variable elimination keeps a cell for each history that bears on a hidden state. Where that is
-refused, the diagram is taken as one whose nodes all come before period 1. The states that it
-carries from one decision to the next may then be few, as they are in a hidden Markov chain.
+Variable elimination keeps a cell for each history that bears on a hidden state. Where that passes a
+limit, the diagram is taken as a repeating one whose nodes all come before period 1. The states that
+it carries from one decision to the next may then be few, as they are in a hidden Markov chain.
 """
 
 from collections.abc import Callable, Mapping

@@ -14,7 +14,7 @@ from bayesdec_cli.core.expression import evaluate, names_of
 from bayesdec_cli.kinds.diagram.model import Diagram
 from bayesdec_cli.kinds.diagram.repeated.model import NeedsHistoriesError, RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.solve import solve, solver_for
-from bayesdec_cli.kinds.diagram.repeated.solver import Solver
+from bayesdec_cli.kinds.diagram.repeated.solver import RepeatedSolver
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import Chooser, Policy
 from bayesdec_cli.policy.model import Evaluation, Model, Request, cases, joined, taken
@@ -41,7 +41,7 @@ class RepeatedModel(Model[RepeatedDiagram]):
         return model
 
     @cached_property
-    def _solver(self) -> Solver:
+    def _solver(self) -> RepeatedSolver:
         if self._origin:
             return self._origin._solver.of(self.problem)
         return solver_for(self.problem, self.given)
@@ -197,7 +197,7 @@ class RepeatedModel(Model[RepeatedDiagram]):
 
     @property
     def limited_recall(self) -> bool:
-        """One policy for many cases must be found whole, as it must where decisions forget."""
+        """As under limited recall, one policy for many cases cannot be found a choice at a time."""
         return self._plain.limited_recall if self._plain else True
 
     def one_by_one(self, values: Values) -> bool:

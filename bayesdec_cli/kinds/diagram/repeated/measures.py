@@ -1,7 +1,7 @@
 """A file's `measures` for a policy that repeats.
 
 The mean of a sum is exact, and so is any figure of the total where its whole distribution is known.
-Others come from simulated paths, with the standard error of independent batches of them.
+Others come from simulated paths, with a standard error by the method of batch means.
 """
 
 from collections.abc import Mapping
@@ -10,19 +10,20 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array, Value
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
-from bayesdec_cli.kinds.diagram.repeated.paths import Follower, simulated
+from bayesdec_cli.kinds.diagram.repeated.paths import FollowedPolicy, simulated
 from bayesdec_cli.model.measures import MARK, TOTAL, Statistic
 from bayesdec_cli.model.parts import is_discounted, is_part
 from bayesdec_cli.policy.measures import value_of
 from bayesdec_cli.policy.profile import Profile
 from bayesdec_cli.policy.sections import Measures
 
+# The simulated paths are split into so many batches.
 _BATCHES = 20
 
 
 def measures_of(
     problem: RepeatedDiagram,
-    follower: Follower,
+    follower: FollowedPolicy,
     means: tuple[float, Mapping[str, float]] | None,
     profile: Profile | None,
     seed: int,

@@ -31,7 +31,7 @@ from bayesdec_cli.model.problem import DecisionNode, Problem
 PERIODS = Limit("periods of a diagram", 100_000)
 
 PREVIOUS, PERIOD = "previous.", "period"
-# A policy for a hidden state is proven to be within this share of the best, unless the file says.
+# By default, a policy for a hidden state is sought until it is within this share of the best.
 TOLERANCE = 1e-3
 # A number of periods this near to a whole one differs from it only by rounding.
 _WHOLE = 1e-9

@@ -9,8 +9,8 @@ from bayesdec_cli.kinds.diagram.repeated.sections import (
     AdmissiblePolicies,
     GraphRule,
     Horizon,
-    JudgedPolicy,
     MinimaxPolicies,
+    PolicyRisk,
     Response,
     Responses,
 )
@@ -180,7 +180,7 @@ def _belief(belief: Mapping[str, float]) -> str:
     return ", ".join(f"{state} {number(belief[state], 3)}" for state in shown)
 
 
-def _how_often(one: JudgedPolicy) -> str:
+def _how_often(one: PolicyRisk) -> str:
     """The share of each action, under the policy's own prior."""
     shares = (
         _share(a, x.share) for actions in one.frequencies.values() for a, x in actions.items()
@@ -188,7 +188,7 @@ def _how_often(one: JudgedPolicy) -> str:
     return ", ".join(shares)
 
 
-def _judged(policies: Sequence[JudgedPolicy], weighted: bool) -> Table:
+def _risk_table(policies: Sequence[PolicyRisk], weighted: bool) -> Table:
     states = list(policies[0].risk) if policies else []
     header = ["weight"] * weighted + [*states, *(f"P({state})" for state in states), "takes"]
     rows: list[list[Cell]] = [
@@ -215,13 +215,13 @@ class AdmissiblePoliciesPage(Page[AdmissiblePolicies, Result]):
         return f"Judged by the first state, {found} come within {near} of the best for any prior."
 
     def blocks(self) -> Iterator[Block]:
-        yield _judged(self.part.rules, False)
+        yield _risk_table(self.part.rules, False)
         yield Paragraph(_IN_FULL.format(measure(self.problem)))
         if not self.part.complete:
             yield Paragraph(f"The first {len(self.part.rules):,} are shown; --limit shows more.")
 
     def sheets(self) -> dict[str, Sheet]:
-        return {"rules": _judged(self.part.rules, False).as_sheet()}
+        return {"rules": _risk_table(self.part.rules, False).as_sheet()}
 
 
 class MinimaxPoliciesPage(Page[MinimaxPolicies, Result]):
@@ -250,13 +250,13 @@ class MinimaxPoliciesPage(Page[MinimaxPolicies, Result]):
         )
 
     def blocks(self) -> Iterator[Block]:
-        yield _judged(self.part.mixture, True)
+        yield _risk_table(self.part.mixture, True)
         yield Paragraph(_IN_FULL.format(measure(self.problem)))
         yield self._states()
 
     def sheets(self) -> dict[str, Sheet]:
         return {
-            "mixture": _judged(self.part.mixture, True).as_sheet(),
+            "mixture": _risk_table(self.part.mixture, True).as_sheet(),
             "states": self._states().as_sheet("state", "prior", "risk", "regret"),
         }
 

@@ -1,7 +1,7 @@
-"""The paths of a policy, followed forwards: all of them while they are few, or a sample.
+"""The distribution of a policy's total, by a forward pass over its paths or by Monte Carlo.
 
 A path's state is that of the process, with what the policy remembers: nothing if the state is
-seen, and otherwise the node of its controller.
+seen, and otherwise the node of its controller. The forward pass is exact unless it bins totals.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -27,10 +27,10 @@ _FEWEST_BINS = 48
 # Paths are drawn for about so many steps in all, but within these numbers of them.
 _DRAWS, _PATHS = 20_000_000, (1_000, 100_000)
 # An endless path stops when amounts are discounted to this share.
-_FORGOTTEN = 1e-6
+_NEGLIGIBLE_DISCOUNT = 1e-6
 
 
-class Follower(NamedTuple):
+class FollowedPolicy(NamedTuple):
     """One policy, for all the cases of a `process`, which begins with some `memory`.
 
     `choose(before, t, states, memory)` gives the options at the epoch `t`, which follows the one
@@ -55,7 +55,7 @@ class Follower(NamedTuple):
         length = sum(len(epoch.steps) for epoch in epochs) - 1
         if loop is None:
             return length
-        rounds = np.ceil(np.log(_FORGOTTEN) / np.log(epochs[-1].factor.max()))
+        rounds = np.ceil(np.log(_NEGLIGIBLE_DISCOUNT) / np.log(epochs[-1].factor.max()))
         return length + int(rounds) * sum(len(epoch.steps) for epoch in epochs[loop:])
 
 
@@ -65,7 +65,7 @@ def _at_branches(table: Array, branches: Array, states: Array, case: Array | int
     return np.asarray(table[rows, columns, case * (table.shape[2] > 1)])
 
 
-def risk_profile(follower: Follower) -> Profile | None:
+def risk_profile(follower: FollowedPolicy) -> Profile | None:
     """The distribution of the total, unless it takes too much room or has no end.
 
     Paths that meet in a state with one total are added together.
@@ -97,7 +97,7 @@ def risk_profile(follower: Follower) -> Profile | None:
 
 
 def simulated(
-    follower: Follower, channels: Sequence[str], seed: int, cases: int
+    follower: FollowedPolicy, channels: Sequence[str], seed: int, cases: int
 ) -> tuple[Array, dict[str, Array]]:
     """The discounted loss and outcome `channels`, each [path], of paths drawn at random.
 

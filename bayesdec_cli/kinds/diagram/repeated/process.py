@@ -1,10 +1,10 @@
-"""A diagram that repeats, as a decision process over the states that it can reach.
+"""A dynamic influence diagram as a Markov decision process over the states that it can reach.
 
-From the start, each phase is evaluated in all the states that lead to it. Where periods are alike,
-a breadth-first search first finds every state that a period can begin in, and then one set of steps
-serves them all. The steps from one decision to the next make an `Epoch` (Puterman, 1994, section
-2.1). What is given is entered by Bayes' rule, backwards from the last of it, which leaves plain
-probabilities on the steps before the first decision.
+From the start, each phase (see `schedule`) is evaluated in all the states that lead to it. Where
+periods are alike, a breadth-first search first finds every state that a period can begin in, and
+then one set of steps serves them all. The steps from one decision to the next make an `Epoch`
+(Puterman, 1994, section 2.1). Evidence is entered by Bayes' rule in a backward pass, as in a hidden
+Markov model, so that the steps before the first decision have conditional probabilities.
 """
 
 from collections.abc import Sequence
@@ -19,9 +19,9 @@ from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import Limit, LimitError, Place, ProblemError, listing
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.repeated.branching import (
-    Brancher,
     DeadEndError,
     PhaseBranches,
+    PhaseEvaluator,
     StateSet,
 )
 from bayesdec_cli.kinds.diagram.repeated.given import history_of, is_opening
@@ -34,12 +34,12 @@ from bayesdec_cli.kinds.diagram.repeated.schedule import (
     Phase,
     phases_at,
     relevant,
-    trimmed,
+    without_dead_code,
 )
 from bayesdec_cli.numerics.grouping import group_rows
 from bayesdec_cli.numerics.markov_chains import Transitions, WeightedBranches
 from bayesdec_cli.policy.attitude import Attitude, ExponentialUtility
-from bayesdec_cli.policy.mdp import Mdp, branch_values, deferred
+from bayesdec_cli.policy.mdp import Mdp, branch_values, discounted_attitude
 from bayesdec_cli.policy.model import CannotHappen, Given
 
 STATES = Limit("states at the start of a period", 1_000_000)
@@ -49,7 +49,7 @@ HELD = Limit(
 )
 CHOICES = Limit("states of a diagram that repeats, over all its periods", 50_000_000)
 
-# Points that move with the state come back to the same ones within so many periods, or never.
+# Where a continuous node's points depend on the state, they must recur within so many periods.
 _MOST_REGRIDDED = 10
 # The share of the amounts by which a risk-neutral tail may be off.
 _TAIL_ERROR = 1e-11
@@ -173,13 +173,13 @@ class DiagramProcess:
         if isinstance(attitude, ExponentialUtility):
             cases = max(cases, np.size(attitude.tolerance))
             for t, epoch in enumerate(self.epochs[: self.loop]):
-                layers[t] = layers[t]._replace(attitude=deferred(attitude, scale))
+                layers[t] = layers[t]._replace(attitude=discounted_attitude(attitude, scale))
                 scale = scale * epoch.factor
         cases = max(cases, *(epoch.cases for epoch, _ in self.pairs))
         return replace(process, cases=cases, layers=layers)
 
     def with_neutral_tail(self, attitude: Attitude) -> "DiagramProcess":
-        """With as many periods before its loop as an exponential utility matters in.
+        """With so many periods before its loop that the loop can be solved as risk neutral.
 
         The risk tolerance R grows as amounts are discounted, so an endless policy tends to the
         risk-neutral one (Jaquette, 1976). A total that spans w has a certain equivalent within
@@ -226,38 +226,40 @@ class _Builder:
 
     def __init__(self, problem: RepeatedDiagram, values: Values, given: Given, points: int) -> None:
         self._problem, self._given = problem, given
-        self._brancher = Brancher(problem, values, points)
+        self._evaluator = PhaseEvaluator(problem, values, points)
         self._horizon = problem.horizon(values)
         self._history = history_of(problem, given, self._horizon)
         last = max((time for time, _ in self._history.given), default=0)
         self._alike = last + 2
-        start, self._states = self._brancher.step(WAITING, StateSet(1, {}), START)
+        start, self._states = self._evaluator.step(WAITING, StateSet(1, {}), START)
         self._timeline = [(start, START)]
         self._branches = self._values = 0
 
     def process(self) -> DiagramProcess:
         problem, horizon, history = self._problem, self._horizon, self._history
-        end, needed = trimmed(phases_at(problem, END, history) if horizon else [], frozenset())
+        end, needed = without_dead_code(
+            phases_at(problem, END, history) if horizon else [], frozenset()
+        )
         usual: list[Phase] = []
         if repeats := horizon is None or horizon >= self._alike:
             every, after = phases_at(problem, self._alike, history), None
             while after is None or not needed <= after:
                 after = needed | (after or needed)
-                usual, needed = trimmed(every, after)
+                usual, needed = without_dead_code(every, after)
         early = []
         for time in reversed(range(START, min(self._alike - 1, horizon or self._alike) + 1)):
-            phases, needed = trimmed(phases_at(problem, time, history), needed)
+            phases, needed = without_dead_code(phases_at(problem, time, history), needed)
             early.append((phases, time))
         for phases, time in reversed(early):
-            self._lay(phases, time)
+            self._append(phases, time)
         loop = self._repeat(usual) if repeats else None
         if horizon:
-            self._lay(end, horizon + 1)
+            self._append(end, horizon + 1)
         return self._assembled(loop)
 
-    def _lay(self, phases: Sequence[Phase], period: int) -> None:
+    def _append(self, phases: Sequence[Phase], period: int) -> None:
         for phase in phases:
-            step, states = self._brancher.step(phase, self._states, period)
+            step, states = self._evaluator.step(phase, self._states, period)
             self._timeline.append((step, period))
             self._states, self._branches = states, self._branches + step.targets.size
             self._values += states.size * len(states.columns)
@@ -272,17 +274,17 @@ class _Builder:
         problem, horizon = self._problem, self._horizon
         cut = next(at for at, phase in enumerate(phases) if phase.decides)
         head, body, period = phases[:cut], phases[cut:], self._alike
-        self._lay(head, period)
+        self._append(head, period)
         moving = any(node.parents for node in problem.approximated)
-        closed = None if problem.names_period or moving else self._closed([*body, *head])
+        closed = None if problem.names_period or moving else self._recurring_states([*body, *head])
         if closed:
             self._retarget(closed)
         later = track(range(period, horizon), "Finding states") if horizon else count(period)
         for period in later:
             begun, loop = self._states, len(self._timeline)
-            self._lay(body, period)
+            self._append(body, period)
             ended = self._states
-            self._lay(head, period + 1)
+            self._append(head, period + 1)
             if closed or (not problem.names_period and (begun.find(self._states) >= 0).all()):
                 self._retarget(begun)
                 if horizon is None:
@@ -296,7 +298,7 @@ class _Builder:
                 message = "the state depends on a continuous node, and so never comes back"
                 raise LimitError(message, problem.places.get("periods"), hint)
         assert horizon is not None
-        self._lay(body, horizon)
+        self._append(body, horizon)
         return None
 
     def _reuse(
@@ -317,14 +319,14 @@ class _Builder:
         self._timeline.append((replace(step, targets=targets, size=states.size), period))
         self._states = states
 
-    def _closed(self, phases: Sequence[Phase]) -> StateSet | None:
+    def _recurring_states(self, phases: Sequence[Phase]) -> StateSet | None:
         """Every state that these phases can lead back to, if the horizon is enough to find them."""
         found, known = [self._states], set(self._states.keys())
         for done in range((self._horizon or SEARCHED.most + self._alike) - self._alike):
             states = found[-1]
             try:
                 for phase in phases:
-                    states = self._brancher.reached(phase, states, done)
+                    states = self._evaluator.reached(phase, states, done)
             except DeadEndError:
                 states = found[-1]
             if (size := max(len(known), states.size)) > STATES.most:

@@ -1,10 +1,11 @@
-"""The order in which a period's nodes are worked out, and what must be kept after each.
+"""The order in which a period's nodes are evaluated, chosen to keep the state space small.
 
 A period is cut into phases: each is one chance node or decision, with the formulas that follow from
-it. A state is the values of all that the rest of the problem still needs, so the work depends on
-needing little. Three things keep it small:
+it. A state is the values of all that the rest of the problem still needs, and three things keep
+those few:
 
-1. Chance comes as late as it can. What no decision sees is drawn after the period's decisions.
+1. A chance node that no decision sees is drawn after the period's decisions, unless it depends on
+   its own past, as the state of a hidden Markov chain does.
 2. A formula is evaluated as early as it can be, and so is each part of one. If only `stock + order`
    matters once the order is placed, that sum is the post-decision state (Powell, 2011, section
    4.6), and the pair is dropped.
@@ -146,12 +147,12 @@ def nodes_at(problem: RepeatedDiagram, time: Time) -> dict[int, DiagramNode]:
 
 
 def phases_at(problem: RepeatedDiagram, time: Time, history: GivenHistory) -> list[Phase]:
-    """Those of one period, which do not yet say what is `kept`."""
+    """The phases of one period. `without_dead_code` fills in what is `kept`."""
     return _Period(problem, time, history).phases()
 
 
 class _Period:
-    """A variable's level is the number of the phase in which it becomes known."""
+    """Cuts a period into phases. A variable's level is the phase in which it becomes known."""
 
     def __init__(self, problem: RepeatedDiagram, time: Time, history: GivenHistory) -> None:
         self._problem, self._time, self._history = problem, time, history
@@ -276,7 +277,7 @@ class _Period:
             named = names_in(term) & self._variables
             if named <= known and (self._time != START or PERIOD not in names_in(term)):
                 level = self._level(term)
-                entry = Entry((), rewritten(condition, partial(self._parted, level=level)))
+                entry = Entry((), rewritten(condition, partial(self._with_parts, level=level)))
                 inputs = self._inputs([entry])
                 self._then[level].append(Instruction("condition", "", inputs, entries=[entry]))
 
@@ -316,7 +317,9 @@ class _Period:
         own = [
             Entry(
                 tuple(entry.at[axis] for axis in axes if axis < len(entry.at)),
-                rewritten(entry.cell, lambda term: self._parted(term, level - (kind == "chance"))),
+                rewritten(
+                    entry.cell, lambda term: self._with_parts(term, level - (kind == "chance"))
+                ),
             )
             for entry in entries
         ]
@@ -329,7 +332,7 @@ class _Period:
     def _level(self, term: Term) -> int:
         return max((self._levels.get(name, 0) for name in names_in(term)), default=0)
 
-    def _parted(self, term: Term, level: int) -> Term:
+    def _with_parts(self, term: Term, level: int) -> Term:
         """The term for use at `level`, with a variable for each part that is known sooner.
 
         No part is carried past a decision, whose states keep the names that the file has.
@@ -413,7 +416,9 @@ def _sorted(instructions: Sequence[Instruction]) -> list[Instruction]:
     return list(found.values())
 
 
-def trimmed(phases: Sequence[Phase], needed: frozenset[str]) -> tuple[list[Phase], frozenset[str]]:
+def without_dead_code(
+    phases: Sequence[Phase], needed: frozenset[str]
+) -> tuple[list[Phase], frozenset[str]]:
     """The phases without what is never used, given what is `needed` after; and what they need."""
     found = []
     for phase in reversed(phases):
@@ -435,6 +440,6 @@ def trimmed(phases: Sequence[Phase], needed: frozenset[str]) -> tuple[list[Phase
 def relevant(phase: Phase) -> frozenset[str]:
     """The variables of a decision's state on which anything depends, apart from being seen."""
     assert phase.opens is not None
-    return trimmed(
+    return without_dead_code(
         [phase._replace(opens=phase.opens._replace(inputs=frozenset()))], frozenset(phase.kept)
     )[1]

@@ -1,4 +1,4 @@
-"""What a diagram that repeats adds to a solution."""
+"""The results that only a diagram that repeats has. Their fields are keys of the JSON output."""
 
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
@@ -25,16 +25,16 @@ class Horizon(Part):
     tolerance: float = field(metadata=HIDDEN)
 
 
-class Sequel(TypedDict):
+class NextRule(TypedDict):
     seen: dict[str, str]
     rule: int
 
 
 @dataclass(kw_only=True)
 class GraphRule(Step):
-    """The rule with a number, in some periods. A number in `next` is of the next decision's period.
+    """A numbered node of a policy graph. A number in `next` is of the next decision's period.
 
-    `belief` is the mean one of those who come to it, and `value` the worth of the rest from there.
+    `belief` is the mean belief on coming to it, and `value` the worth of the rest from there.
     `probability` is that of coming to it in one of its periods, or the share in the long run.
     """
 
@@ -42,7 +42,7 @@ class GraphRule(Step):
 
     rule: int
     belief: dict[str, float]
-    next: list[Sequel]
+    next: list[NextRule]
     spelt_out: bool = field(default=False, metadata=HIDDEN)
 
 
@@ -65,7 +65,7 @@ class Responses(Part):
 
 
 @dataclass(kw_only=True)
-class JudgedPolicy:
+class PolicyRisk:
     """A policy with its `risk` from each first state, and a `prior` for which it is the best."""
 
     weight: float | None = field(metadata=OPTIONAL)
@@ -86,7 +86,7 @@ class AdmissiblePolicies(Result):
     count: int
     complete: bool
     tolerance: float | None = field(metadata=OPTIONAL)
-    rules: list[JudgedPolicy]
+    rules: list[PolicyRisk]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -100,7 +100,7 @@ class MinimaxPolicies(Result):
     value: float
     proven: bool
     bound: float | None = field(metadata=OPTIONAL)
-    mixture: list[JudgedPolicy]
+    mixture: list[PolicyRisk]
     risk: dict[str, float]
     regret: dict[str, float]
     least_favorable_prior: dict[str, float]

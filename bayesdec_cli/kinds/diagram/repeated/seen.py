@@ -1,7 +1,8 @@
-"""A diagram whose state is seen, solved as a Markov decision process (see `policy.mdp`).
+"""A diagram whose state is fully observed, solved as a Markov decision process.
 
-A policy is an option for each of the base case's states and periods, and is told as rules by state
-and period (see `policy.rules`).
+`policy.mdp` finds the best policy, by backward induction or policy iteration. It has an option for
+each of the base case's states and periods, and `policy.rules` merges those into decision rules.
+One policy for many values of the parameters is found by a local search, which may miss the best.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -16,10 +17,10 @@ from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.kinds.diagram.repeated.branching import StateSet
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
-from bayesdec_cli.kinds.diagram.repeated.paths import Follower
+from bayesdec_cli.kinds.diagram.repeated.paths import FollowedPolicy
 from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess, Epoch
 from bayesdec_cli.kinds.diagram.repeated.schedule import START, WAIT
-from bayesdec_cli.kinds.diagram.repeated.solver import Description, Solver
+from bayesdec_cli.kinds.diagram.repeated.solver import Description, RepeatedSolver
 from bayesdec_cli.model.parts import UNDISCOUNTED
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude, attitude_of
 from bayesdec_cli.policy.choice import Chooser, Decision, Policy, first_best, pick, tied_best
@@ -35,13 +36,13 @@ from bayesdec_cli.policy.rules import (
 )
 from bayesdec_cli.policy.solution import Step
 
-# Visits at so small a discount rate are in proportion to the shares in the long run.
-_LEAK = 1e-10
+# Visits at so small a discount rate are nearly in proportion to the shares in the long run.
+_KILLING_RATE = 1e-10
 # One policy for many cases is improved at most so often.
 _MOST_POOLINGS = 20
 
 
-class SeenSolver(Solver):
+class SeenSolver(RepeatedSolver):
     def evaluate_alike(
         self, values: Values, count: int, chooser: Chooser, is_base: bool
     ) -> Evaluation:
@@ -78,7 +79,11 @@ class SeenSolver(Solver):
     def _solved(self, process: DiagramProcess, values: Values, chooser: Chooser) -> MdpSolver:
         attitude, follows = attitude_of(self.problem, values), chooser.follows
         if not follows:
-            return _pooled(process, attitude) if chooser.pooled else _best(process, attitude, {})
+            return (
+                _one_for_all_cases(process, attitude)
+                if chooser.pooled
+                else _best(process, attitude, {})
+            )
         held = {
             t: np.where((rows < 0)[:, None], -1, follows[key][rows])
             for key, t, at_base, rows in _matched(process, self.origin.base)
@@ -124,16 +129,16 @@ class SeenSolver(Solver):
         rows, follower = chain(first, rules.rules()), _follower(process, solved)
         return Description(evaluation, rows, [horizon, rules.actions()], follower, mean)
 
-    def follower(self, values: Values, count: int, policy: Policy) -> Follower:
+    def follower(self, values: Values, count: int, policy: Policy) -> FollowedPolicy:
         process = self.process(values)
         return _follower(process, self._solved(process, values, Chooser(policy)))
 
 
-def _follower(process: DiagramProcess, solved: MdpSolver) -> Follower:
+def _follower(process: DiagramProcess, solved: MdpSolver) -> FollowedPolicy:
     def choose(before: int, t: int, states: Array, memory: Array) -> tuple[Array, Array]:
         return solved.choices[process.spans[t], 0][states], memory
 
-    return Follower(process, choose)
+    return FollowedPolicy(process, choose)
 
 
 def _best(process: DiagramProcess, attitude: Attitude, held: Mapping[int, Array]) -> MdpSolver:
@@ -142,7 +147,7 @@ def _best(process: DiagramProcess, attitude: Attitude, held: Mapping[int, Array]
     return MdpSolver(process.mdp(attitude, cases), held).solve()
 
 
-def _pooled(process: DiagramProcess, attitude: Attitude) -> MdpSolver:
+def _one_for_all_cases(process: DiagramProcess, attitude: Attitude) -> MdpSolver:
     """One policy for all the cases, which are equally likely.
 
     Each state takes the option that is best over the cases, weighted by their discounted visits to
@@ -170,7 +175,7 @@ def _totals(process: DiagramProcess, solved: MdpSolver, names: Sequence[str]) ->
     """The mean of each outcome channel [state, case] from each state on, where it is finite."""
     plain = [name for name in names if name.startswith(UNDISCOUNTED)]
     discounted, found = [name for name in names if name not in plain], dict[str, Array]()
-    for leak, own in [(None, discounted), (0.0, plain if process.loop is None else [])]:
+    for killing_rate, own in [(None, discounted), (0.0, plain if process.loop is None else [])]:
         if not own:
             continue
         rewards, expected = np.zeros((len(solved.values), len(own), solved.process.cases)), {}
@@ -178,7 +183,7 @@ def _totals(process: DiagramProcess, solved: MdpSolver, names: Sequence[str]) ->
             if epoch not in expected:
                 expected[epoch] = np.stack([epoch.expected(name) for name in own], axis=2)
             rewards[span] = pick(solved.choices[span][:, None], expected[epoch])
-        totals = solved.under_policy(leak).totals(rewards)
+        totals = solved.under_policy(killing_rate).totals(rewards)
         found |= zip(own, totals.swapaxes(0, 1), strict=True)
     return found
 
@@ -221,10 +226,10 @@ class _StateRules:
         self, problem: RepeatedDiagram, process: DiagramProcess, solved: MdpSolver
     ) -> None:
         self._problem, self._process, self._solved = problem, process, solved
-        self._visits = solved.under_policy(_LEAK).visits()[:, 0]
+        self._visits = solved.under_policy(_KILLING_RATE).visits()[:, 0]
         for t in solved.process.cycle:
             self._visits[process.spans[t]] /= self._visits[process.spans[t]].sum()
-        self._arising = _arising(process, solved)
+        self._listed_states = _listed_states(process, solved)
         members: dict[tuple[str, tuple[str, ...]], list[int]] = {}
         for t, epoch in enumerate(process.epochs):
             if epoch.name != WAIT:
@@ -236,8 +241,10 @@ class _StateRules:
     def _group(self, members: Sequence[int]) -> _RuleGroup:
         problem, process, clock = self._problem, self._process, self._problem.clock
         first, periods = process.epochs[members[0]], [process.periods[t] for t in members]
-        states = StateSet.joined([process.epochs[t].states.take(self._arising[t]) for t in members])
-        rows = np.concatenate([process.spans[t].start + self._arising[t] for t in members])
+        states = StateSet.joined(
+            [process.epochs[t].states.take(self._listed_states[t]) for t in members]
+        )
+        rows = np.concatenate([process.spans[t].start + self._listed_states[t] for t in members])
         # What the decision is given is the plainest way to tell its state, where that is enough.
         epochs = {process.epochs[t] for t in members}
         if all(one.states.only(one.sees).distinct().size == one.states.size for one in epochs):
@@ -245,7 +252,7 @@ class _StateRules:
         labels = {name: own for name in states.columns if (own := problem.labels(name))}
         columns, visits = states.columns, self._visits[rows]
         if repeats := periods[0] != START:
-            sizes = [len(self._arising[t]) for t in members]
+            sizes = [len(self._listed_states[t]) for t in members]
             columns = {clock: np.repeat(periods, sizes) + 0.0, **columns}
         if endless := repeats and process.loop is not None:
             looped = rows >= process.spans[process.loop or 0].start
@@ -290,11 +297,11 @@ class _StateRules:
         return Actions(frequencies, [groups[-1].rules for groups in self._groups.values()])
 
 
-def _arising(process: DiagramProcess, solved: MdpSolver) -> list[Array]:
+def _listed_states(process: DiagramProcess, solved: MdpSolver) -> list[Array]:
     """The states of each epoch that get a row.
 
     A period's last decision may have taken any option, so that the policy also says what to do
-    after a slip. Other decisions keep to the policy.
+    after a departure from it. Other decisions keep to the policy.
     """
     found, t, new = np.zeros(len(solved.values), dtype=bool), 0, np.zeros(1, dtype=np.intp)
     while len(new) and (following := process.following(t)) is not None:

@@ -11,7 +11,7 @@ from bayesdec_cli.kinds.diagram.repeated.given import history_of, ungiven
 from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.paths import risk_profile
 from bayesdec_cli.kinds.diagram.repeated.schedule import START
-from bayesdec_cli.kinds.diagram.repeated.solver import Solver, markov_process
+from bayesdec_cli.kinds.diagram.repeated.solver import RepeatedSolver, markov_process
 from bayesdec_cli.policy.attitude import attitude_of
 from bayesdec_cli.policy.breakdown import breakdown_of
 from bayesdec_cli.policy.choice import Chooser, pick, tied_best
@@ -27,14 +27,16 @@ _POINTS_SEEN, _POINTS_HIDDEN = (32, 2048), (8, 32)
 _PRECISE, _MOST_CELLS = 1e-4, 3_000_000
 # The value is said to have settled where its error is within this share.
 _SETTLED = 2e-3
-# For the search of a frontier, one solution costs as much as so many cells of a plain diagram.
-_FRONTIER_CELLS = 10**9
+# The search of a frontier counts its work in the cells of a plain diagram: so many for each cell
+# where the state is seen, and so many for a solution where it is hidden.
+_SEEN_CELL_WORK, _HIDDEN_WORK = 100, 10**9
 
 
-def solver_for(problem: RepeatedDiagram, given: Given) -> Solver:
-    """The one that suits the base case, with points that are doubled until its value settles.
+def solver_for(problem: RepeatedDiagram, given: Given) -> RepeatedSolver:
+    """The solver for the base case. Continuous nodes' points are doubled until its value settles.
 
-    A jump converges unevenly, so the error is the last change or a quarter of the one before.
+    A discontinuity makes convergence uneven, so the error is estimated by the larger of the last
+    change and a quarter of the one before.
     """
     if all(node.points for node in problem.approximated):
         return _solver_at(problem, given, 1)
@@ -57,7 +59,7 @@ def solver_for(problem: RepeatedDiagram, given: Given) -> Solver:
     return solver
 
 
-def _solver_at(problem: RepeatedDiagram, given: Given, points: int) -> Solver:
+def _solver_at(problem: RepeatedDiagram, given: Given, points: int) -> RepeatedSolver:
     base = markov_process(problem.in_full, problem.parameters.resolve(), given, points)
     if base.seen:
         from bayesdec_cli.kinds.diagram.repeated.seen import SeenSolver
@@ -68,7 +70,7 @@ def _solver_at(problem: RepeatedDiagram, given: Given, points: int) -> Solver:
     return HiddenSolver(problem, given, points, base)
 
 
-def solve(solver: Solver, request: Request) -> Solution:
+def solve(solver: RepeatedSolver, request: Request) -> Solution:
     problem, values = solver.problem, solver.problem.parameters.resolve()
     if request.evpi:
         hint = "to price seeing a node, add it to a decision's 'given', and compare the values"
@@ -135,7 +137,7 @@ def _remarks(problem: RepeatedDiagram, given: Given) -> Iterator[str]:
         yield f"The arrows leave the order of decisions open, so it is as declared: {order}."
 
 
-def _frontier(solver: Solver, evaluation: Evaluation, rows: int | None) -> Frontier:
+def _frontier(solver: RepeatedSolver, evaluation: Evaluation, rows: int | None) -> Frontier:
     """Policies are too many to list, so each corner is named by a price at which it is best."""
     problem = solver.problem
     assert problem.willingness_to_pay is not None
@@ -157,5 +159,5 @@ def _frontier(solver: Solver, evaluation: Evaluation, rows: int | None) -> Front
         plan = Plan(cost, effect).making([((), first)] * bool(first) + [((), name)])
         return found.setdefault((float(f"{cost:.10g}"), float(f"{effect:.10g}")), plan)
 
-    cells = solver.base.cells * 100 if solver.base.seen else _FRONTIER_CELLS
+    cells = solver.base.cells * _SEEN_CELL_WORK if solver.base.seen else _HIDDEN_WORK
     return frontier_of(trace_frontier(best, worth, cells), worth, rows, complete=False)

@@ -1,4 +1,4 @@
-"""What the solvers of a diagram that repeats have in common, whether its state is seen or hidden.
+"""The base class of the solvers for a state that is seen (an MDP) or hidden (a POMDP).
 
 The cases of a batch that agree on all that shapes the states share one process, and are solved
 together.
@@ -14,7 +14,7 @@ from bayesdec_cli.core.arrays import Array, Values, batch_size, equal_rows
 from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.repeated.model import NeedsHistoriesError, RepeatedDiagram
-from bayesdec_cli.kinds.diagram.repeated.paths import Follower
+from bayesdec_cli.kinds.diagram.repeated.paths import FollowedPolicy
 from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess, process_of
 from bayesdec_cli.kinds.diagram.repeated.sections import Horizon
 from bayesdec_cli.model.result import Part
@@ -30,7 +30,7 @@ class Description(NamedTuple):
     evaluation: Evaluation
     rows: Iterable[Step]
     parts: list[Part]
-    follower: Follower
+    follower: FollowedPolicy
     mean: float
 
 
@@ -48,10 +48,10 @@ def markov_process(
     return process.with_neutral_tail(attitude)
 
 
-class Solver(ABC):
-    """A continuous node takes so many `points`, which leave the value off by `error`, if any.
+class RepeatedSolver(ABC):
+    """Continuous nodes are discretised to so many `points`, with an estimated `error`, if any.
 
-    The policies that it follows are laid out as those of its `origin`.
+    A policy that it is to follow is indexed by the states of its `origin`.
     """
 
     def __init__(
@@ -118,7 +118,7 @@ class Solver(ABC):
         """If `brief`, only the rows are wanted."""
 
     @abstractmethod
-    def follower(self, values: Values, count: int, policy: Policy) -> Follower:
+    def follower(self, values: Values, count: int, policy: Policy) -> FollowedPolicy:
         """A `policy` in so many cases whose resolved `values` give the same states."""
 
     def options(self, process: DiagramProcess) -> tuple[str, ...]:

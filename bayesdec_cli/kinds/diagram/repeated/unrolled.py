@@ -1,7 +1,7 @@
 """A diagram that repeats, written out period by period as a plain one.
 
-That serves what states and beliefs cannot: limited recall, and a utility of the whole total. Its
-work grows with the histories, as any plain diagram's does.
+This is for problems in which no state or belief sums up the past, as under limited recall or a
+utility that is not exponential. The work grows with the number of histories.
 """
 
 from collections.abc import Iterable

@@ -46,6 +46,7 @@ TOTAL_SO_FAR = "total so far"
 NEGLIGIBLE = 1e-12
 # The values of a discrete family that are less likely than this are left out.
 _UNLIKELY = 1e-15
+# The most values of a discrete family that are listed.
 _MOST_WHOLE_VALUES = 100_000
 # A value this near to one of few decimals, as a share of its size, is that one: 0.1 + 0.2 is 0.3.
 _ROUNDING, _DECIMALS = 1e-14, 9
@@ -128,7 +129,7 @@ class Dynamics:
         return self.tree.parameters.closure(frozenset(names))
 
     @cached_property
-    def held_back(self) -> frozenset[str]:
+    def limiting_names(self) -> frozenset[str]:
         """The names that may stop a recursion or bring it back: in conditions, chances and caps."""
         names, settings = set[str](), []
         for node in self.tree.nodes:
@@ -183,7 +184,7 @@ class Dynamics:
         taken, values = p > 0 if alive is EVERYWHERE else (p > 0) & alive, self.values_at(state)
         if edge.settings:
             changed = {
-                name: _tidied(self.number(number, values, taken), state.get(name))
+                name: _snapped(self.number(number, values, taken), state.get(name))
                 for name, number in edge.settings.items()
             }
             values = self.values_at({**state, **changed})
@@ -223,7 +224,7 @@ class Dynamics:
             if TOTAL_SO_FAR in values:
                 loss = self.outlay(move) - self.worth * self.amount(move, "effect")
                 total = values[TOTAL_SO_FAR]
-                values[TOTAL_SO_FAR] = _tidied(total + self.tree.sign * scale * loss, total)
+                values[TOTAL_SO_FAR] = _snapped(total + self.tree.sign * scale * loss, total)
             if DISCOUNT_SO_FAR in values:
                 values[DISCOUNT_SO_FAR] = scale = scale * self.factor(move)
                 self.cut_short |= bool((reached & (scale < NEGLIGIBLE)).any())
@@ -293,7 +294,7 @@ def _check_room(count: int, names: Iterable[str], values: Values, place: Place) 
     CELLS.check(count * widest, place, "give this node fewer 'points', or a narrower distribution")
 
 
-def _tidied(value: Value, before: Value | None) -> Value:
+def _snapped(value: Value, before: Value | None) -> Value:
     """Without what rounding has added to a short decimal, which `before` was changed into."""
     if np.size(value) == 1 and float(np.ravel(value)[0]).is_integer():
         return value + 0.0

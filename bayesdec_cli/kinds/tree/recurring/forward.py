@@ -1,4 +1,4 @@
-"""The paths of a recurring tree's policy, carried forwards a step at a time (see `policy.paths`).
+"""A forward pass over the paths of a recurring tree's policy, exact or sampled (`policy.paths`).
 
 Paths are merged where they agree in their vertex, their discount so far and all that is asked
 about them, which is exact. When too many are left, a sample of them is drawn by systematic
@@ -13,8 +13,8 @@ import numpy as np
 
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.numbers import plain_numbers
-from bayesdec_cli.kinds.tree.recurring.binding import COSTS, LOSS
-from bayesdec_cli.kinds.tree.recurring.induction import Induction
+from bayesdec_cli.kinds.tree.recurring.graph_numbers import COSTS, LOSS
+from bayesdec_cli.kinds.tree.recurring.induction import RecurringSolver
 from bayesdec_cli.model.measures import COST, EFFECT, MARK, TOTAL, event_name
 from bayesdec_cli.model.parts import TALLY
 from bayesdec_cli.numerics.markov_chains import OutcomeSampler
@@ -22,8 +22,8 @@ from bayesdec_cli.policy.paths import CASE, ROOM, Rows, Walk, at_rows, together
 
 VERTEX, SCALE = "vertex", "discount"
 # Paths that are left with this share of the probability, times their discount, change no digit.
-_NOTHING_LEFT = 1e-14
-# Those that are within so many times of that share even without it are left out altogether.
+_NEGLIGIBLE_MASS = 1e-14
+# If their undiscounted probability is within so many times that share, they are dropped.
 _ROUNDING = 100
 # A sampled path stops at this discount, which leaves out a millionth of the variance.
 _SMALL_DISCOUNT = 1e-3
@@ -34,10 +34,10 @@ _FEWEST_PATHS = 400
 _BRANCHING = 16
 
 
-class Forward:
+class ForwardWalk:
     """Takes a `walk` from the start to every end. `sampled` counts the paths, if they were."""
 
-    def __init__(self, solved: Induction, walk: Walk, seed: int) -> None:
+    def __init__(self, solved: RecurringSolver, walk: Walk, seed: int) -> None:
         self.solved, self.numbers, self.walk = solved, solved.numbers, walk
         self.vertices, self.random = solved.graph.vertices, np.random.default_rng([seed, walk.room])
         self.sums = sorted(walk.summed | walk.variables.sums)
@@ -68,13 +68,13 @@ class Forward:
                 self._stop(rows.take(done))
                 rows = rows.take(~done)
             left = rows.p if watched else rows.p * rows.state[SCALE]
-            if left.sum() <= _NOTHING_LEFT * endless:
+            if left.sum() <= _NEGLIGIBLE_MASS * endless:
                 break
             rows = rows if self.sampled else rows.merged()
             walk.peak = max(walk.peak, rows.size)
         else:
             walk.exact = False
-        if rows.p.sum() > _NOTHING_LEFT * _ROUNDING or not walk.ends:
+        if rows.p.sum() > _NEGLIGIBLE_MASS * _ROUNDING or not walk.ends:
             self._stop(rows)
 
     @cached_property

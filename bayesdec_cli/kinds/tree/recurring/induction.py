@@ -1,12 +1,12 @@
-"""A recurring tree solved as a Markov decision process (see `policy.mdp`), for a batch of cases.
+"""A recurring tree solved by backward induction and policy iteration (see `policy.mdp`).
 
-When one policy must serve all the cases, each is weighted at a vertex by its discounted probability
-of getting there.
+When one policy must serve all the cases of a batch, each is weighted at a vertex by its discounted
+probability of getting there. That is a heuristic if paths with different evidence meet in a state.
 
-An endless tree has a value only if every policy is sure to end or to meet a discount. A policy
-fails that if it can stay for ever in some set of states with no discount. The largest such set is
-found by striking out, until none is left to strike, each decision with no option into the set and
-each chance node with an outcome out of it (Bertsekas and Tsitsiklis, 1991).
+An endless tree is solved only if every policy is sure to end or to meet a discount: that is, if all
+policies are proper (Bertsekas and Tsitsiklis, 1991). A policy is improper if it can stay for ever
+in some set of states with no discount. The largest such set is found by repeatedly removing each
+decision with no option into the set and each chance node with an outcome out of it.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -18,7 +18,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import ProblemError
 from bayesdec_cli.core.expression import failing_case
-from bayesdec_cli.kinds.tree.recurring.binding import LOSS, GraphNumbers, NodeBranches
+from bayesdec_cli.kinds.tree.recurring.graph_numbers import LOSS, GraphNumbers, NodeBranches
 from bayesdec_cli.kinds.tree.recurring.state_graph import NodeRows
 from bayesdec_cli.model.parts import is_discounted
 from bayesdec_cli.policy.attitude import NEUTRAL, ExponentialUtility, Extreme
@@ -35,17 +35,17 @@ from bayesdec_cli.policy.mdp import (
 from bayesdec_cli.policy.model import Evaluation
 from bayesdec_cli.policy.staged import SCORE
 
-# Choices made by regression may never settle, but gain little after so many improvements.
-_MOST_DEPARTURES = 8
+# A chooser that decides by regression may never settle, so it improves a policy only so often.
+_MOST_IMPROVEMENTS = 8
 # The chance of trying another option, by which a policy also weighs the cases where it never goes.
 _EXPLORING = 1e-3
 # Paths tell the same about the cases if their likelihood ratios agree to this share.
 _SAME_EVIDENCE = 1e-8
 # An undiscounted sum is taken at two tiny discount rates. It is held to diverge if the two results
-# differ by more than the share `_GROWING`.
-_LEAKS, _GROWING = (1e-10, 1e-11), 0.01
-# Beyond this exponent, a path's utility would leave the range of floats.
-_STEEPEST = 30.0
+# differ by more than the share `_DIVERGING`.
+_KILLING_RATES, _DIVERGING = (1e-10, 1e-11), 0.01
+# Exponents are clipped to this, so that products of utilities along a path stay finite.
+_LARGEST_EXPONENT = 30.0
 
 
 def _process(
@@ -71,7 +71,7 @@ def _step(node: NodeBranches, rows: Array | slice, decides: bool, vertices: int)
     )
 
 
-class Induction(MdpSolver):
+class RecurringSolver(MdpSolver):
     """The solution, in which the `chooser` makes each decision, keyed by its layer's number.
 
     The branches of some nodes that lie on no cycle may be `replaced`.
@@ -121,7 +121,7 @@ class Induction(MdpSolver):
             self.choices[states] = if_open(chooser.follows[t], self.scores(t))
         self.evaluate_policy()
         # A chooser that knows something of each case departs from that policy.
-        for _ in range(_MOST_DEPARTURES):
+        for _ in range(_MOST_IMPROVEMENTS):
             if not self._choose_anew(deciding):
                 break
             self.evaluate_policy()
@@ -180,7 +180,11 @@ class Induction(MdpSolver):
         if np.size(self.attitude.tolerance) > 1:
             return np.ones(1)
         scaled = np.where(np.isfinite(loss), loss, 0.0) / self.attitude.tolerance
-        return np.exp((scaled - scaled.mean(axis=-1, keepdims=True)).clip(-_STEEPEST, _STEEPEST))
+        return np.exp(
+            (scaled - scaled.mean(axis=-1, keepdims=True)).clip(
+                -_LARGEST_EXPONENT, _LARGEST_EXPONENT
+            )
+        )
 
     @cached_property
     def _reach(self) -> Array:
@@ -225,8 +229,8 @@ class Induction(MdpSolver):
         """What `add_up` makes of the policy with no discount, and where that grows without end."""
         if not self.graph.cycle:
             return (found := add_up(self.under_policy(0.0))), np.zeros(found.shape, dtype=bool)
-        rough, fine = (add_up(self.under_policy(leak)) for leak in _LEAKS)
-        return fine, np.abs(fine - rough) > _GROWING * np.abs(rough)
+        rough, fine = (add_up(self.under_policy(killing_rate)) for killing_rate in _KILLING_RATES)
+        return fine, np.abs(fine - rough) > _DIVERGING * np.abs(rough)
 
     @cached_property
     def visits(self) -> tuple[Array, Array]:

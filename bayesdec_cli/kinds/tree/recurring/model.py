@@ -26,10 +26,10 @@ from bayesdec_cli.core.errors import (
 from bayesdec_cli.core.expression import names_of
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.tree.model import Tree
-from bayesdec_cli.kinds.tree.recurring.binding import GraphNumbers
 from bayesdec_cli.kinds.tree.recurring.dynamics import Dynamics
 from bayesdec_cli.kinds.tree.recurring.given import start_of
-from bayesdec_cli.kinds.tree.recurring.induction import Induction
+from bayesdec_cli.kinds.tree.recurring.graph_numbers import GraphNumbers
+from bayesdec_cli.kinds.tree.recurring.induction import RecurringSolver
 from bayesdec_cli.kinds.tree.recurring.solve import solve
 from bayesdec_cli.kinds.tree.recurring.state_graph import VERTICES, StateGraph, unfold
 from bayesdec_cli.policy.choice import Chooser, if_open, pick
@@ -43,10 +43,13 @@ if TYPE_CHECKING:
 # The points of a continuous node double from the first count until the value changes by less than
 # `_PRECISE` of its size, or there are as many branches as `_MOST_BRANCHES`.
 _FIRST_POINTS, _MOST_POINTS, _MOST_BRANCHES = 32, 4096, 1_000_000
-_PRECISE, _SETTLED = 1e-5, 0.002
+_PRECISE = 1e-5
+# The value is said to have settled where its error is within this share.
+_SETTLED = 0.002
 # `covering` tries the fit of as many cases as hold this many cells, in at most so many rounds.
 _TRIED_CELLS, _ROUNDS = 1_000_000, 6
-# Fewer cases than this are taken for corners, between which these shares are no round numbers.
+# Fewer cases than this are taken for the corners of ranges. Values are then also tried at these
+# shares of each range, which are not round, so that their states do not coincide by chance.
 _CORNERS, _BETWEEN = 100, [0.0127323954, 0.3183098862, 0.6366197724, 0.9549296586]
 # A graph for several cases may have so many times the vertices of their own graphs together.
 _SPLITTING = 8
@@ -111,11 +114,11 @@ class RecurringModel(Model[Tree]):
         dynamics = Dynamics(self.problem, fixed, graph.points)
         return GraphNumbers(dynamics, graph, start_of(dynamics, self.given))
 
-    def _solved(self, graph: StateGraph, fixed: Values, chooser: Chooser) -> Induction:
-        return Induction(self._numbers(graph, fixed), chooser)
+    def _solved(self, graph: StateGraph, fixed: Values, chooser: Chooser) -> RecurringSolver:
+        return RecurringSolver(self._numbers(graph, fixed), chooser)
 
     def _refined(self) -> tuple[StateGraph, "Accuracy"]:
-        """The error is the last change, or the quarter of the one before that a kink leaves."""
+        """The error is the larger of the last change and a quarter of the one before."""
         from bayesdec_cli.policy.continuous.accuracy import Accuracy
         from bayesdec_cli.policy.continuous.discretise import Mesh
 
@@ -171,7 +174,7 @@ class RecurringModel(Model[Tree]):
         size, covers = graph.size, self.problem.covers
         tried, extremes = _cases_to_try(moving, _TRIED_CELLS // size)
         chosen: list[int] = []
-        # Values that are out of bounds are the business of the analysis.
+        # The analysis itself reports values that are out of bounds.
         with suppress(ProblemError):
             for _ in range(_ROUNDS):
                 if not (misfits := np.flatnonzero(self._numbers(graph, tried).misfits).tolist()):
@@ -187,7 +190,7 @@ class RecurringModel(Model[Tree]):
         problem = replace(self.problem, covers=covers, moving=frozenset(moving))
         return self._on(graph, problem)
 
-    def fold_back(self, fixed: Values, chooser: Chooser, coarser: int = 1) -> Induction:
+    def fold_back(self, fixed: Values, chooser: Chooser, coarser: int = 1) -> RecurringSolver:
         """As `solve` does; continuous nodes may get so many times fewer points."""
         graph = self._graph
         if coarser > 1:
@@ -222,17 +225,17 @@ class RecurringModel(Model[Tree]):
         self, found: Evaluation, fixed: Values, misfits: Array, channels: list[str]
     ) -> Evaluation:
         """`found`, with the `misfits` solved on the graph of the first that is left, and so on."""
-        places, folds = np.arange(len(found.loss)), [found]
+        places, evaluations = np.arange(len(found.loss)), [found]
         while len(misfits):
             own = self._own_graph(cases(fixed, misfits[:1]))
             near = misfits[:_TRIED_TOGETHER]
             fits = ~self._numbers(own, cases(fixed, near)).misfits
             fits[0] = True
             solved = self._solved(own, cases(fixed, near[fits]), Chooser())
-            places[near[fits]] = sum(len(one.loss) for one in folds) + np.arange(fits.sum())
-            folds.append(solved.evaluation(channels, bool(self.given)))
+            places[near[fits]] = sum(len(one.loss) for one in evaluations) + np.arange(fits.sum())
+            evaluations.append(solved.evaluation(channels, bool(self.given)))
             misfits = np.append(near[~fits], misfits[len(near) :])
-        return taken(joined(folds), places)
+        return taken(joined(evaluations), places)
 
     def _own_graph(self, case: Values) -> StateGraph:
         """The ends of the ranges are covered, so no case between them should need far more."""
@@ -279,7 +282,7 @@ class RecurringModel(Model[Tree]):
         model = self if request.given == self.given else self.of(self.problem, request.given)
         best = model.fold_back({}, Chooser(request.follow))
 
-        def priced(worth: float) -> Induction:
+        def priced(worth: float) -> RecurringSolver:
             tree = replace(self.problem, willingness_to_pay=worth, utility=None, criterion="mean")
             other = model.of(tree) if self.problem.utility else model._on(model._graph, tree)
             return other.fold_back({}, Chooser())

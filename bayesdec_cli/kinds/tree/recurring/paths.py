@@ -9,7 +9,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import LimitError, ProblemError
 from bayesdec_cli.kinds.tree.paths import TreePaths
-from bayesdec_cli.kinds.tree.recurring.forward import SCALE, VERTEX, Forward
+from bayesdec_cli.kinds.tree.recurring.forward import SCALE, VERTEX, ForwardWalk
 from bayesdec_cli.kinds.tree.recurring.model import RecurringModel
 from bayesdec_cli.policy.choice import Chooser, Policy
 from bayesdec_cli.policy.model import SEED
@@ -33,16 +33,18 @@ class RecurringPaths(TreePaths):
         """With less room, continuous nodes get fewer points, which tells the error of those."""
         if chooser is None:
             solved = self._model.fold_back(fixed or {}, Chooser())
-            EveryOption(solved, walk, SEED).run()
+            EveryOptionWalk(solved, walk, SEED).run()
             return solved.numbers.start.log_evidence if self.given else None
         coarser = ROOM // walk.room if self.problem.continuous and not chooser.follows else 1
         solved = self._model.fold_back(fixed or {}, chooser, coarser)
-        Forward(solved, walk, SEED).run()
+        ForwardWalk(solved, walk, SEED).run()
         walk.exact &= not self.problem.continuous
         return solved.numbers.start.log_evidence if self.given else None
 
 
-class EveryOption(Forward):
+class EveryOptionWalk(ForwardWalk):
+    """Follows every option, to build the sequence form (see `policy.constrained`)."""
+
     def run(self) -> None:
         tree, walk, rows = self.numbers.dynamics.tree, self.walk, self._first_rows()
         if self.solved.graph.cycle or tree.continuous:

@@ -7,7 +7,7 @@ levels of the tree, with their values.
 The risk profile is the distribution of the discounted total. Paths that meet in a state may differ
 in their total so far and in their discount so far. If they never do, as when an option pays only at
 its end, each leaf has one total, whose probability is the mean number of visits. Otherwise the
-paths are carried `forward`.
+paths are followed by `forward`.
 """
 
 from collections import Counter
@@ -22,9 +22,9 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, equal_rows, to_digits
 from bayesdec_cli.kinds.tree.model import DISCOUNT_SO_FAR, Node
 from bayesdec_cli.kinds.tree.policy import DRAWN_AS, drawn_ways, given_along
-from bayesdec_cli.kinds.tree.recurring.binding import LOSS
 from bayesdec_cli.kinds.tree.recurring.dynamics import EVERYWHERE, TOTAL_SO_FAR
-from bayesdec_cli.kinds.tree.recurring.induction import Induction
+from bayesdec_cli.kinds.tree.recurring.graph_numbers import LOSS
+from bayesdec_cli.kinds.tree.recurring.induction import RecurringSolver
 from bayesdec_cli.policy.describe import OutlineNode, outline
 from bayesdec_cli.policy.profile import Profile, profile_of
 from bayesdec_cli.policy.rules import Actions, RuleSet, StatePolicy
@@ -43,7 +43,7 @@ _Drawn: TypeAlias = tuple[int, float, float, int]
 class RecurringPolicy:
     """The policy that backward induction has found for one set of parameter values."""
 
-    def __init__(self, solved: Induction) -> None:
+    def __init__(self, solved: RecurringSolver) -> None:
         self.solved, self.numbers, self.graph = solved, solved.numbers, solved.graph
         self.nodes, self.tree = solved.nodes, solved.numbers.dynamics.tree
         visits, endless = solved.visits
@@ -237,16 +237,16 @@ def _one_for_each_state(policy: StatePolicy, alive: Array) -> StatePolicy:
     return policy.take(firsts)._replace(visits=np.bincount(groups, policy.visits))
 
 
-def risk_profile(solved: Induction, visits: Array, seed: int) -> tuple[Profile, int]:
+def risk_profile(solved: RecurringSolver, visits: Array, seed: int) -> tuple[Profile, int]:
     """Of whole paths, and how many were sampled for it, if any. `visits` is [vertex]."""
     if found := _profile_by_leaves(solved, visits):
         return profile_of(solved.numbers.from_root(LOSS, found.losses), found.probabilities), 0
-    from bayesdec_cli.kinds.tree.recurring.forward import Forward
+    from bayesdec_cli.kinds.tree.recurring.forward import ForwardWalk
     from bayesdec_cli.model.measures import TOTAL, Variables
     from bayesdec_cli.policy.paths import Walk, together
 
     tree = solved.numbers.dynamics.tree
-    forward = Forward(solved, walk := Walk(tree, Variables(frozenset([TOTAL])), ()), seed)
+    forward = ForwardWalk(solved, walk := Walk(tree, Variables(frozenset([TOTAL])), ()), seed)
     forward.run()
     ends = together(walk.ends)
     losses = tree.sign * ends.state[TOTAL]
@@ -255,7 +255,7 @@ def risk_profile(solved: Induction, visits: Array, seed: int) -> tuple[Profile, 
     return profile_of(losses, ends.p, walk.exact), forward.sampled
 
 
-def _profile_by_leaves(solved: Induction, visits: Array) -> Profile | None:
+def _profile_by_leaves(solved: RecurringSolver, visits: Array) -> Profile | None:
     """If the amounts all lie at the ends, and each state has one discount so far."""
     if solved.graph.cycle:
         return None

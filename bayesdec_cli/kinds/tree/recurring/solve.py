@@ -8,7 +8,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.errors import Place, ProblemError, Source
 from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.kinds.tree.recurring.dynamics import NEGLIGIBLE
-from bayesdec_cli.kinds.tree.recurring.induction import Induction
+from bayesdec_cli.kinds.tree.recurring.induction import RecurringSolver
 from bayesdec_cli.kinds.tree.recurring.policy import RecurringPolicy, risk_profile
 from bayesdec_cli.model.result import Part
 from bayesdec_cli.policy.attitude import Attitude
@@ -33,7 +33,10 @@ _LAYER_CELLS = 1_000
 
 
 def solve(
-    best: Induction, request: Request, priced: Callable[[float], Induction], parts: Sequence[Part]
+    best: RecurringSolver,
+    request: Request,
+    priced: Callable[[float], RecurringSolver],
+    parts: Sequence[Part],
 ) -> Solution:
     """`priced` folds back at another willingness to pay, and `parts` are further sections."""
     numbers, policy = best.numbers, RecurringPolicy(best)
@@ -67,14 +70,14 @@ def solve(
         steps=policy.steps(),
         profile=profile,
         outline=drawn,
-        evpi_of=_information(best, request.evpi) if request.follow is None else None,
+        evpi_of=_evpi_by_event(best, request.evpi) if request.follow is None else None,
         criterion=tree.criterion,
         remarks=remarks,
         parts=parts,
     )
 
 
-def _remarks(best: Induction, profile: Profile, simulated: int) -> Iterator[str]:
+def _remarks(best: RecurringSolver, profile: Profile, simulated: int) -> Iterator[str]:
     if best.graph.cycle:
         yield "States recur, so the horizon is endless."
     if best.graph.cut_short:
@@ -92,7 +95,7 @@ def _remarks(best: Induction, profile: Profile, simulated: int) -> Iterator[str]
         )
 
 
-def _information(best: Induction, asked: Sequence[str]) -> dict[str, float | None] | None:
+def _evpi_by_event(best: RecurringSolver, asked: Sequence[str]) -> dict[str, float | None] | None:
     """The value of perfect information, which only an event before all subtrees can have."""
     nodes = [best.nodes[at] for at in best.graph.vertices]
     chances = (node.name for node in nodes if node.kind in ("chance", "continuous"))
@@ -106,10 +109,10 @@ def _information(best: Induction, asked: Sequence[str]) -> dict[str, float | Non
             hint = "to price knowing its probabilities, give them a distribution and use --draws"
             why = "it is not one event with listed outcomes that comes before the recursion"
             raise ProblemError(f"knowing '{name}' cannot be priced: {why}", place, hint)
-    return {name: _price_of(best, event) for name in known}
+    return {name: _evpi_of(best, event) for name in known}
 
 
-def _single_event(best: Induction) -> list[int]:
+def _single_event(best: RecurringSolver) -> list[int]:
     """The nodes of the event, if any, that lies outside all subtrees and comes once on a path.
 
     They must have the same outcomes and probabilities, and no other event may lie beside them,
@@ -138,7 +141,7 @@ def _single_event(best: Induction) -> list[int]:
     return firsts if listed and once and uses == len(firsts) else []
 
 
-def _price_of(best: Induction, event: list[int]) -> float | None:
+def _evpi_of(best: RecurringSolver, event: list[int]) -> float | None:
     """Each outcome is foreseen in turn (Howard, 1966). None if a utility is not exponential."""
     if not best.attitude.additive:
         return None
@@ -147,7 +150,7 @@ def _price_of(best: Induction, event: list[int]) -> float | None:
     def foreseen(outcome: int) -> Array:
         sure = np.eye(len(p))[outcome][:, None, None]
         replaced = {at: best.branches[at]._replace(p=sure) for at in event}
-        return Induction(best.numbers, Chooser(), replaced).values[0]
+        return RecurringSolver(best.numbers, Chooser(), replaced).values[0]
 
     def informed(attitude: Attitude) -> Array:
         possible = np.flatnonzero(p)
@@ -158,7 +161,9 @@ def _price_of(best: Induction, event: list[int]) -> float | None:
     return buying_price(best.attitude, best.values[0], informed) * best.numbers.scale.item()
 
 
-def _frontier(best: Induction, priced: Callable[[float], Induction], request: Request) -> Frontier:
+def _frontier(
+    best: RecurringSolver, priced: Callable[[float], RecurringSolver], request: Request
+) -> Frontier:
     """Its corners, since the policies are far too many to list."""
 
     def plan(worth: float) -> Plan:
@@ -177,7 +182,7 @@ def _frontier(best: Induction, priced: Callable[[float], Induction], request: Re
     return frontier.with_increments(tree, options, outcomes, bool(request.given))
 
 
-def _choices(found: Induction) -> Iterator[Choice]:
+def _choices(found: RecurringSolver) -> Iterator[Choice]:
     """A first choice that recurs is told by its rules."""
     policy = RecurringPolicy(found)
     repeated = bool(found.options) and found.numbers.start.node in policy.rule_sets

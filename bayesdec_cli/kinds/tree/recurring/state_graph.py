@@ -1,9 +1,9 @@
-"""The states that a recurring tree can reach, and the order in which they are solved.
+"""The state graph of a recurring tree, by breadth-first search and topological sorting.
 
-The search is breadth first. Each node is evaluated for all its new states as one array. Their
-successors are sorted, those that agree to 12 digits are merged, and those that were met before are
-looked up. A clock spares the look-up: a name that has one value in each block of states, which it
-never had before. So a lattice of n steps takes n sorts.
+A vertex is a node of the tree in one state. Each node is evaluated for all its new states as one
+array. Their successors are sorted, those that agree to 12 digits are merged, and those that were
+met before are looked up. The look-up is skipped where a clock, such as a count of the steps, has
+one value for the whole block and never had it before. So a lattice of n steps takes n sorts.
 
 The states may be found for several cases of the parameters together. Two paths then share a vertex
 only if they agree in each case, and a branch is followed if any case can take it.
@@ -29,7 +29,7 @@ from bayesdec_cli.kinds.tree.recurring.dynamics import (
     as_branches,
 )
 from bayesdec_cli.kinds.tree.recurring.given import Start
-from bayesdec_cli.numerics.grouping import runs
+from bayesdec_cli.numerics.grouping import row_keys, runs
 
 VERTICES = Limit("states, over all the nodes of a tree that recurs", 10_000_000)
 UNCLOCKED = Limit("states of a tree that recurs, where no name counts the steps", 1_000_000)
@@ -37,8 +37,8 @@ STEPS = Limit("steps that a tree that recurs takes to reach all its states", 20_
 
 # Values are one state if they differ by less than this share.
 _SAME = 1e-12
-# After so many steps, a name that still grows and that nothing holds back will not stop.
-_PATIENCE = 1024
+# After so many steps, a name that still grows and that nothing limits is taken never to stop.
+_GROWTH_CHECKED_FROM = 1024
 # A name is said to grow if its range has widened by this share.
 _WIDER = 0.1
 # The column of a state that tells in which cases it can be reached.
@@ -130,7 +130,7 @@ class _NodeStates:
         self._known: dict[bytes, int] = {}
         self._indexed = 0
 
-    def ticks(self, columns: Columns) -> bool:
+    def is_new_by_clock(self, columns: Columns) -> bool:
         """Whether a clock shows that all these states are new."""
         now = {name: float(x[0, 0]) for name, x in columns.items() if len(x) == 1}
         if self._clocks is None:
@@ -165,8 +165,7 @@ def _keys(columns: Columns, count: int) -> list[bytes]:
     end = 1
     for x in columns.values():
         table[:, end : (end := end + x.shape[1])] = x
-    rows = to_digits(table)
-    return list(rows.view(f"V{rows[0].nbytes}")[:, 0].tolist())
+    return row_keys(to_digits(table))
 
 
 def unfold(dynamics: Dynamics, start: Start, room: Limit = VERTICES) -> StateGraph:
@@ -205,8 +204,8 @@ class _StateSearch:
                     self._admit(at, self.waiting.pop(at))
             steps += 1
             self._check(STEPS, steps)
-            if steps >= _PATIENCE and steps.bit_count() == 1:
-                self._check_held_back(steps)
+            if steps >= _GROWTH_CHECKED_FROM and steps.bit_count() == 1:
+                self._check_growth(steps)
             if watch:
                 watch("Finding the states", max(steps / STEPS.most, self.size / VERTICES.most))
         return self._graph()
@@ -219,7 +218,7 @@ class _StateSearch:
         else:
             columns, count, groups = _distinct(columns, count)
             rows = groups + found.size
-            if not found.ticks(columns):
+            if not found.is_new_by_clock(columns):
                 own = found.look_up(columns, count)
                 numbers, new = np.unique(own, return_index=True)
                 new, rows = new[numbers >= found.size], own[groups]
@@ -315,10 +314,14 @@ class _StateSearch:
         if size > limit.most:
             limit.check(size, self._busiest()[1], self._growth())
 
-    def _check_held_back(self, steps: int) -> None:
+    def _check_growth(self, steps: int) -> None:
         """A recursion can stop or repeat only through the names that decide, or that are capped."""
         growing = self._growing()
-        if growing and self.dynamics.held_back.isdisjoint(growing) and not self.dynamics.tracked:
+        if (
+            growing
+            and self.dynamics.limiting_names.isdisjoint(growing)
+            and not self.dynamics.tracked
+        ):
             message = f"the recursion neither ends nor comes back to a state in {steps:,} steps"
             raise LimitError(message, self._busiest()[1], self._growth())
 
@@ -335,7 +338,7 @@ class _StateSearch:
             above, below = late.max() - early.max(), early.min() - late.min()
             if max(above, below) > _WIDER * np.ptp(early):
                 growing[name] = float(late.max() if above >= below else late.min())
-            elif not np.isin(to_digits(late[-_PATIENCE:]), to_digits(early)).all():
+            elif not np.isin(to_digits(late[-_GROWTH_CHECKED_FROM:]), to_digits(early)).all():
                 growing[name] = np.nan
         return dict(sorted(growing.items()))
 
@@ -454,16 +457,20 @@ def _ordered(graph: StateGraph) -> StateGraph:
     ]
     sources, targets = map(np.concatenate, zip(*moves, strict=True))
     left = np.ones(graph.size, dtype=bool)
-    after = [one for level in _peeled(sources, targets, left) for one in _by_node(graph, level)]
+    after = [
+        one
+        for level in _topological_levels(sources, targets, left)
+        for one in _by_node(graph, level)
+    ]
     kept = left[sources] & left[targets]
-    levels = _peeled(targets[kept], sources[kept], left)
+    levels = _topological_levels(targets[kept], sources[kept], left)
     before = [one for level in levels for one in _by_node(graph, level)[::-1]]
     cyclic = _by_node(graph, np.flatnonzero(left))
     cycle = range(len(before), len(before) + len(cyclic))
     return graph._replace(layers=[*before, *cyclic, *after[::-1]], cycle=cycle)
 
 
-def _peeled(sources: Array, targets: Array, left: Array) -> list[Array]:
+def _topological_levels(sources: Array, targets: Array, left: Array) -> list[Array]:
     """Level by level, take from those `left` the vertices with no move to any that is left."""
     waiting = np.bincount(sources, minlength=len(left))
     order = targets.argsort(kind="stable")

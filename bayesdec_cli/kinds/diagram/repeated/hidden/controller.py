@@ -24,8 +24,8 @@ from bayesdec_cli.numerics.grouping import summed_by
 from bayesdec_cli.numerics.markov_chains import fixed_point
 from bayesdec_cli.policy.choice import first_best
 
-# With so much of every state in a belief, a plan goes on well even after what cannot be seen.
-_TRACE = 1e-14
+# This is added to every state's belief, so that a plan also suits observations of probability 0.
+_PERTURBATION = 1e-14
 # The most numbers that a backup holds at once.
 _CELLS = 2**20
 # A probability below this is what rounding left of none.
@@ -108,11 +108,11 @@ def backup(
         same = epoch.factor * (np.arange(epoch.p.shape[1])[:, None] == options)
         rows, step = np.flatnonzero(block == own), max(_CELLS // projected[:, 0].size, 1)
         for part in (rows[at : at + step] for at in range(0, len(rows), step)):
-            scores = (beliefs[part] + _TRACE) @ projected
+            scores = (beliefs[part] + _PERTURBATION) @ projected
             best = scores.argmin(axis=2)
             if option is None:
                 least = np.take_along_axis(scores, best[..., None], axis=2)[..., 0]
-                total = epoch.loss[own] @ (beliefs[part] + _TRACE).T + same @ least
+                total = epoch.loss[own] @ (beliefs[part] + _PERTURBATION).T + same @ least
                 total[epoch.barred[own]] = np.inf
                 taken[part] = first_best(total)
             slot, row = np.nonzero(options[:, None] == taken[part])
@@ -233,16 +233,16 @@ def visits(pomdp: Pomdp, plans: Sequence[Plans]) -> list[Array]:
     for at in range(1, len(epochs)):
         found.append(steps[at - 1](found[-1]))
         if at == loop:
-            # A chain that may stay where it is has the same shares, and cannot be periodic.
+            # The lazy chain has the same long-run shares, and is aperiodic.
             around = partial(_through, steps[loop:])
             found[-1] = fixed_point(lambda x: (x + around(x)) / 2, found[-1], 0.0, _SETTLED)  # noqa: B023
     return [np.maximum(mass, 0) for mass in found]
 
 
 def minimised(pomdp: Pomdp, plans: Sequence[Plans], start: int) -> list[Plans]:
-    """Only what the plan `start` can lead to, with plans that behave alike as one.
+    """The plans that `start` can lead to, with equivalent ones merged.
 
-    That is Moore's minimisation of an automaton. What cannot be seen in a plan leads to -1.
+    That is Moore's minimisation of an automaton. An impossible observation leads to -1.
     """
     epochs, loop, count = pomdp.epochs, pomdp.loop, len(pomdp.epochs)
     reached = [np.zeros(one.alpha.shape, dtype=bool) for one in plans]

@@ -1,9 +1,9 @@
-"""Exact value iteration for a hidden state over a finite horizon, while that is small.
+"""Exact value iteration for a POMDP with a finite horizon, while that is small.
 
 Where few beliefs can be reached at all, a backup at each of them is enough. Otherwise the alpha
 vectors may be few (Smallwood and Sondik, 1973). They are then found by linear support (Cheng,
 1988): a set of them is complete if no backup improves on it at any vertex of the regions in which
-each is best. Those regions are the polyhedra of priors by which rules are found to be admissible.
+each is best. `analyses.admissibility.polyhedra` finds those vertices.
 
 Neither method covers the other: a short horizon has few beliefs however many states there are, and
 a long one with few states may have few vectors and countless beliefs.
@@ -26,14 +26,14 @@ from bayesdec_cli.kinds.diagram.repeated.hidden.controller import (
 )
 from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import EpochMatrices, Pomdp
 
-# Alpha vectors are few up to so many in a block, and so many vertices by McMullen's upper bound.
+# The most alpha vectors in a block, and the most vertices, as estimated by a binomial coefficient.
 _FEW_VECTORS, _FEW_VERTICES = 200, 20_000
-# Linear support gives up after cutting regions about so often, which takes a second or two.
-_MOST_CUTS = 15_000
+# Linear support gives up after cutting regions about so often, and so often more for each epoch.
+_MOST_CUTS, _CUTS_PER_EPOCH = 15_000, 10
 # A gain of this share of the amounts is rounding.
-SAME = 1e-11
-# Beliefs are one if they agree to so many decimal places.
-_BELIEF_PLACES = 14
+ROUNDING = 1e-11
+# Beliefs, and the vertices of regions, are merged if they agree to so many decimal places.
+_BELIEF_PLACES, _VERTEX_PLACES = 14, 12
 
 
 class IntractableError(Exception):
@@ -80,22 +80,22 @@ def by_linear_support(pomdp: Pomdp) -> FiniteStateController:
 
         found, work = linear_support(best, best(block, beliefs), sizes)
         plans.append(found)
-        if (cuts := cuts + work) > _MOST_CUTS + 10 * len(plans):
+        if (cuts := cuts + work) > _MOST_CUTS + _CUTS_PER_EPOCH * len(plans):
             raise IntractableError
     return FiniteStateController(with_start(pomdp, plans[:0:-1]))
 
 
 def linear_support(
-    best: Callable[[Array, Array], Plans], plans: Plans, sizes: Array, same: float = SAME
+    best: Callable[[Array, Array], Plans], plans: Plans, sizes: Array, same: float = ROUNDING
 ) -> tuple[Plans, int]:
-    """Add to `plans` the `best` for some beliefs, until none gains by more than the share `same`.
+    """Add to `plans` the `best` for some beliefs, until none gains over the share 4 * `same`.
 
     Each that is kept has a `belief` at which it is best. The count of cuts comes with them.
     """
     cuts = 0
     while True:
         scale = np.abs(plans.alpha).max() or 1.0
-        alike = np.column_stack([plans.block, np.rint(plans.alpha / (SAME * scale)) + 0.0])
+        alike = np.column_stack([plans.block, np.rint(plans.alpha / (ROUNDING * scale)) + 0.0])
         plans = plans.take(np.sort(equal_rows(alike)[0]))
         kept, centres, vertices, owners = [], [], [], []
         for own, size in enumerate(sizes.tolist()):
@@ -137,13 +137,14 @@ def _regions(alphas: Array) -> tuple[Array, Array, Array]:
     from bayesdec_cli.analyses.admissibility.polyhedra import VertexRegions
 
     regions, _, kept = VertexRegions.simplex(size).split(alphas - alphas.min(axis=0), np.ones(size))
-    return kept, regions.centres(), regions.vertices[equal_rows(regions.vertices.round(12))[0]]
+    firsts = equal_rows(regions.vertices.round(_VERTEX_PLACES))[0]
+    return kept, regions.centres(), regions.vertices[firsts]
 
 
 def _intervals(alphas: Array) -> tuple[Array, Array, Array]:
     """The same for two states, where regions are intervals of the second one's probability.
 
-    With the general polyhedra, 60 periods of a hidden bearing took twice as long.
+    It is about twice as fast as the general polyhedra.
     """
     levels, slopes = alphas[:, 0], alphas[:, 1] - alphas[:, 0]
     above, steeper = levels[:, None] - levels, slopes[:, None] - slopes

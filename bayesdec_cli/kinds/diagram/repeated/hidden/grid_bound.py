@@ -1,16 +1,16 @@
-"""A lower bound on a POMDP's least loss, by interpolation on a grid of beliefs that grows.
+"""A lower bound on a POMDP's least loss, by interpolation on a growing grid of beliefs.
 
-The grid is at first the corners. Any other belief is written as a mixture of those on the grid,
-which is to be told which one of them holds. The least loss is concave, so that can only help
-(Lovejoy, 1991; Hauskrecht, 2000). What results is a Markov decision process on the grid, and is
-solved exactly. The least helpful mixture is a linear program, and every step of the simplex method
-towards it gives a valid bound. The sawtooth bound is the first such step.
+The grid is at first the corners of the simplex. Any other belief is written as a convex mixture of
+grid points, and valued as the same mixture of their values. The least loss is concave, so this
+gives a lower bound (Lovejoy, 1991; Hauskrecht, 2000). What results is a Markov decision process on
+the grid, which is solved exactly. The mixture with the tightest bound solves a linear program, and
+every step of the simplex method towards it gives a valid bound. The sawtooth bound is the first.
 
 An endless loop is solved by `policy.mdp`. Other epochs have a backup and a forward step of their
-own, which mix only the beliefs that are visited: with the shared ones, 25 periods of hidden wear
-took 1.9 times as long.
+own, which are about twice as fast, since they mix only the beliefs that are visited.
 
-Work is counted in the numbers that are handled, so that every machine stops at the same point.
+Work is counted in the numbers that are handled, so that every machine stops at the same point. The
+coefficients of those counts decide only when the search stops.
 """
 
 from collections.abc import Sequence
@@ -21,12 +21,13 @@ from bayesdec_cli.core.arrays import Array, distinct
 from bayesdec_cli.core.progress import watcher
 from bayesdec_cli.kinds.diagram.repeated.hidden.controller import Plans, first_beliefs, zero_plans
 from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import Blocks, EpochMatrices, Pomdp
+from bayesdec_cli.numerics.grouping import row_keys
 from bayesdec_cli.numerics.markov_chains import Transitions
 from bayesdec_cli.numerics.packing import pack
 from bayesdec_cli.policy.mdp import NO_LOSS, Branches, Mdp, MdpSolver
 
 # What a call of numpy costs, in numbers.
-CALL = 3_000
+CALL_WORK = 3_000
 # The most numbers in the bases that are inverted at once.
 _INVERTED = 2**19
 # Beliefs are one if they agree to so many decimal places.
@@ -42,7 +43,7 @@ _SWEEPS = 4
 
 
 class _BeliefGrid:
-    """The beliefs that have been met at a decision, each a mixture of those that are `kept`.
+    """The beliefs that have been met at a decision, each a mixture of the `kept` grid points.
 
     `parts` [belief, 2 * states] has positions in `kept`, and `weights` their shares. The first half
     is a basis of the belief's linear program, and the second the corners, which take what is left.
@@ -56,12 +57,12 @@ class _BeliefGrid:
         self.parts = np.zeros(self.weights.shape, dtype=np.intp)
         self._known: dict[bytes, int] = {}
         corners = np.tile(np.eye(self.size), (count, 1))
-        self.kept = self.met(np.arange(count).repeat(self.size), corners)
+        self.kept = self.register(np.arange(count).repeat(self.size), corners)
 
-    def met(self, block: Array, beliefs: Array) -> Array:
+    def register(self, block: Array, beliefs: Array) -> Array:
         """The number of each belief. A new one is a mixture of the corners."""
         rows = np.column_stack([block, beliefs.round(_BELIEF_PLACES)]) + 0.0
-        keys, known = rows.view(f"V{rows.itemsize * rows.shape[1]}").ravel().tolist(), self._known
+        keys, known = row_keys(rows), self._known
         found = np.array([known.setdefault(key, len(known)) for key in keys], dtype=np.intp)
         new = np.empty(len(known) - len(self.block), dtype=np.intp)
         fresh = np.flatnonzero(found >= len(self.block))
@@ -74,20 +75,20 @@ class _BeliefGrid:
         return found
 
     @property
-    def loose(self) -> Array:
+    def off_grid(self) -> Array:
         """Which beliefs are not kept."""
         found = np.ones(len(self.block), dtype=bool)
         found[self.kept] = False
         return found
 
     def keep(self, which: Array) -> None:
-        which = distinct(which[self.loose[which]])
+        which = distinct(which[self.off_grid[which]])
         self.parts[which] = len(self.kept) + np.arange(len(which))[:, None]
         self.weights[which] = np.eye(1, 2 * self.size)
         self.kept = np.append(self.kept, which)
 
-    def mixed(self, known: Array, which: Array | slice = slice(None)) -> Array:
-        """What the mixtures make of values that are `known` at the kept beliefs."""
+    def interpolated(self, known: Array, which: Array | slice = slice(None)) -> Array:
+        """The values at some beliefs, from those that are `known` at the grid points."""
         return np.asarray(np.einsum("ij,ij->i", self.weights[which], known[self.parts[which]]))
 
     def spread(self, visits: Array) -> Array:
@@ -110,7 +111,7 @@ class _BeliefGrid:
                 left = self.beliefs[part] - (shares[:, None] @ kept[basis])[:, 0]
                 weights = np.hstack([shares, np.maximum(left, 0)])
                 value = (shares * worths[basis]).sum(axis=1) + weights[:, size:] @ worths[:size]
-                better = value > self.mixed(known, part)
+                better = value > self.interpolated(known, part)
                 self.parts[part[better], :size] = points[basis[better]]
                 self.weights[part[better]] = weights[better]
                 work += done
@@ -138,7 +139,7 @@ class _GridEpoch:
         block, beliefs = self.before.block[new], self.before.beliefs[new]
         mass, into, ahead = matrices.updated(block, beliefs)
         found = np.zeros(mass.shape, dtype=np.intp)
-        found[mass > 0] = self.after.met(into, ahead)
+        found[mass > 0] = self.after.register(into, ahead)
         loss = (matrices.loss[block] @ beliefs[..., None])[..., 0]
         self.loss = np.vstack([self.loss, np.where(matrices.barred[block], np.inf, loss)])
         self.mass = np.vstack([self.mass, matrices.factor * mass])
@@ -146,7 +147,7 @@ class _GridEpoch:
 
     def scores(self, later: Array) -> Array:
         """[kept belief, option], from the values at the beliefs that are kept after it."""
-        ahead = self.after.mixed(later)[self.next]
+        ahead = self.after.interpolated(later)[self.next]
         return np.asarray(self.loss + np.einsum("ijk,ijk->ij", self.mass, ahead))
 
     def steps(self) -> list[Branches]:
@@ -186,7 +187,7 @@ class GridBound:
         for t, epoch in enumerate(self._epochs[2:], 2):
             self._growing.setdefault(epoch.before, []).append(t)
         first = self._epochs[1].before
-        first.keep(met := first.met(*first_beliefs(pomdp)[1:]))
+        first.keep(met := first.register(*first_beliefs(pomdp)[1:]))
         self._first = int(np.flatnonzero(first.kept == met[0])[0])
         # The greatest values so far at each epoch's kept beliefs.
         self._floors = [np.full(len(epoch.before.kept), -np.inf) for epoch in self._epochs]
@@ -202,7 +203,7 @@ class GridBound:
     def solve(self, wanted: Array) -> None:
         """The visits are those after the first options that are `wanted`.
 
-        The optimistic policy makes for beliefs whose mixtures are poor. So those are improved and
+        The optimistic policy is drawn to beliefs whose mixtures are poor. So those are improved and
         the process is solved again, until most visits are to beliefs whose mixtures are fresh.
         """
         sizes = {grid: len(grid.block) for grid in self._growing}
@@ -210,7 +211,7 @@ class GridBound:
             epoch.extend()
         for grid in self._growing if self.values else ():
             self._improve(grid, np.arange(sizes[grid], len(grid.block)), None)
-        fresh = {grid: ~grid.loose for grid in self._growing}
+        fresh = {grid: ~grid.off_grid for grid in self._growing}
         for _ in range(_PASSES):
             scores, chain = self._solved()
             self._count_arrivals(scores, chain, wanted)
@@ -239,7 +240,7 @@ class GridBound:
         scores, chain = ([], None) if loop is None else self._solved_loop(loop)
         for epoch in reversed(self._epochs[:loop]):
             scores.insert(0, epoch.scores(scores[0].min(axis=1) if scores else np.zeros(1)))
-            self.work += 2 * (epoch.after.parts.size + epoch.mass.size) + 10 * CALL
+            self.work += 2 * (epoch.after.parts.size + epoch.mass.size) + 10 * CALL_WORK
         self.values = [own.min(axis=1) for own in scores]
         self._floors = [*map(np.maximum, self._floors, self.values)]
         return scores, chain
@@ -259,7 +260,9 @@ class GridBound:
         assert chain is not None
         # A system is built and solved for each policy, and one more for the visits. A large one is
         # sparse, so its work grows more slowly than the cube of its size.
-        system = 30 * len(chain.sources) + min(process.size, 600) * process.size**2 / 30 + 30 * CALL
+        system = (
+            30 * len(chain.sources) + min(process.size, 600) * process.size**2 / 30 + 30 * CALL_WORK
+        )
         self.work += (solved.evaluations + 1) * system
         return [own[..., 0].T for own in scores.values()], chain
 
@@ -300,12 +303,12 @@ class GridBound:
         for grid, epochs in self._growing.items():
             errors.append(np.zeros(len(grid.block)))
             for t in epochs:
-                rows = np.flatnonzero(self.arrivals[t] * grid.loose)
+                rows = np.flatnonzero(self.arrivals[t] * grid.off_grid)
                 upper = plans[t].least(grid.block[grid.kept], grid.beliefs[grid.kept])
                 own = plans[t].least(grid.block[rows], grid.beliefs[rows])
-                error, gap = (own - grid.mixed(x, rows) for x in (upper, self.values[t]))
+                error, gap = (own - grid.interpolated(x, rows) for x in (upper, self.values[t]))
                 errors[-1][rows] += self.arrivals[t][rows] * np.maximum(error + _RARE * gap, 0)
-                self.work += (len(rows) + len(upper)) * len(plans[t].block) + 20 * CALL
+                self.work += (len(rows) + len(upper)) * len(plans[t].block) + 20 * CALL_WORK
         if not errors:
             return False
         kept = sum(len(grid.kept) - len(set(grid.block)) * grid.size for grid in self._growing)
@@ -313,7 +316,9 @@ class GridBound:
         for grid, epochs in self._growing.items():
             new = np.sort(which[(which >= 0) & (which < len(grid.block))])
             for t in epochs:
-                self._floors[t] = np.append(self._floors[t], grid.mixed(self._floors[t], new))
+                self._floors[t] = np.append(
+                    self._floors[t], grid.interpolated(self._floors[t], new)
+                )
             grid.keep(new)
             which = which - len(grid.block)
         return bool(len(which))

@@ -1,7 +1,7 @@
-"""Point-based value iteration for a hidden state, with a proven gap to the least loss.
+"""Point-based value iteration for a POMDP, with a proven gap to the least loss.
 
 Each round solves the lower bound of `grid_bound`, and backs up alpha vectors at the beliefs that
-its policy comes to most (Pineau, Gordon and Thrun, 2003). The plans make a finite-state controller,
+its policy visits most (Pineau, Gordon and Thrun, 2003). The plans make a finite-state controller,
 whose exact loss is the upper bound. The grid then grows, until the bounds are within the tolerance
 or a fixed amount of work is done.
 """
@@ -18,8 +18,8 @@ from bayesdec_cli.kinds.diagram.repeated.hidden.controller import (
     with_start,
     zero_plans,
 )
-from bayesdec_cli.kinds.diagram.repeated.hidden.exact import SAME
-from bayesdec_cli.kinds.diagram.repeated.hidden.grid_bound import CALL, GridBound
+from bayesdec_cli.kinds.diagram.repeated.hidden.exact import ROUNDING
+from bayesdec_cli.kinds.diagram.repeated.hidden.grid_bound import CALL_WORK, GridBound
 from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import Pomdp
 
 # Work is counted in numbers that are handled. All of it takes about half a minute. Within the
@@ -43,7 +43,7 @@ def point_based(pomdp: Pomdp, tolerance: float, spare: float = SMALL_WORK) -> Fi
         if best is None or ((found.losses - best.losses) / scale).sum() < 0:
             best = found
         gaps, work = (best.losses - grid.lower) / scale, grid.work + backups.work
-        wanted = gaps > (tolerance if work > spare else SAME)
+        wanted = gaps > (tolerance if work > spare else ROUNDING)
         if watch and gaps.max() > tolerance:
             first_gap = max(first_gap, distance := np.log(gaps.max() / tolerance))
             done = max(1 - distance / first_gap, min(work / MOST_WORK, 1))
@@ -80,7 +80,7 @@ class _Backups:
         pomdp, plans, count = self._pomdp, [*self.plans], len(self.plans)
         points = {t: grid.visited(t) for t in range(2, count)}
         if pomdp.loop is not None:
-            plans[pomdp.loop :] = self._looped(points, pomdp.loop)
+            plans[pomdp.loop :] = self._loop_plans(points, pomdp.loop)
         for t in reversed(range(2, pomdp.loop or count)):
             later = plans[t + 1] if t + 1 < count else zero_plans(pomdp.epochs[t].after)
             self.plans[t] = plans[t] = self._backup(t, points[t], later)
@@ -90,14 +90,14 @@ class _Backups:
         epoch = self._pomdp.epochs[t]
         observations = np.count_nonzero(epoch.observations >= 0) / len(epoch.observations)
         cells = len(points[0]) * observations * len(later.block) / len(epoch.after.members)
-        self.work += cells * (1 + epoch.p.shape[3] / 10) + 40 * CALL * len(epoch.observations)
+        self.work += cells * (1 + epoch.p.shape[3] / 10) + 40 * CALL_WORK * len(epoch.observations)
         return backup(epoch, *points, later).distinct()
 
-    def _looped(self, points: dict[int, tuple[Array, Array]], loop: int) -> list[Plans]:
+    def _loop_plans(self, points: dict[int, tuple[Array, Array]], loop: int) -> list[Plans]:
         """Plans for the loop that lead only to each other, with their true alpha vectors.
 
-        To close a controller may lose what the backups had gained. So they go on from the best of
-        both, and the values at the `points` never get worse.
+        Linking the plans into a loop may lose what the backups had gained. So the next backups
+        start from the better of both at each of the `points`.
         """
         pomdp, pool, plans = self._pomdp, self.plans, [*self.plans]
         for _ in range(_BACKUPS if self._begun else 1):
@@ -109,7 +109,7 @@ class _Backups:
         pool[loop + 1 :], last = plans[loop + 1 :], plans[-1]
         plans[-1] = backup(pomdp.epochs[-1], last.block, last.belief, plans[loop], last.option)
         alphas = alpha_vectors(pomdp, plans, first=loop, tolerance=_VALUED * self._tolerance)
-        self.work += 100 * sum(x.size * pomdp.epochs[-1].p.shape[2] + 5 * CALL for x in alphas)
+        self.work += 100 * sum(x.size * pomdp.epochs[-1].p.shape[2] + 5 * CALL_WORK for x in alphas)
         closed = [one._replace(alpha=x[:, 0]) for one, x in zip(plans[loop:], alphas, strict=True)]
         pool[loop] = closed[0].plus(pool[loop]).best_at(*points[loop]) if self._begun else closed[0]
         self._begun = True

@@ -1,4 +1,4 @@
-"""A process whose state is hidden, as matrices that act on beliefs (Astrom, 1965).
+"""A partially observable Markov decision process, as matrices that act on beliefs (Astrom, 1965).
 
 After the option a and the observation o, Bayes' rule turns the belief b into
 

@@ -1,8 +1,8 @@
-"""A finite-state controller in words: its nodes, as numbered rules.
+"""A finite-state controller, or policy graph, as numbered rules for a person to follow.
 
-A rule takes an option, and names the rule to use next for each thing that may be seen. So it can
-be followed with no arithmetic. The first periods are spelt out, with one rule for each history.
-Later, rules that are the same in neighbouring periods make one row.
+A rule takes an option, and names the rule to use next for each observation, so it needs no
+arithmetic. The first few decisions are spelt out, with one rule for each history. Later, rules that
+are the same in neighbouring periods make one row.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import Blocks, Pomdp
 from bayesdec_cli.kinds.diagram.repeated.model import PREVIOUS, RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess, Epoch
 from bayesdec_cli.kinds.diagram.repeated.schedule import START, WAIT, recalled_name
-from bayesdec_cli.kinds.diagram.repeated.sections import GraphRule, Response, Responses, Sequel
+from bayesdec_cli.kinds.diagram.repeated.sections import GraphRule, NextRule, Response, Responses
 from bayesdec_cli.policy.rules import TRANSIENT, Actions, RuleSet, StatePolicy, frequencies_of
 
 # Histories are spelt out for so many decisions, while they are no more than so many in all.
@@ -165,14 +165,14 @@ class ControllerRules:
             yield replace(row, given={**histories[row.rule]}) if row.spelt_out else row
 
     def _rule(self, t: int, plan: int, numbers: Sequence[Array]) -> GraphRule:
-        here, sequels = self._epochs[t], list[Sequel]()
+        here, next_rules = self._epochs[t], list[NextRule]()
         known, names = self._states(here, int(here.plans.block[plan]))
         if following := self._next_decision(t):
             slots = zip(
                 here.observations[plan].tolist(), here.plans.next[plan].tolist(), strict=True
             )
             later, rules = self._epochs[following], numbers[following]
-            sequels = [
+            next_rules = [
                 {"seen": self._seen(later, x), "rule": int(rules[at])} for x, at in slots if at >= 0
             ]
         periods = [float(here.period), None if self._process.in_loop(t) else float(here.period)]
@@ -185,7 +185,7 @@ class ControllerRules:
             value=float(here.values[plan]),
             rule=int(numbers[t][plan]),
             belief=dict(zip(names, here.beliefs[plan].tolist(), strict=False)),
-            next=sequels,
+            next=next_rules,
             spelt_out=t <= self._spelt,
         )
 

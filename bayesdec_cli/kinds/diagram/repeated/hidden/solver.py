@@ -1,7 +1,8 @@
-"""A diagram whose state is hidden, solved one case at a time by the method that suits it.
+"""The solver of a POMDP, which tries the exact methods and then point-based value iteration.
 
-A controller differs from case to case, even in its number of nodes. So a policy is held as the
-parameter values that it was made for, with its first choice.
+Each case of the parameters is solved alone, and has its own controller. So a policy is held as the
+parameter values that it was made for, with its first choice. The one policy for many cases is the
+best at their mean values, which need not be the best on average.
 """
 
 from collections.abc import Hashable
@@ -23,9 +24,9 @@ from bayesdec_cli.kinds.diagram.repeated.hidden.exact import (
     by_reachable_beliefs,
 )
 from bayesdec_cli.kinds.diagram.repeated.hidden.pomdp import Pomdp, PomdpBuilder
-from bayesdec_cli.kinds.diagram.repeated.paths import Follower
+from bayesdec_cli.kinds.diagram.repeated.paths import FollowedPolicy
 from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess
-from bayesdec_cli.kinds.diagram.repeated.solver import Description, Solver
+from bayesdec_cli.kinds.diagram.repeated.solver import Description, RepeatedSolver
 from bayesdec_cli.model.parts import UNDISCOUNTED
 from bayesdec_cli.model.result import Part
 from bayesdec_cli.policy.choice import MADE_FOR, Chooser, Policy
@@ -36,7 +37,7 @@ _FIRST = "first"
 # The numbers in all the beliefs that may be listed: at any horizon, and at up to so many periods.
 _FEW_BELIEFS, _MANY_BELIEFS, _SHORT = 100_000, 40_000_000, 3
 # So many controllers are remembered, for the analyses that come back to them.
-_REMEMBERED = 256
+_CACHED_CONTROLLERS = 256
 # Values of a parameter give the same states if they agree to this share.
 _SAME_VALUE = 1e-12
 
@@ -55,7 +56,7 @@ def best_controller(pomdp: Pomdp, tolerance: float, quick: bool = False) -> Fini
     return point_based(pomdp, tolerance, 0 if quick else SMALL_WORK)
 
 
-class HiddenSolver(Solver):
+class HiddenSolver(RepeatedSolver):
     @cached_property
     def _controllers(self) -> dict[Hashable, FiniteStateController]:
         """The latest to be used comes last."""
@@ -68,7 +69,7 @@ class HiddenSolver(Solver):
         known, key = self.origin._controllers, (made_for.tobytes(), builder.signature)
         found = known.pop(key, None)
         known[key] = found or best_controller(builder.case(case), self.problem.tolerance, quick)
-        if len(known) > _REMEMBERED:
+        if len(known) > _CACHED_CONTROLLERS:
             del known[next(iter(known))]
         return known[key]
 
@@ -160,7 +161,7 @@ class HiddenSolver(Solver):
         follower = _follower(builder.process, pomdp, controller, start)
         return Description(evaluation, rules.rules(), parts, follower, evaluation.loss.item())
 
-    def follower(self, values: Values, count: int, policy: Policy) -> Follower:
+    def follower(self, values: Values, count: int, policy: Policy) -> FollowedPolicy:
         made_for = policy[MADE_FOR][:, 0]
         builder = PomdpBuilder(self._with_case(values, count, made_for) or self.process(values))
         controller = self._controller(builder, -1, made_for)
@@ -170,7 +171,7 @@ class HiddenSolver(Solver):
 
 def _follower(
     process: DiagramProcess, pomdp: Pomdp, controller: FiniteStateController, start: int
-) -> Follower:
+) -> FollowedPolicy:
     def choose(before: int, t: int, states: Array, memory: Array) -> tuple[Array, Array]:
         epoch, plans = pomdp.epochs[before], controller.plans[before]
         offered = epoch.observations[plans.block[memory], plans.option[memory]]
@@ -178,4 +179,4 @@ def _follower(
         memory = plans.next[memory, slots]
         return controller.plans[t].option[memory], memory
 
-    return Follower(process, choose, start)
+    return FollowedPolicy(process, choose, start)

@@ -1,4 +1,4 @@
-"""The numbers on a graph of states, at a batch of parameter values.
+"""The probabilities, losses and discounts on a state graph, at a batch of parameter values.
 
 Sweeps and draws keep one graph, so that a policy means the same in all their cases. Where the
 parameters move the states, as a volatility moves a lattice's prices, each vertex gets its values
@@ -32,8 +32,8 @@ from bayesdec_cli.policy.staged import SCORE
 _AGREE = 1e-9
 # A case fits although the values of a discrete family that the graph lacks have this probability.
 _LEFT_OUT = 1e-10
-# Two channels that no file names: a branch's whole loss, and its costs apart from any payoffs.
-LOSS, COSTS = "whole loss", "costs alone"
+# Two channels that no file names: a branch's total loss, and its costs apart from any payoffs.
+LOSS, COSTS = "total loss", "costs alone"
 
 
 class NodeBranches(NamedTuple):
