@@ -138,10 +138,10 @@ def _measured(model: Model[Problem], result: Result) -> Result:
     if problem.reads_measures:
         return model.measured(result)
     if problem.measures and not problem.constraints and result.analysis == "solve":
-        from bayesdec_cli.analyses.measures import measured
+        from bayesdec_cli.analyses.measures import with_measures_found
 
         if process := process_of(problem, model.given):
-            return measured(model, process, result)
+            return with_measures_found(model, process, result)
     return result
 
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from bayesdec_cli.policy.continuous.discretise import Mesh
 
 
-def measured(model: Model[Problem], process: Process[Problem], result: Result) -> Result:
+def with_measures_found(model: Model[Problem], process: Process[Problem], result: Result) -> Result:
     """The `result` of `solve`, with the measures."""
     if isinstance(result, Solution):
         return replace(result, parts=(_at_base_case(process, result), *result.parts))
@@ -63,7 +63,7 @@ def _at_base_case(process: Process[Problem], solution: Solution, is_best: bool =
 
 
 def _averaged(model: Model[Problem], process: Process[Problem], result: "Averaged") -> Measures:
-    from bayesdec_cli.analyses.averaged.integration import integrate
+    from bayesdec_cli.analyses.averaged.integration import integrate_parameters
     from bayesdec_cli.analyses.averaged.solve import recommendation
     from bayesdec_cli.analyses.batches import Evaluator
     from bayesdec_cli.analyses.draws import JointSampler
@@ -71,7 +71,7 @@ def _averaged(model: Model[Problem], process: Process[Problem], result: "Average
     sampler = JointSampler(model.problem.parameters)
     seed = cast(Solution, result.described).request.seed
     evaluator = Evaluator(sampler.covered(model))
-    samples = integrate(evaluator, sampler, seed).samples
+    samples = integrate_parameters(evaluator, sampler, seed).samples
     advice = recommendation(evaluator, sampler, seed, result)
     assert advice is not None
     policy = evaluator.policy(advice.policy) if evaluator.entries else Policy()

@@ -48,6 +48,11 @@ def softmax(logs: Array, axis: int = 0) -> Array:
     return np.asarray(weights)
 
 
+def effective_size(weights: Array) -> float:
+    """Kish's (1965) effective sample size, of weights that add up to one or are all zero."""
+    return float(1 / (weights @ weights)) if weights.any() else 0.0
+
+
 def between(marks: Array, steps: int) -> Array:
     """The finite `marks` in order, with each gap cut into equal `steps`."""
     marks = distinct(marks[np.isfinite(marks)])

@@ -34,7 +34,7 @@ def index_name(depth: int) -> str:
     return f"`{depth}"
 
 
-def summed(kind: str, index: str, first: Term, last: Term, body: Term, place: Place) -> Term:
+def indexed_sum(kind: str, index: str, first: Term, last: Term, body: Term, place: Place) -> Term:
     """The sum or the product of `body`, as `index` runs from `first` to `last`."""
     span = simplified(call("+", simplified(call("-", last, first)), 1 + _ROUNDING))
     count = simplified(call("floor", span))

@@ -25,7 +25,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value, Values, between
 from bayesdec_cli.core.errors import Limit
 from bayesdec_cli.distributions.tails import Tails
-from bayesdec_cli.numerics.nested_quadrature import Axis, Joint, listed
+from bayesdec_cli.numerics.nested_quadrature import Axis, Joint, finite_joint
 
 Size: TypeAlias = int | tuple[int, ...] | None
 # In quotes, since numpy.random takes 25 ms to import.
@@ -300,7 +300,7 @@ class Distribution:
         if endless := bool(self.high == np.inf and len(values) < _FEW_COUNTS):
             values = np.arange(values[0], float(self.quantile(_REMOTE, upper=True)) + 1)
         p = self.pdf(values)
-        return [listed({name: values}, p / p.sum(), endless)]
+        return [finite_joint({name: values}, p / p.sum(), endless)]
 
     def _at_coordinates(
         self, name: str, coordinates: Sequence[Array], case: Array

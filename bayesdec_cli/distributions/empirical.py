@@ -9,7 +9,7 @@ import numpy as np
 from bayesdec_cli.core.arrays import Array, Value, distinct
 from bayesdec_cli.distributions.base import PROBABILITY, SUM_ROUNDING, Distribution
 from bayesdec_cli.distributions.parts import part_relations
-from bayesdec_cli.numerics.nested_quadrature import Joint, listed
+from bayesdec_cli.numerics.nested_quadrature import Joint, finite_joint
 
 # Equally likely bins, from whose widths the density of draws is estimated.
 _BINS = 400
@@ -73,7 +73,7 @@ class Atoms(Distribution):
         return self.values
 
     def pieces(self, name: str) -> Sequence[Joint]:
-        return [listed({name: self.values}, self.weights)]
+        return [finite_joint({name: self.values}, self.weights)]
 
 
 class Point(Atoms):

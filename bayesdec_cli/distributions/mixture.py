@@ -31,7 +31,12 @@ from bayesdec_cli.distributions.discrete import Counts, discrete_quantile
 from bayesdec_cli.distributions.empirical import Atoms
 from bayesdec_cli.distributions.parts import Parted
 from bayesdec_cli.distributions.tabulated import Tabulated
-from bayesdec_cli.numerics.nested_quadrature import Joint, expectation, listed, log_expectation
+from bayesdec_cli.numerics.nested_quadrature import (
+    Joint,
+    expectation,
+    finite_joint,
+    log_expectation,
+)
 from bayesdec_cli.numerics.quadrature import Nodes
 from bayesdec_cli.numerics.roots import find_root
 
@@ -287,7 +292,7 @@ def _thinned(nodes: Nodes) -> Joint:
     slight = weights < least
     steps = np.diff(np.round(np.cumsum(weights * slight) / least), prepend=0)
     weights = np.where(slight, steps * least, weights)
-    return listed(nodes.take(weights > 0), weights[weights > 0])
+    return finite_joint(nodes.take(weights > 0), weights[weights > 0])
 
 
 class Compound(Distribution):
@@ -360,4 +365,4 @@ class Compound(Distribution):
 
     def pieces(self, name: str) -> Sequence[Joint]:
         x, p = self._table
-        return [listed({name: x}, p / p.sum())]
+        return [finite_joint({name: x}, p / p.sum())]

@@ -5,7 +5,7 @@ other follows from the lower percentile, and the shape is the bracketed root at 
 is met too. Only Fisher's F, whose percentiles are not monotone in its arguments, needs a search.
 A count's percentile may fall anywhere within its own probability; the middle is tried first.
 
-Every function takes batches. Where no member fits, it gives the nearest; `meets` tells which.
+Every function takes batches. Where no member fits, it gives the nearest; see `has_percentiles`.
 """
 
 from collections.abc import Callable
@@ -212,11 +212,11 @@ def nearest_member(family: type[Distribution], p: Levels, low: Value, high: Valu
             return family(*FITS[family](p, low, high))
         below, above = _OFFSETS.reshape(2, -1, *[1] * low.ndim)
         tried = family(*FITS[family](p, low + below, high + above))
-        first = meets(tried, p, low, high).argmax(axis=0)[None]
+        first = has_percentiles(tried, p, low, high).argmax(axis=0)[None]
         return family(*(np.take_along_axis(a, first, axis=0)[0] for a in tried.arguments))
 
 
-def meets(member: Distribution, p: Levels, low: Value, high: Value) -> Array:
+def has_percentiles(member: Distribution, p: Levels, low: Value, high: Value) -> Array:
     """Whether its percentiles are those that were asked for."""
     valid = member.valid
     safe = type(member)(*(np.where(valid, argument, 1.0) for argument in member.arguments))

@@ -50,7 +50,7 @@ class _Query:
         return np.where(defined, _ANSWERS[self.kind](found, x), np.nan)
 
 
-def query(kind: str, formula: Formula, at: Term) -> Call:
+def distribution_call(kind: str, formula: Formula, at: Term) -> Call:
     """The term for `kind(formula, at)`."""
     if issubclass(formula.family, Vector):
         message = f"{kind} needs the distribution of one number, and a {formula.family.name} is not"

@@ -207,7 +207,7 @@ class Scope:
         return _within_limits(body, place)
 
     def _sum(self, use: Call, place: Place, depth: int) -> Term:
-        from bayesdec_cli.core.sums import index_name, summed
+        from bayesdec_cli.core.sums import index_name, indexed_sum
 
         if len(use.arguments) != 4 or use.keywords or not isinstance(use.arguments[0], str):
             hint = f"write {use.name}(t, 1, 20, EXPRESSION), where t runs from 1 to 20"
@@ -217,11 +217,11 @@ class Scope:
         index = index_name(self._indices)
         inner = self._with({**self._local, caseless(str(name)): index}, indices=1)
         body = _within_limits(inner._resolve(body, place, depth + 1), place)
-        return summed(use.name, index, first, last, body, place)
+        return indexed_sum(use.name, index, first, last, body, place)
 
     def _query(self, use: Call, place: Place, depth: int) -> Term:
         """`cdf(D, x)` and its kin. Only a problem that has one is to import the distributions."""
-        from bayesdec_cli.distributions.queries import query
+        from bayesdec_cli.distributions.queries import distribution_call
         from bayesdec_cli.formats.distributions import formula_of
 
         if len(use.arguments) != 2 or use.keywords:
@@ -230,7 +230,7 @@ class Scope:
         node = implied(term_text(use.arguments[0]), place)
         formula = formula_of(use.arguments[0], node, self._with(self._local))
         at = self._resolve(use.arguments[1], place, depth + 1)
-        return simplified(query(use.name, formula, at))
+        return simplified(distribution_call(use.name, formula, at))
 
 
 def _check_arguments(name: str, use: Call, least: int, most: float, place: Place) -> None:

@@ -20,7 +20,7 @@ from bayesdec_cli.core.expression import Call, Expression, Function, Number
 from bayesdec_cli.distributions import metalog
 from bayesdec_cli.distributions.base import REAL, Distribution
 from bayesdec_cli.distributions.formula import Formula, Stated
-from bayesdec_cli.distributions.percentiles import meets, nearest_member
+from bayesdec_cli.distributions.percentiles import has_percentiles, nearest_member
 from bayesdec_cli.formats.grammar import level_of
 from bayesdec_cli.formats.yaml_nodes import Scalar
 
@@ -76,7 +76,9 @@ class _TwoPercentileFit(NamedTuple):
         usable = (least < np.asarray(low)) & (low < high) & (high < most)
         low, high = np.where(usable, low, 0.25), np.where(usable, high, 0.5)
         member = nearest_member(self.family, self.levels, low, high)
-        return np.where(usable & meets(member, self.levels, low, high), member.arguments, np.nan)
+        return np.where(
+            usable & has_percentiles(member, self.levels, low, high), member.arguments, np.nan
+        )
 
     def why_not(self, low: float, high: float) -> tuple[str, str]:
         if disorder := _disorder(self.levels, (low, high)):

@@ -26,7 +26,7 @@ from bayesdec_cli.distributions.empirical import Atoms, Point
 from bayesdec_cli.distributions.mixture import NEGLIGIBLE, Mixture
 from bayesdec_cli.distributions.tails import Tails, diverges, diverges_together
 from bayesdec_cli.inference.problem import METHODS
-from bayesdec_cli.numerics.nested_quadrature import Joint, listed, nodes_of
+from bayesdec_cli.numerics.nested_quadrature import Joint, finite_joint, nodes_of
 
 # The parts of a mixture whose tails are tested, and the most whose nodes are pooled.
 _MOST_LOOKED_AT = 16
@@ -44,7 +44,7 @@ class WeightedDraws(NamedTuple):
     @property
     def piece(self) -> Joint:
         count = len(next(iter(self.values.values())))
-        return listed(
+        return finite_joint(
             self.values, np.full(count, 1 / count) if self.weights is None else self.weights
         )
 

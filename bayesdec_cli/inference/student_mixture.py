@@ -23,7 +23,7 @@ from bayesdec_cli.distributions.empirical import Atoms, Point
 from bayesdec_cli.distributions.mixture import Mixture, mixture_of
 from bayesdec_cli.distributions.tabulated import Tabulated
 from bayesdec_cli.inference.student import StudentPosterior
-from bayesdec_cli.numerics.nested_quadrature import Joint, listed
+from bayesdec_cli.numerics.nested_quadrature import Joint, finite_joint
 
 # Beyond this many parts with costly tails, a table of the density is quicker than their sum: the
 # whole solution of 4,096 subsets, by 1.7 times.
@@ -72,7 +72,7 @@ class StudentMixture(NamedTuple):
         for at in np.flatnonzero(self.weights > _NOT_INTEGRATED):
             centre, root = self.centre[at], self.root[at]
             own = StudentPosterior(names, centre, root @ root.T, self.df[at]).joint(names)
-            own = own or [listed(dict(zip(names, centre[:, None], strict=True)), np.ones(1))]
+            own = own or [finite_joint(dict(zip(names, centre[:, None], strict=True)), np.ones(1))]
             pieces += [piece.weighted(np.log(self.weights[at])) for piece in own]
         return pieces
 

@@ -90,7 +90,7 @@ class Joint(NamedTuple):
         return float(np.prod([len(a.points) if a.discrete else _AXIS_POINTS for a in self.axes]))
 
 
-def listed(values: Values, weights: Array, endless: bool = False) -> Joint:
+def finite_joint(values: Values, weights: Array, endless: bool = False) -> Joint:
     """The distribution that gives each row of `values` its weight."""
     columns = {name: np.broadcast_to(column, weights.shape) for name, column in values.items()}
     with np.errstate(divide="ignore"):
@@ -112,7 +112,7 @@ def expectation(
     """
     total: Value = 0.0
     for piece in pieces:
-        top, sums = nested(piece, f, switches, [], np.arange(cases))
+        top, sums = inner_integrals(piece, f, switches, [], np.arange(cases))
         with np.errstate(all="ignore"):
             sums = np.where(top > -np.inf, np.exp(top) * sums, 0)
             total = total + np.where(_diverges(piece, f, sums), np.nan, sums)
@@ -128,15 +128,15 @@ def log_expectation(pieces: Sequence[Joint], log_f: Function, cases: int) -> Arr
 
     found = []
     for piece in pieces:
-        top, sums = nested(
-            Joint(piece.axes, partial(tilted, piece)), constant, (), [], np.arange(cases)
+        top, sums = inner_integrals(
+            Joint(piece.axes, partial(tilted, piece)), unit_function, (), [], np.arange(cases)
         )
         with np.errstate(divide="ignore"):
             found.append(top + np.log(sums[0]))
     return logsumexp(np.array(found))
 
 
-def nested(
+def inner_integrals(
     piece: Joint, f: Functions, switches: Sequence[Function], outer: list[Array], case: Array
 ) -> tuple[Array, Array]:
     """Integrate out the axes after those at `outer` [point]: log scale, and [component, point]."""
@@ -144,7 +144,9 @@ def nested(
     most = max(1, _BLOCK // (len(axis.points) if axis.discrete else 100))
     if len(case) > most:
         blocks = [slice(start, start + most) for start in range(0, len(case), most)]
-        found = [nested(piece, f, switches, [c[b] for c in outer], case[b]) for b in blocks]
+        found = [
+            inner_integrals(piece, f, switches, [c[b] for c in outer], case[b]) for b in blocks
+        ]
         return np.hstack([top for top, _ in found]), np.hstack([sums for _, sums in found])
 
     integrand = _integrand(piece, f, switches, outer, case)
@@ -169,13 +171,13 @@ def _integrand(
             values, logs = piece.at(coordinates, case[point])
             return logs, np.array([np.broadcast_to(v, shape) for v in f(values, case[point])])
         *flat, cases = (np.broadcast_to(c, shape).ravel() for c in [*coordinates, case[point]])
-        top, sums = nested(piece, f, switches, flat, cases)
+        top, sums = inner_integrals(piece, f, switches, flat, cases)
         return top.reshape(shape), sums.reshape(-1, *shape)
 
     return integrand
 
 
-def constant(values: Values, case: Array) -> list[Value]:
+def unit_function(values: Values, case: Array) -> list[Value]:
     return [1.0]
 
 
@@ -190,7 +192,7 @@ def nodes_of(piece: Joint, outer: Sequence[Array] = ()) -> tuple[list[Array], Ar
     for axis in piece.axes[len(outer) :]:
         case = np.zeros(len(weights), dtype=int)
         edges = np.repeat(axis.points[:, None], len(case), axis=1)
-        f = _integrand(piece, constant, (), outer, case)
+        f = _integrand(piece, unit_function, (), outer, case)
         panels = subdivide(f, edges, piece.tolerance, piece.peak)
         widths = (panels.high - panels.low)[:, None]
         x = panels.low[:, None] + widths * (nodes + 1) / 2

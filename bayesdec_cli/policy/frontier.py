@@ -84,7 +84,7 @@ def plans_at_chance(outcomes: Mapping[str, Sequence[Plan]], p: Iterable[float]) 
     return together
 
 
-def range_names(ranges: Mapping[str, Sequence[float | None]] | None) -> list[str]:
+def range_conditions(ranges: Mapping[str, Sequence[float | None]] | None) -> list[str]:
     names = []
     for name, (low, high) in (ranges or {}).items():
         if low is not None and low == high:

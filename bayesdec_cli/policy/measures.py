@@ -91,7 +91,9 @@ def distribution(
     return Totals(group, x, p)
 
 
-def value_of(statistic: Statistic, x: Array, p: Array, problem: Problem, values: Values) -> float:
+def statistic_value(
+    statistic: Statistic, x: Array, p: Array, problem: Problem, values: Values
+) -> float:
     """The statistic, from the values `x` of its argument, with weights `p`."""
     if not len(p):
         return np.nan
@@ -171,10 +173,12 @@ def measures_of(
         by_mesh = _by_mesh(problem, walker, meshes, variables, some, known, points)
         for level, found in enumerate(by_mesh):
             for key, (group, x, p, _) in found.items():
-                levels.setdefault(key, []).append(value_of(some[key], x, p, problem, values))
+                levels.setdefault(key, []).append(statistic_value(some[key], x, p, problem, values))
                 if not level and points.copies > 1:
                     own = (group == copy for copy in range(points.copies))
-                    each = [value_of(some[key], x[one], p[one], problem, values) for one in own]
+                    each = [
+                        statistic_value(some[key], x[one], p[one], problem, values) for one in own
+                    ]
                     copies[key] = np.array(each)
     measures, errors = {}, {}
     for name, (formula, named) in problem.measures.items():

@@ -280,7 +280,7 @@ def gather(
     later = [widened(values, own.ndim - 3) for values in later]
     shape = common_shape([own.shape[2:], *[values.shape[1:] for values in later]])
     if len(shape) > 1:
-        check_cells([shape], place)
+        checked_shape([shape], place)
     total = np.empty(own.shape[:2] + shape)
     total[...] = own
     for (_, targets, sources), values in zip(links, later, strict=True):
@@ -349,7 +349,7 @@ def common_shape(shapes: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
     return tuple([min(sizes) and max(sizes) for sizes in axes][::-1])
 
 
-def check_cells(shapes: Iterable[tuple[int, ...]], place: Place | None) -> tuple[int, ...]:
+def checked_shape(shapes: Iterable[tuple[int, ...]], place: Place | None) -> tuple[int, ...]:
     """The shape that `shapes` broadcast to, if there is room for it."""
     shape = common_shape(shapes)
     CELLS.check(prod(shape), place, "give the continuous nodes above it fewer 'points'")

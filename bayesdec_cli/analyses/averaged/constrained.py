@@ -9,7 +9,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple, cast
 
-from bayesdec_cli.analyses.averaged.integration import CLEAR_LEAD, integrate
+from bayesdec_cli.analyses.averaged.integration import CLEAR_LEAD, integrate_parameters
 from bayesdec_cli.analyses.averaged.result import Answer, Averaged, Averaging, answer_of
 from bayesdec_cli.analyses.batches import Evaluator
 from bayesdec_cli.analyses.draws import JointSampler
@@ -32,7 +32,7 @@ class PooledOptimum(NamedTuple):
 
 
 def pooled(model: Constrained, sampler: JointSampler, seed: int) -> PooledOptimum:
-    samples = integrate(Evaluator(model.free), sampler, seed).samples
+    samples = integrate_parameters(Evaluator(model.free), sampler, seed).samples
     base = model.search.base
     most = min(_MOST_ROWS // base.peak, _MOST_CELLS // len(base.form.owner))
     points = WeightedCases.of(samples.inputs, samples.weights, samples.batches).thinned(most)
@@ -57,7 +57,7 @@ def solve_constrained(model: Constrained, request: Request, sampler: JointSample
         for name in best.losses
     }
     leads = {n: averager.estimate(losses[n], losses[chosen]) for n in best.losses if n != chosen}
-    measures = report.measured(model.search, best.plan, points) if problem.measures else None
+    measures = report.plan_measures(model.search, best.plan, points) if problem.measures else None
     answer = Answer(
         value=sign * best.losses[chosen] + 0.0,
         decision=chosen or None,

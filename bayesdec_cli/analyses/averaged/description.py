@@ -31,7 +31,7 @@ from bayesdec_cli.policy.frontier import (
     Frontier,
     Plan,
     frontier_of,
-    range_names,
+    range_conditions,
     trace_frontier,
 )
 from bayesdec_cli.policy.model import Evaluation, Given, cases, taken
@@ -184,7 +184,7 @@ def _choices(evaluator: Evaluator, policy: Array) -> Iterator[Choice]:
     settled = {step.node for step in steps} | {name for name, _ in evaluator.model.given}
     for step in (step for step in steps if step.probability):
         seen = [str(outcome) for name, outcome in step.given.items() if name not in settled]
-        yield (*seen, *range_names(step.ranges)), step.choose
+        yield (*seen, *range_conditions(step.ranges)), step.choose
 
 
 def averaged_breakdown(evaluator: Evaluator, found: Integral) -> Breakdown:

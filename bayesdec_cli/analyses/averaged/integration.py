@@ -20,7 +20,6 @@ from bayesdec_cli.analyses.averaged.points import (
     LEAST_EFFECTIVE_SHARE,
     Proposal,
     RareEvents,
-    effective_size,
     weights_from_logs,
 )
 from bayesdec_cli.analyses.averaged.policy import FixedPolicy, best_fixed
@@ -28,7 +27,7 @@ from bayesdec_cli.analyses.averaged.result import Recommendation
 from bayesdec_cli.analyses.batches import NUMBERS, Evaluator
 from bayesdec_cli.analyses.draws import JointSampler, ValidityScreen
 from bayesdec_cli.analyses.samples import Estimate, Samples, shared_attitude
-from bayesdec_cli.core.arrays import Array, Values
+from bayesdec_cli.core.arrays import Array, Values, effective_size
 from bayesdec_cli.core.errors import ConvergenceError, LimitError, ProblemError
 from bayesdec_cli.core.expression import degree
 from bayesdec_cli.inference.problem import Statistical
@@ -104,7 +103,7 @@ def exact_means(model: Model[Problem], sampler: JointSampler) -> dict[str, float
     return {name: mean for name, (mean, _) in marginals.items()}
 
 
-def integrate(
+def integrate_parameters(
     evaluator: Evaluator, sampler: JointSampler, seed: int, itemised: Evaluator | None = None
 ) -> Integral:
     """The means from points. Raises `ProblemError` where there are none to be had.

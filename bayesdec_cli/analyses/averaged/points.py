@@ -20,7 +20,7 @@ import numpy as np
 
 from bayesdec_cli.analyses.draws import JointSampler
 from bayesdec_cli.analyses.nonlinearity import NonlinearFormulas
-from bayesdec_cli.core.arrays import Array, Values, logsumexp, softmax
+from bayesdec_cli.core.arrays import Array, Values, effective_size, logsumexp, softmax
 from bayesdec_cli.core.expression import Expression, names_in
 from bayesdec_cli.distributions.base import special
 from bayesdec_cli.numerics.halton import coordinate, primes
@@ -160,11 +160,6 @@ class RareEvents:
 def weights_from_logs(logs: Array) -> Array:
     """Weights that add up to one; or all zero, where every point is ruled out."""
     return softmax(logs) if np.isfinite(logs.max()) else np.zeros(len(logs))
-
-
-def effective_size(weights: Array) -> float:
-    """Kish's effective sample size."""
-    return float(1 / (weights @ weights)) if weights.any() else 0.0
 
 
 def _halton(dimensions: int, size: int, rng: np.random.Generator) -> Array:

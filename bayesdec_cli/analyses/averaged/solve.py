@@ -19,7 +19,7 @@ from bayesdec_cli.analyses.averaged.description import (
     averaged_rows,
 )
 from bayesdec_cli.analyses.averaged.estimate import pooled_estimate
-from bayesdec_cli.analyses.averaged.integration import exact_means, integrate
+from bayesdec_cli.analyses.averaged.integration import exact_means, integrate_parameters
 from bayesdec_cli.analyses.averaged.policy import FORGETS
 from bayesdec_cli.analyses.averaged.result import (
     Answer,
@@ -95,7 +95,7 @@ def recommendation(
         return solved.recommendation
     with suppress(ProblemError):
         if (means := exact_means(evaluator.model, sampler)) is None:
-            return integrate(evaluator, sampler, seed).recommendation(evaluator)
+            return integrate_parameters(evaluator, sampler, seed).recommendation(evaluator)
         folded, policy = evaluator.optimise(means)
         return Recommendation(folded.choice.item(), [], policy)
     return None
@@ -126,7 +126,7 @@ def _from_points(
 ) -> Averaged:
     problem, evaluator = model.problem, Evaluator(model)
     itemised = Evaluator(model.itemised()) if answer_of(base).itemised else None
-    found = integrate(evaluator, sampler, request.seed, itemised)
+    found = integrate_parameters(evaluator, sampler, request.seed, itemised)
     samples, best, advice = found.samples, found.best, found.recommendation(evaluator)
     outcomes, names = samples.outcomes, samples.outcomes.options
     values = [problem.sign * option.value + 0.0 for option in found.options]

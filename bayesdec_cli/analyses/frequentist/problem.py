@@ -13,7 +13,7 @@ from bayesdec_cli.analyses.sample_size.improper import is_improper, with_uniform
 from bayesdec_cli.analyses.sample_size.operating_characteristic import (
     OperatingCharacteristic,
     round_steps,
-    values_of,
+    round_values,
 )
 from bayesdec_cli.analyses.sample_size.optimal_size import Planner, bayes_risk_of
 from bayesdec_cli.core.arrays import Array, between, distinct
@@ -109,7 +109,7 @@ class FrequentistProblem:
         experiment, (low, high) = self.planner.experiment, self.support
         if len(experiment.point_masses) == 2:
             return distinct(np.array(experiment.point_masses))
-        at = values_of(self.marginal, count, _TAIL)
+        at = round_values(self.marginal, count, _TAIL)
         prior = self.problem.model.prior.get(self.name)
         listed = prior is not None and prior.family.name == "finite"
         if np.isfinite(high - low) and not listed:

@@ -22,8 +22,8 @@ from bayesdec_cli.analyses.sample_size.grid import (
     centre_and_spread,
     equally_likely,
     normal_cdf,
-    normalised,
     outcome_of,
+    possible_states,
     quadrature,
     smooth_edges,
 )
@@ -489,7 +489,7 @@ def _states_for(experiment: SamplingProblem, arm: int, n: int) -> WeightedStates
     if masses:
         values = {name: np.append(states.values[name], masses[0])}
         states = WeightedStates(values, np.append(states.weights, 1.0), states.edges)
-    return normalised(states._replace(weights=weights_under_test(experiment, states)))
+    return possible_states(states._replace(weights=weights_under_test(experiment, states)))
 
 
 def _grid(experiment: SamplingProblem, arm: int, n: int) -> WeightedStates:
@@ -501,7 +501,7 @@ def _grid(experiment: SamplingProblem, arm: int, n: int) -> WeightedStates:
         # Only a sum that is smooth between the breakpoints can do without some of its terms.
         smooth = experiment.by_means and not experiment.independent and NEXT not in experiment.named
         if len(values) <= _FEW_VALUES or not smooth or (np.diff(values) != 1).any():
-            return normalised(WeightedStates({name: values}, marginal.pdf(values), values))
+            return possible_states(WeightedStates({name: values}, marginal.pdf(values), values))
 
     def moments(at: Array) -> tuple[Array, Array]:
         return centre_and_spread(experiment.outcome(arm, {name: at}, n), len(at))

@@ -212,7 +212,7 @@ def quadrature(
     # The ends carry all that lies beyond them: beside a pole, floats run out before it does.
     points = np.concatenate([edges[:1], points, edges[-1:]])
     weights = np.concatenate([marginal.cdf(edges[:1]), weights, marginal.sf(edges[-1:])])
-    return normalised(
+    return possible_states(
         WeightedStates({name: points}, weights, edges, 0 if discrete else resolution.order)
     )
 
@@ -261,7 +261,7 @@ def project_kinks(
         table[np.broadcast_to(row[:, None], at.shape)[sound], at[sound]] = projected[sound]
 
 
-def normalised(states: WeightedStates) -> WeightedStates:
+def possible_states(states: WeightedStates) -> WeightedStates:
     """Without the impossible states, and with weights that add up to one."""
     possible = (states.weights > 0) & (states.weights < np.inf)
     weights = states.weights[possible]

@@ -80,7 +80,7 @@ def round_steps(low: float, high: float, count: int, integer: bool) -> Array:
     return np.array([float(f"{value:.13g}") + 0.0 for value in steps])
 
 
-def values_of(marginal: Distribution, count: int, tail: float) -> Array:
+def round_values(marginal: Distribution, count: int, tail: float) -> Array:
     """Round values of an unknown, which leave out about `tail` at each end."""
     first, low, high, last = marginal.quantile(np.array([tail, 0.05, 0.95, 1 - tail]))
     first, last = max(first, low - 2 * (high - low)), min(last, high + 2 * (high - low))
@@ -321,7 +321,7 @@ def shown_states(operating: OperatingCharacteristic) -> Array:
         return at
     if len(experiment.point_masses) == 2:
         return np.array(experiment.point_masses)
-    found = values_of(experiment.posterior.marginal(operating.name), _SHOWN_STATES, _SHOWN_TAIL)
+    found = round_values(experiment.posterior.marginal(operating.name), _SHOWN_STATES, _SHOWN_TAIL)
     return operating.allowed(distinct(np.append(found, experiment.point_masses)))
 
 

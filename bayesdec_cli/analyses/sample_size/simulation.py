@@ -32,8 +32,8 @@ from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem, weight
 from bayesdec_cli.analyses.sample_size.grid import (
     WeightedStates,
     normal_cdf,
-    normalised,
     outcome_of,
+    possible_states,
 )
 from bayesdec_cli.analyses.sample_size.preposterior import (
     BayesRisk,
@@ -535,7 +535,7 @@ class SampleOnDraws(OneSample):
 
     def __init__(self, experiment: SamplingProblem) -> None:
         self.simulation = SimulatedRisk(experiment)
-        states = normalised(self.simulation.simulate(POINTS[0]).states)
+        states = possible_states(self.simulation.simulate(POINTS[0]).states)
         super().__init__(experiment, lambda _: states)
 
     def error(self, n: int) -> float:

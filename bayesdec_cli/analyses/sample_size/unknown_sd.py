@@ -21,7 +21,7 @@ from itertools import pairwise
 import numpy as np
 
 from bayesdec_cli.analyses.sample_size.experiment import SamplingProblem
-from bayesdec_cli.analyses.sample_size.grid import normalised, outcome_of, quantile_indices
+from bayesdec_cli.analyses.sample_size.grid import outcome_of, possible_states, quantile_indices
 from bayesdec_cli.analyses.sample_size.preposterior import DecisionRegions, FixedPlan, OneSample
 from bayesdec_cli.analyses.sample_size.result import Ranges
 from bayesdec_cli.analyses.sample_size.simulation import POINTS, SimulatedSample
@@ -97,7 +97,7 @@ class UnknownSd(SimulatedSample):
     def _reweighted(self, n: int, likelihood: Array) -> OneSample:
         """The sample's mean alone, once its scatter has had this `likelihood` by state."""
         states = self.updater.states(n)
-        states = normalised(states._replace(weights=states.weights * likelihood))
+        states = possible_states(states._replace(weights=states.weights * likelihood))
         return OneSample(self.experiment, lambda _: states)
 
     def given(self, n: int, s: float) -> OneSample:

@@ -25,7 +25,7 @@ from bayesdec_cli.inference.parametric.observations import (
     RowObservations,
     observe,
     observe_rows,
-    substituted,
+    with_terms,
 )
 from bayesdec_cli.inference.parametric.priors import PriorDensity, prior_densities, stated_prior
 from bayesdec_cli.inference.posterior import Posterior
@@ -176,7 +176,7 @@ class JointDensity(NamedTuple):
                 n: _substituted_prior(n, p, terms, rest.priors) for n, p in rest.priors.items()
             },
             samples=tuple(
-                ObservedSample(substituted(s.likelihood, terms), s.data) for s in self.samples
+                ObservedSample(with_terms(s.likelihood, terms), s.data) for s in self.samples
             ),
         )
 
@@ -243,7 +243,7 @@ def joint_density(
             if data.size is not None:
                 # Each sample has its own size, under a name that no user's can be.
                 known[f" n{at}"] = data.size
-                likelihood = substituted(likelihood, {"n": f" n{at}"})
+                likelihood = with_terms(likelihood, {"n": f" n{at}"})
             samples.append(ObservedSample(likelihood, data))
     return JointDensity(prior_densities(model, values), tuple(samples), known, model.place)
 
@@ -256,7 +256,7 @@ def _substituted_prior(
     expressions = {n: Expression(term, "") for n, term in terms.items() if n in prior.parents}
     parents = prior.parents.union(*(e.names for e in expressions.values())).intersection(left)
     if prior.formula:
-        return stated_prior(name, substituted(prior.formula, terms), prior.low, prior.high, parents)
+        return stated_prior(name, with_terms(prior.formula, terms), prior.low, prior.high, parents)
 
     log_density = partial(_log_substituted, prior, expressions)
     return prior._replace(log_density=log_density, parents=parents)

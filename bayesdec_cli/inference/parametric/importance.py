@@ -19,14 +19,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, logsumexp, softmax
+from bayesdec_cli.core.arrays import Array, effective_size, logsumexp, softmax
 from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.distributions.base import Distribution
 from bayesdec_cli.distributions.empirical import Empirical
 from bayesdec_cli.inference.parametric.density import BayesUpdate, JointDensity
 from bayesdec_cli.inference.parametric.propriety import (
     MarginalTails,
-    outline_of,
+    marker_quantiles,
 )
 from bayesdec_cli.inference.parametric.space import Modes, Space, moved_peak
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
@@ -104,12 +104,6 @@ class StudentProposal(NamedTuple):
         return StudentProposal(np.array(shares) / sum(shares), centres, roots)
 
 
-def effective_size(logs: Array) -> float:
-    """Kish's (1965) effective number of draws, from their log weights."""
-    weights = np.exp(logs - logs.max())
-    return float(weights.sum() ** 2 / (weights @ weights))
-
-
 class ImportanceSample(NamedTuple):
     """Positions [unknown, draw] and their `values`, with `weights` that add up to one.
 
@@ -135,7 +129,7 @@ def importance_sample(
     logs = logs - proposal.log_density(points)
     if (total := float(logsumexp(logs)) - math.log(count)) == -np.inf:
         return ImportanceSample(points, values, np.full(count, 1 / count), 0.0, total)
-    return ImportanceSample(points, values, softmax(logs), effective_size(logs), total)
+    return ImportanceSample(points, values, softmax(logs), effective_size(softmax(logs)), total)
 
 
 def adapted_proposal(
@@ -173,7 +167,7 @@ class SampledPosterior(Posterior):
     def marginal(self, name: str) -> Distribution:
         if name not in self._marginals:
             found = Empirical(self._draws.values[name], self._draws.weights)
-            tails = MarginalTails(self._density, name, outline_of(found), self._middle)
+            tails = MarginalTails(self._density, name, marker_quantiles(found), self._middle)
             self._marginals[name] = found.known(tails=tails)
         return self._marginals[name]
 
@@ -242,7 +236,7 @@ def importance_by_polynomial(modes: Modes, seed: int) -> BayesUpdate | None:
         fitted = np.linalg.solve(design @ design.T, design @ heights)
         residual = math.sqrt(np.square(exact - _polynomial(fitted, checks, degree)).mean())
         logs = _polynomial(fitted, z, degree)
-    of_draws = effective_size(logs)
+    of_draws = effective_size(softmax(logs))
     effective = 1 / (1 / of_draws + residual**2)
     if effective < max(LEAST_EFFECTIVE, min(WORK / space.density.cost, _FITTED_DRAWS / 4)):
         return None

@@ -19,7 +19,7 @@ from bayesdec_cli.distributions.continuous import ByFormula, Gamma, Normal
 from bayesdec_cli.distributions.discrete import Binomial, NegativeBinomial, Poisson
 from bayesdec_cli.distributions.formula import Formula
 from bayesdec_cli.distributions.parts import Vector
-from bayesdec_cli.inference.parametric.observations import check_rows, observe
+from bayesdec_cli.inference.parametric.observations import check_data_rows, observe
 from bayesdec_cli.inference.problem import Statistical
 from bayesdec_cli.model.data import DataColumn, DataRows, SampleSummary
 
@@ -46,7 +46,7 @@ class StatedSample(NamedTuple):
     def check(self, values: Values) -> None:
         """Refuse data that the likelihood could not produce, whatever the unknowns are."""
         if isinstance(self.data, DataRows):
-            check_rows(self.likelihood, self.data, values)
+            check_data_rows(self.likelihood, self.data, values)
         else:
             observe(self.likelihood, self.data, self.aggregate, values)
 

@@ -211,7 +211,7 @@ def _summed(distribution: Distribution, points: Array, weights: Array) -> Value:
     return total
 
 
-def substituted(formula: Formula, terms: Mapping[str, Term] | Mapping[Term, Term]) -> Formula:
+def with_terms(formula: Formula, terms: Mapping[str, Term] | Mapping[Term, Term]) -> Formula:
     """The formula with `terms` in place of some names, or of larger parts."""
     arguments = {
         key: Expression(substitute(term_of(number), terms), formula.text, formula.place)
@@ -219,7 +219,7 @@ def substituted(formula: Formula, terms: Mapping[str, Term] | Mapping[Term, Term
         else number
         for key, number in formula.arguments.items()
     }
-    components = [substituted(component, terms) for component in formula.components]
+    components = [with_terms(component, terms) for component in formula.components]
     return Formula(formula.family, arguments, formula.text, formula.place,
                    parts=formula.parts, components=components)  # fmt: skip
 
@@ -437,7 +437,7 @@ class RowObservations(Observations):
             parts = dict.fromkeys(self._linear_parts(likelihood, unknowns))
             names = {part: f" predictor {at}" for at, part in enumerate(parts)}
             predictors = {name: self._predictor(part, unknowns) for part, name in names.items()}
-            self._forms[likelihood] = LinearForm(substituted(likelihood, names), predictors)
+            self._forms[likelihood] = LinearForm(with_terms(likelihood, names), predictors)
         return self._forms[likelihood]
 
     def _linear_parts(self, formula: Formula, unknowns: list[str]) -> Iterator[Term]:
@@ -520,7 +520,7 @@ def _logistic(formula: Formula, known: Values, y: Array) -> Array | None:
     return y * eta - n * softplus + log_choose(n, y)
 
 
-def check_rows(likelihood: Formula, data: DataRows, values: Values) -> None:
+def check_data_rows(likelihood: Formula, data: DataRows, values: Values) -> None:
     """Refuse a row that the likelihood cannot describe, whatever the unknowns are."""
     known = {**values, **{name: column.bind(values) for name, column in data.columns.items()}}
     for stated in likelihood.stated:
@@ -543,7 +543,7 @@ def check_rows(likelihood: Formula, data: DataRows, values: Values) -> None:
 
 def observe_rows(likelihood: Formula, data: DataRows, values: Values) -> RowObservations:
     """At parameter `values` that are plain numbers."""
-    check_rows(likelihood, data, values)
+    check_data_rows(likelihood, data, values)
     flags = np.zeros(len(data.observed)) if data.censored is None else data.censored.cells
     named = [column.bind(values)[:, 0] for column in (data.observed, *data.columns.values())]
     first, counts = _distinct_rows(np.array([flags, *named]))

@@ -32,7 +32,7 @@ from bayesdec_cli.inference.parametric.model import (
     rest_of_lot,
     statistic_of,
 )
-from bayesdec_cli.inference.parametric.observations import BY_PARTS, SUFFICIENT_FOR, substituted
+from bayesdec_cli.inference.parametric.observations import BY_PARTS, SUFFICIENT_FOR, with_terms
 from bayesdec_cli.inference.parametric.pairs import conjugate_pair
 from bayesdec_cli.inference.posterior import ProductPosterior, WeightedDraws, joint_of, resampled
 from bayesdec_cli.inference.problem import NEXT
@@ -62,8 +62,8 @@ def aggregate_likelihood(likelihood: Formula, size: float) -> Formula | None:
     if likelihood.family.name not in SUFFICIENT_FOR:
         return None
     # A parameter may itself be called n.
-    statistic = statistic_of(substituted(likelihood, {SIZE: " own"}), (), single=False)
-    return substituted(statistic.formula, {SIZE: size, " own": SIZE})
+    statistic = statistic_of(with_terms(likelihood, {SIZE: " own"}), (), single=False)
+    return with_terms(statistic.formula, {SIZE: size, " own": SIZE})
 
 
 def likelihood_of_next(
@@ -75,7 +75,7 @@ def likelihood_of_next(
     [(_, likelihood, data, aggregate)] = model.samples
     if isinstance(data, DataRows) and data.columns:
         case = {name: term_of(number) for name, number in data.new.items()}
-        return substituted(likelihood, case) if case else None
+        return with_terms(likelihood, case) if case else None
     if not aggregate:
         if size != 1 and aggregate_likelihood(likelihood, size) is None:
             message = f"several observations of {likelihood.family.name} cannot be predicted as one"
@@ -85,8 +85,8 @@ def likelihood_of_next(
         drawn = density.samples[0].data
         likelihood = rest_of_lot(likelihood, float(drawn.size or 0), float(drawn.total))
         left = term_of(likelihood.arguments["population"])
-        return substituted(likelihood, {SIZE: call("min", size, left)})
-    return substituted(likelihood, {SIZE: size})
+        return with_terms(likelihood, {SIZE: call("min", size, left)})
+    return with_terms(likelihood, {SIZE: size})
 
 
 class Predictive:

@@ -113,8 +113,7 @@ class MarginalTails(Tails):
     """Those of one unknown, whose marginal is known by draws or by a table.
 
     A tail is as heavy as it is with the other unknowns at their `middle`, or heavier. `outline`
-    holds the marginal's quantiles, as `outline_of` gives them. A table knows how many `moments` it
-    has.
+    holds the `marker_quantiles` of the marginal. A table knows how many `moments` it has.
     """
 
     def __init__(
@@ -192,7 +191,7 @@ class MarginalTails(Tails):
         return self._modes[x]
 
 
-def outline_of(marginal: Distribution) -> Array:
+def marker_quantiles(marginal: Distribution) -> Array:
     """The quartiles, the lower outer quantiles and the upper ones."""
     return marginal.quantile(np.concatenate([QUARTILES, _OUTER, 1 - _OUTER]))
 

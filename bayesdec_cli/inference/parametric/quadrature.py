@@ -25,16 +25,16 @@ from bayesdec_cli.distributions.tails import Tails
 from bayesdec_cli.inference.parametric.density import JointDensity, improper
 from bayesdec_cli.inference.parametric.importance import StudentProposal, importance_sample
 from bayesdec_cli.inference.parametric.modes import prior_points, valley_between
-from bayesdec_cli.inference.parametric.propriety import MarginalTails, outline_of
+from bayesdec_cli.inference.parametric.propriety import MarginalTails, marker_quantiles
 from bayesdec_cli.inference.parametric.space import Modes, Space, scan_size
 from bayesdec_cli.inference.posterior import Posterior, WeightedDraws
 from bayesdec_cli.numerics.nested_quadrature import (
     TOLERANCES,
     Axis,
     Joint,
-    constant,
-    nested,
+    inner_integrals,
     nodes_of,
+    unit_function,
 )
 from bayesdec_cli.numerics.newton import Peak, lower_root
 from bayesdec_cli.numerics.quadrature import NODES, lobatto
@@ -117,7 +117,9 @@ class _WorkLeft:
 
 def _log_marginal(piece: Joint, line: Unconstrain, x: Array) -> Array:
     """The log density of the unknown that is outermost in the `piece`."""
-    top, sums = nested(piece, constant, (), [line.position(x)], np.zeros(len(x), dtype=int))
+    top, sums = inner_integrals(
+        piece, unit_function, (), [line.position(x)], np.zeros(len(x), dtype=int)
+    )
     return top + np.log(sums[0]) - line.log_jacobian(x)
 
 
@@ -227,7 +229,9 @@ class QuadraturePosterior(Posterior):
 
     def _new_tails(self, name: str) -> MarginalTails:
         table, middle = self.table(name), self.space.values(self.peaks[0].centre)
-        return MarginalTails(self.space.density, name, outline_of(table), middle, table.moments)
+        return MarginalTails(
+            self.space.density, name, marker_quantiles(table), middle, table.moments
+        )
 
     def marginal(self, name: str) -> Distribution:
         if name not in self._marginals:

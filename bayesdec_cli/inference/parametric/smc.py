@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Value, Values, logsumexp
+from bayesdec_cli.core.arrays import Array, Value, Values, effective_size, logsumexp, softmax
 from bayesdec_cli.core.errors import ConvergenceError
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.distributions.continuous import Lognormal, Normal, Symmetric
@@ -39,11 +39,10 @@ from bayesdec_cli.inference.parametric.importance import (
     SampledPosterior,
     StudentProposal,
     adapted_proposal,
-    effective_size,
 )
 from bayesdec_cli.inference.parametric.propriety import (
     MarginalTails,
-    outline_of,
+    marker_quantiles,
     refuse_level_tails,
 )
 from bayesdec_cli.inference.parametric.space import Modes, Space
@@ -230,7 +229,7 @@ class Particles:
     def direct_weights(self) -> Array | None:
         """Log weights that lead straight to the posterior, if the reference is close to it."""
         gains = self._gains()
-        return gains if effective_size(gains) > _ESS_ENOUGH * len(gains) else None
+        return gains if effective_size(softmax(gains)) > _ESS_ENOUGH * len(gains) else None
 
     def temper(self, most_steps: int, most_sweeps: int) -> Iterator[None]:
         """Raise beta towards 1, pausing after each step."""
@@ -251,9 +250,12 @@ class Particles:
         if not (wanted := _ESS_KEPT * np.isfinite(gains).sum()):
             raise ConvergenceError("no draw could have produced the data", self.space.density.place)
         rise = 1 - self.beta
-        if effective_size(rise * gains) < wanted:
+        if effective_size(softmax(rise * gains)) < wanted:
             log_rise = find_root(
-                lambda log: effective_size(np.exp(log) * gains) - wanted, -690, math.log(rise), 1e-2
+                lambda log: effective_size(softmax(np.exp(log) * gains)) - wanted,
+                -690,
+                math.log(rise),
+                1e-2,
             )
             rise = math.exp(log_rise)
         self.beta = 1.0 if rise >= 1 - self.beta else self.beta + rise
@@ -445,7 +447,7 @@ def _refuse_improper(space: Space, points: Array) -> None:
     refuse_level_tails(density, middle)
     for (name, prior), t in zip(density.priors.items(), points, strict=True):
         if not prior.proper and t.std() > _SUSPECT_SD:
-            tails = MarginalTails(density, name, outline_of(Empirical(values[name])), middle)
+            tails = MarginalTails(density, name, marker_quantiles(Empirical(values[name])), middle)
             for side, end in ((-1, prior.low), (1, prior.high)):
                 if lacks_mean(tails.index(side), 0):
                     raise improper([name], density, end)

@@ -34,7 +34,13 @@ from bayesdec_cli.inference.posterior import joint_of
 from bayesdec_cli.inference.training import Averages, averages, drawn_samples, every_sample
 from bayesdec_cli.kinds.comparison.model import Comparison
 from bayesdec_cli.model.data import DataColumn, DataRows
-from bayesdec_cli.numerics.nested_quadrature import Axis, Joint, constant, log_expectation, nested
+from bayesdec_cli.numerics.nested_quadrature import (
+    Axis,
+    Joint,
+    inner_integrals,
+    log_expectation,
+    unit_function,
+)
 from bayesdec_cli.numerics.newton import climb
 from bayesdec_cli.numerics.quadrature import integrate
 
@@ -387,8 +393,8 @@ def expected_logs(
             c = log_c(np.reshape(x, (size, -1))).reshape(logs.shape)
             return {"c": c}, np.where(np.isfinite(c), logs + tilted * c, -np.inf)
 
-        f = constant if tilted else lambda values, _: [1.0, values["c"]]
-        top, sums = nested(Joint(piece.axes, at), f, (), [], np.zeros(1, dtype=int))
+        f = unit_function if tilted else lambda values, _: [1.0, values["c"]]
+        top, sums = inner_integrals(Joint(piece.axes, at), f, (), [], np.zeros(1, dtype=int))
         return float(top[0] + np.log(sums[0, 0])), float(sums[-1, 0] / sums[0, 0])
 
     with np.errstate(all="ignore"):

@@ -28,7 +28,7 @@ from bayesdec_cli.inference.posterior import (
 from bayesdec_cli.inference.training import Averages, averages, geometric_jackknife, jackknife_error
 from bayesdec_cli.kinds.comparison.intrinsic import Training, training_marginals
 from bayesdec_cli.kinds.comparison.model import Comparison, indicator
-from bayesdec_cli.numerics.nested_quadrature import Joint, listed
+from bayesdec_cli.numerics.nested_quadrature import Joint, finite_joint
 
 _UNCORRECTED = averages(np.zeros(1))
 
@@ -212,7 +212,7 @@ class _GivenModel(Posterior):
 
     def joint(self, names: Sequence[str]) -> Sequence[Joint] | None:
         own = [name for name in names if name not in self.truth]
-        known = listed(self._known(names, 1), np.ones(1))
+        known = finite_joint(self._known(names, 1), np.ones(1))
         if not own:
             return [known]
         pieces = joint_of(self.beliefs, own)

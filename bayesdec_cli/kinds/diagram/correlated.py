@@ -14,7 +14,7 @@ from bayesdec_cli.core.errors import Faults, Place, ProblemError
 from bayesdec_cli.core.expression import Expression, Number, Term
 from bayesdec_cli.distributions.derived import CopulaConditional
 from bayesdec_cli.distributions.formula import Formula
-from bayesdec_cli.distributions.queries import query
+from bayesdec_cli.distributions.queries import distribution_call
 from bayesdec_cli.kinds.diagram.model import Diagram, DiagramNode, Entry
 from bayesdec_cli.model.correlation import copulas
 from bayesdec_cli.policy.continuous.discretise import Sure
@@ -71,7 +71,10 @@ def chained(problem: Diagram, given: Collection[str] = ()) -> Diagram:
                 n: slope for n, slope in zip(copula.names, slopes, strict=False) if slope != 0.0
             }
             if earlier:
-                terms = (call("*", b, query("score", marginals[n], n)) for n, b in earlier.items())
+                terms = (
+                    call("*", b, distribution_call("score", marginals[n], n))
+                    for n, b in earlier.items()
+                )
                 centre = reduce(lambda a, b: call("+", a, b), terms)
                 numbers = (_number(term, formula) for term in (centre, spread))
                 formula = CopulaConditional.formula(formula, *numbers, text=formula.text)

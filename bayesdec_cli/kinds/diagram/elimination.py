@@ -46,7 +46,7 @@ from bayesdec_cli.kinds.diagram.factors import (
     summed,
     union,
 )
-from bayesdec_cli.kinds.diagram.model import blank_row_error, check_cells
+from bayesdec_cli.kinds.diagram.model import blank_row_error, check_node_cells
 from bayesdec_cli.policy.attitude import NEUTRAL, Attitude
 from bayesdec_cli.policy.choice import Chooser, pick
 from bayesdec_cli.policy.solution import POLICY_ROWS, check_rows
@@ -349,7 +349,7 @@ class Elimination:
             hint = f"it ties {len(scope)} nodes together; use fewer stages or states"
             if not problem.limited and len(problem.decisions) > 1:
                 hint += ", or 'recall: limited'"
-            check_cells(cells * self._batch, problem.nodes[variable], hint)
+            check_node_cells(cells * self._batch, problem.nodes[variable], hint)
             AXES.check(len(scope), problem.nodes[variable].place, hint)
             WORK.check(self.work if self._record else 0, problem.nodes[variable].place, hint)
 

@@ -25,7 +25,7 @@ from bayesdec_cli.core.arrays import Array
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.elimination import Removal
 from bayesdec_cli.kinds.diagram.factors import Factor, Network
-from bayesdec_cli.kinds.diagram.model import check_cells
+from bayesdec_cli.kinds.diagram.model import check_node_cells
 from bayesdec_cli.numerics.grouping import group_rows, ranks_within, runs
 from bayesdec_cli.policy.attitude import Attitude
 from bayesdec_cli.policy.profile import MOST_VALUES, Budget, Profile, Totals, compact, profile_of
@@ -162,7 +162,7 @@ class JunctionTree:
         clique.link, columns = self._grouped(clique.parent, sorted(clique.separator))
         contexts, size = int(clique.link.max()) + 1, self.network.sizes[variable]
         self._budget.spend(size * contexts)
-        check_cells(size * contexts, self.network.problem.nodes[variable])
+        check_node_cells(size * contexts, self.network.problem.nodes[variable])
         states = np.arange(size)[:, None]
         found = factor.array[(*[columns.get(v, states) for v in factor.scope], 0)]
         clique.p = np.broadcast_to(states == found if chosen else found, (size, contexts)) + 0.0

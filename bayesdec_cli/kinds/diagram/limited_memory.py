@@ -46,7 +46,7 @@ from bayesdec_cli.kinds.diagram.factors import (
     normalised,
     union,
 )
-from bayesdec_cli.kinds.diagram.model import check_cells
+from bayesdec_cli.kinds.diagram.model import check_node_cells
 from bayesdec_cli.kinds.diagram.running_total import scored
 from bayesdec_cli.model.result import OPTIONAL, Part
 from bayesdec_cli.policy.attitude import Attitude
@@ -89,7 +89,7 @@ def optimise_limited(
     names = {d: network.problem.nodes[d].name for d in network.decisions}
     for decision in names:
         cells = network.cells([decision, *network.sees(decision)])
-        check_cells(cells, network.problem.nodes[decision])
+        check_node_cells(cells, network.problem.nodes[decision])
     policy = {
         d: Factor(_scope(network, d), chooser.follows[name])
         for d, name in names.items()

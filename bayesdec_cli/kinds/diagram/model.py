@@ -247,7 +247,7 @@ class Diagram(Problem):
         return DiagramArrays(self if discretiser else self.for_checking, fixed, discretiser)
 
 
-def check_cells(cells: int, node: DiagramNode, hint: str | None = None) -> None:
+def check_node_cells(cells: int, node: DiagramNode, hint: str | None = None) -> None:
     split = "; a sum can be split among several nodes" if node.kind == "value" else ""
     CELLS.check(cells, node.place, hint or f"give '{node.name}' fewer parents or states{split}")
 
@@ -388,7 +388,7 @@ class DiagramArrays:
             np.put_along_axis(numbers, ranks, rising, axis=0)
             states = np.where(moved, ranked, states)
             self.numbers[at] = np.where(moved, numbers, np.resize(listed, len(numbers))[:, None])
-        check_cells(self.sizes[at] * states.size, node)
+        check_node_cells(self.sizes[at] * states.size, node)
         own = np.arange(self.sizes[at]).reshape(-1, *[1] * table.ndim)
         self.tables[at] = (own == states.reshape(table.shape)).astype(float)
 
@@ -464,7 +464,7 @@ class DiagramArrays:
 
     def _shape(self, node: DiagramNode) -> tuple[int, ...]:
         shape = tuple(self.sizes[parent] for parent in node.parents)
-        check_cells(prod(shape), node)
+        check_node_cells(prod(shape), node)
         AXES.check(len(shape), node.place, f"give '{node.name}' fewer parents")
         return shape
 
@@ -506,7 +506,7 @@ def _row(p: Array, entry: Entry, node: DiagramNode) -> tuple[Index, Array]:
 
 def _filled(node: DiagramNode, shape: tuple[int, ...], cells: Sequence[tuple[Index, Any]]) -> Array:
     batch = max([c.shape[-1] for _, c in cells if type(c) is np.ndarray and c.ndim], default=1)
-    check_cells(prod(shape) * batch, node)
+    check_node_cells(prod(shape) * batch, node)
     table = np.empty((*shape, batch))
     for at, cell in cells:
         table[at] = cell
@@ -615,7 +615,7 @@ def reachable_values(
         for axis, parent in enumerate(entry.needs):
             own = np.array(nodes[parent].numbers)[fixed.get(parent, slice(None))]
             named[nodes[parent].name] = np.reshape(own, (-1, *[1] * (axis + 1)))
-        check_cells(int(np.prod([len(own) for own in named.values()], dtype=float)), node)
+        check_node_cells(int(np.prod([len(own) for own in named.values()], dtype=float)), node)
         found.append(np.ravel(evaluate(entry.cell, parameters.resolve({**values, **named}))))
     return distinct(_equalised(np.concatenate(found)[:, None]))
 

@@ -27,7 +27,7 @@ from bayesdec_cli.kinds.diagram.evaluation import (
     situation_of,
 )
 from bayesdec_cli.kinds.diagram.factors import Factor, Network, Scope, union
-from bayesdec_cli.kinds.diagram.model import Diagram, check_cells
+from bayesdec_cli.kinds.diagram.model import Diagram, check_node_cells
 from bayesdec_cli.model.measures import (
     MARK,
     TOTAL,
@@ -316,7 +316,7 @@ class _DiagramWalk:
         scope = tuple(union(named.values()))
         if scope:
             hint = "write the constraint as a sum of terms, each with a few nodes"
-            check_cells(self._network.cells(scope), self._nodes[scope[0]], hint)
+            check_node_cells(self._network.cells(scope), self._nodes[scope[0]], hint)
         found = term({**self._arrays.values, **{k: x.over(scope) for k, x in named.items()}})
         return Factor(scope, np.array(found, ndmin=len(scope) + 1))
 

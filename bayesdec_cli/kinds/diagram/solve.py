@@ -43,7 +43,7 @@ from bayesdec_cli.policy.frontier import (
     frontier_of,
     plans_at_chance,
     plans_at_decision,
-    range_names,
+    range_conditions,
     trace_frontier,
 )
 from bayesdec_cli.policy.model import Request
@@ -328,4 +328,4 @@ def _best_plan(situation: Situation, worth: float) -> Plan:
 def _seen(network: Network, step: Step) -> tuple[str, ...]:
     nodes, names = network.problem.nodes, network.problem.names
     seen = [str(s) for name, s in step.given.items() if nodes[names.index(name)].kind == "chance"]
-    return *seen, *range_names(step.ranges)
+    return *seen, *range_conditions(step.ranges)

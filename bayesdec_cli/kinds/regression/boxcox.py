@@ -47,7 +47,7 @@ _EXACT_FIT = 1e-10
 _CUT, _FURTHEST = 1e-9, 1e3
 
 
-def transformed(logs: Array, power: Value) -> Array:
+def box_cox(logs: Array, power: Value) -> Array:
     """(y^power - 1) / power from log y."""
     with np.errstate(all="ignore"):
         return np.where(power == 0, logs, np.expm1(power * logs) / power)
@@ -92,7 +92,7 @@ class BoxCoxPosterior(RegressionPosterior):
         def fitted(power: Array) -> tuple[Array, Array]:
             """Q'z and S, for z / g - 1."""
             pairs = zip(nodes, lifts, strict=True)
-            z = np.hstack([transformed(at, power[:, None]) @ lift.T for at, lift in pairs])
+            z = np.hstack([box_cox(at, power[:, None]) @ lift.T for at, lift in pairs])
             inside = z @ basis
             return inside, np.square(z - inside @ basis.T).sum(axis=1)
 
@@ -101,7 +101,7 @@ class BoxCoxPosterior(RegressionPosterior):
                 return -len(y) / 2 * np.log(fitted(power.ravel())[1]).reshape(power.shape)
 
         peak = find_peak(log_density, *powers, rounds=7).reshape(1)
-        if fitted(peak)[1] < _EXACT_FIT * np.square(transformed(logs, peak)).sum():
+        if fitted(peak)[1] < _EXACT_FIT * np.square(box_cox(logs, peak)).sum():
             message = f"a power of '{problem.response.text}' follows exactly from the predictors"
             raise ProblemError(
                 message, problem.response.place, "without scatter there is no posterior"
@@ -146,7 +146,7 @@ class BoxCoxPosterior(RegressionPosterior):
 
         def log_density(y: Array) -> Array:
             logs = np.log(y / middle)[:, None]
-            found = parts.logpdf(transformed(logs, powers)) + (powers - 1) * logs
+            found = parts.logpdf(box_cox(logs, powers)) + (powers - 1) * logs
             return logsumexp(found + np.log(z.weights), 1)
 
         marks = FamilyMixture(z.weights, parts).quantile(np.array([0.01, 0.5, 0.99]))

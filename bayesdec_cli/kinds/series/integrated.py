@@ -34,7 +34,7 @@ from bayesdec_cli.kinds.series.conjugate import (
     too_few_observations,
 )
 from bayesdec_cli.kinds.series.kalman import Filtered, InitialState, System, run_filter, smooth
-from bayesdec_cli.kinds.series.model import VARIANCE, LearnedVariance, StateSpace, number
+from bayesdec_cli.kinds.series.model import VARIANCE, LearnedVariance, StateSpace, number_or_default
 from bayesdec_cli.numerics.sinh_trapezoid import (
     Bulk,
     TrapezoidRule,
@@ -170,7 +170,7 @@ class IntegratedSeries(FilteredSeries):
         units = [*model.units.values()]
         drift = nodes[:, -len(units) :] @ units if units else None
         if not isinstance(noise, LearnedVariance):
-            return np.full(len(nodes), number(noise, model.values)), drift
+            return np.full(len(nodes), number_or_default(noise, model.values)), drift
         return np.maximum(nodes[:, 0], _LEAST * min(self._rough, self._guess or math.inf)), drift
 
     def _log_prior(self, at: Mapping[str, Array]) -> Array:

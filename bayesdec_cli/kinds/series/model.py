@@ -87,7 +87,7 @@ class LearnedVariance(NamedTuple):
         """The estimate and its degrees of freedom, which are both 0 without a guess."""
         if self.estimate is None:
             return 0.0, 0.0
-        return number(self.estimate, values), number(self.df, values, 1.0)
+        return number_or_default(self.estimate, values), number_or_default(self.df, values, 1.0)
 
 
 class Times(NamedTuple):
@@ -241,7 +241,7 @@ class StateSpace:
         return np.maximum(np.cumsum(np.append(0, forecast)) - used, 0)
 
 
-def number(given: PlacedNumber | None, values: Values, default: float = 0.0) -> float:
+def number_or_default(given: PlacedNumber | None, values: Values, default: float = 0.0) -> float:
     return default if given is None else float(evaluate(given.number, values))
 
 
@@ -277,11 +277,11 @@ def _build(
         else:
             prior = part.start.bind(values)
             mean[at], covariance[at, at] = prior.mean / row[at.start], prior.sd**2 * shape
-        noise[at] = number(part.variance, values) * drifting
+        noise[at] = number_or_default(part.variance, values) * drifting
         if part.prior:
             units[part.evolution] = np.zeros(size)
             units[part.evolution][at] = drifting
-        rates[at] = 1 / number(part.discount, values, 1.0) - 1
+        rates[at] = 1 / number_or_default(part.discount, values, 1.0) - 1
     y = np.append(problem.observed.bind(values), np.full(problem.horizon, np.nan))
     changes = np.zeros((count, size)), np.tile(noise, (count, 1))
     inflation = _inflation(problem, rates, spans)
@@ -316,7 +316,9 @@ def _regressor(part: Component, values: Values) -> tuple[Array, float]:
         hint = "drop it, or give it a start such as normal(0, 10)"
         raise ProblemError(f"{part.name} is always 0, so its effect is unknown", part.place, hint)
     factor = 1 / (np.abs(past).max() or 1.0)
-    return np.append(past, [number(value, values) for value in part.future]) * factor, factor
+    return np.append(
+        past, [number_or_default(value, values) for value in part.future]
+    ) * factor, factor
 
 
 def _inflation(problem: Series, rates: Array, spans: dict[str, slice]) -> Array:
@@ -336,7 +338,7 @@ def _intervene(problem: Series, values: Values, system: System, rows: Array) -> 
         if change is None:
             system.y[t - 1] = np.nan
         elif isinstance(change, PlacedNumber):
-            system.shift[at] = number(change, values) / row[at[1]]
+            system.shift[at] = number_or_default(change, values) / row[at[1]]
         else:
             normal = change.bind(values)
             system.shift[at] = normal.mean / row[at[1]]

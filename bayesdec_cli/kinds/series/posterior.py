@@ -42,7 +42,7 @@ from bayesdec_cli.kinds.series.model import (
     LearnedVariance,
     StateSpace,
     ahead,
-    number,
+    number_or_default,
 )
 from bayesdec_cli.numerics.nested_quadrature import Joint
 
@@ -53,7 +53,7 @@ def filtered(model: StateSpace) -> FilteredSeries:
     if model.units:
         return LearnedEvolutionVariances(model)
     if not isinstance(noise, LearnedVariance):
-        return ConjugateSeries(model, number(noise, model.values), math.inf)
+        return ConjugateSeries(model, number_or_default(noise, model.values), math.inf)
     guess, df = noise.at(model.values)
     if not (estimate := guess or model.rough_variance):
         hint = "give observation_variance, or {estimate: ..., df: 1} to learn it from a guess"

@@ -29,7 +29,7 @@ from bayesdec_cli.kinds.series.model import (
     LearnedVariance,
     PlacedNumber,
     Series,
-    number,
+    number_or_default,
 )
 from bayesdec_cli.kinds.series.posterior import DLMPosterior, Forecasts
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
@@ -217,7 +217,7 @@ def _noise(series: FilteredSeries) -> Assumption:
 
 
 def _variance_words(given: PlacedNumber, values: Values) -> str:
-    sd = figure(number(given, values) ** 0.5, 4)
+    sd = figure(number_or_default(given, values) ** 0.5, 4)
     return f"variance {value_words(given.number, values)} (sd {sd})"
 
 

@@ -95,7 +95,7 @@ class TableGraph:
         self._spent = None
         if not self.on_branches:
             self._spent = spending(self.levels, arrays, here.spent, self.scale(0))
-        self.posterior, self.log_evidence = normalised(here.log_joint)
+        self.posterior, self.log_evidence = posterior_and_evidence(here.log_joint)
         # No policy's mean absolute loss exceeds its own loss by more than twice that of the best.
         self._tie_scale = 2 * np.abs(arrays.loss.min(axis=0))[None]
         for at, experiment in enumerate(table.experiments):
@@ -144,7 +144,7 @@ class TableGraph:
         brief = t > 0 and (t >= _DRAWN_LEVELS or scores > _DRAWN_SCORES)
 
         def slab(nodes: slice) -> Stage:
-            posterior, log_marginal = normalised(log_joint[:, nodes])
+            posterior, log_marginal = posterior_and_evidence(log_joint[:, nodes])
             count = posterior.shape[1]
             branches = []
             if level.may_act:
@@ -156,7 +156,7 @@ class TableGraph:
                 experiment, runs, children = move if count == level.size else move.within(nodes)
                 some = None if len(runs) == count else runs
                 beliefs = posterior if some is None else posterior.take(some, axis=1)
-                p = expectation(self.arrays.likelihoods[experiment], beliefs)
+                p = posterior_means(self.arrays.likelihoods[experiment], beliefs)
                 own = {SCORE: self._own(t, experiment, beliefs)} if self.on_branches else {}
                 branches.append(BranchSet(own, [Link(t + 1, children)], p, some))
 
@@ -174,14 +174,14 @@ class TableGraph:
         """What a use loses, [outcome or 1, node or 1, case]; its mean, if that is by state."""
         amounts = self.arrays.amounts[experiment]
         if amounts.shape[1] > 1:
-            amounts = expectation(self.arrays.mean_amount(experiment)[None], posterior)
+            amounts = posterior_means(self.arrays.mean_amount(experiment)[None], posterior)
         return self.scale(t) * amounts
 
     def _size(self, posterior: Array, spent: Array) -> Array | None:
         """The amounts against which ties are judged, [node, case]."""
         if not self.attitude.additive:
             return None
-        return expectation(self._tie_scale, posterior)[0] + np.abs(spent).max(axis=0)
+        return posterior_means(self._tie_scale, posterior)[0] + np.abs(spent).max(axis=0)
 
     def _reach(self, log_marginal: Array) -> Array:
         """Each case's chance of each node, given what was seen; rescaled only against underflow."""
@@ -189,7 +189,7 @@ class TableGraph:
         return np.exp(logs - np.minimum(logs.max(axis=-1, keepdims=True) - _LEAST_LOG, 0))
 
 
-def normalised(logs: Array) -> tuple[Array, Array]:
+def posterior_and_evidence(logs: Array) -> tuple[Array, Array]:
     """exp(logs), scaled to add up to one over the first axis (or all zero), and its log sum."""
     top = np.maximum(logs.max(axis=0), _IMPOSSIBLE)
     weights = np.exp(logs - top)
@@ -198,7 +198,7 @@ def normalised(logs: Array) -> tuple[Array, Array]:
     return weights, top + np.log(total)
 
 
-def expectation(rows: Array, posterior: Array) -> Array:
+def posterior_means(rows: Array, posterior: Array) -> Array:
     """Each of `rows` [row, state, case] averaged over `posterior` [state, node, case]."""
     if rows.shape[-1] > 1 and posterior.shape[-1] == 1:
         return posterior[..., 0].T @ rows
@@ -215,7 +215,7 @@ def acting(attitude: Attitude, posterior: Array, loss: Array, spent: Array) -> A
     """
     if attitude.additive and attitude.linear:
         paid = spent[0] if len(spent) == 1 else attitude.mean(posterior, spent)
-        return expectation(loss, posterior) + paid
+        return posterior_means(loss, posterior) + paid
     if attitude.additive and len(spent) == 1:
         return np.stack([attitude.mean(posterior, row) + spent[0] for row in loss[:, :, None]])
     totals = (attitude.score(row + spent, posterior > 0) for row in loss[:, :, None])
@@ -363,10 +363,10 @@ class TablePolicy:
 
     def posterior(self, t: int, nodes: Array) -> Array:
         """[state, node, 1]."""
-        return normalised(self._log_joint(t)[:, nodes])[0]
+        return posterior_and_evidence(self._log_joint(t)[:, nodes])[0]
 
     def _chances(self, move: LatticeMove, posterior: Array) -> Array:
-        return expectation(self.graph.arrays.likelihoods[move.experiment], posterior)[..., 0]
+        return posterior_means(self.graph.arrays.likelihoods[move.experiment], posterior)[..., 0]
 
     def shares(self) -> Array:
         """The probability of each action, then the mean number of uses of each experiment."""

@@ -10,7 +10,7 @@ from bayesdec_cli.kinds.table.export import drawing, network
 from bayesdec_cli.kinds.table.model import DecisionTable, covering
 from bayesdec_cli.kinds.table.probabilities import ListedLikelihood, PriorFormula
 from bayesdec_cli.kinds.table.reader import PROBLEM, read
-from bayesdec_cli.kinds.table.solve import graph_of, solve
+from bayesdec_cli.kinds.table.solve import solve, table_graph
 from bayesdec_cli.kinds.table.states import TableStates
 from bayesdec_cli.model.result import Result
 from bayesdec_cli.policy.choice import Chooser
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 class TableModel(Model[DecisionTable]):
     def evaluate(self, fixed: Values, chooser: Chooser) -> Evaluation:
-        return graph_of(self.problem, fixed, self.given, chooser, padded=True).evaluate(chooser)
+        return table_graph(self.problem, fixed, self.given, chooser, padded=True).evaluate(chooser)
 
     def solve(self, request: Request) -> Result:
         if self.problem.prior is None and not self.given:

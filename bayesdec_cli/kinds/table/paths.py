@@ -17,7 +17,7 @@ from bayesdec_cli.core.expression import Number, evaluate
 from bayesdec_cli.kinds.table.evidence_lattice import position
 from bayesdec_cli.kinds.table.induction import TableGraph
 from bayesdec_cli.kinds.table.model import DecisionTable
-from bayesdec_cli.kinds.table.solve import graph_of, solve
+from bayesdec_cli.kinds.table.solve import solve, table_graph
 from bayesdec_cli.model.measures import COST, MARK, TOTAL, Vocabulary, event_name
 from bayesdec_cli.policy.choice import Chooser, Numbers
 from bayesdec_cli.policy.model import Given, Request
@@ -84,7 +84,7 @@ class TablePaths(Process[DecisionTable]):
     def run(
         self, walk: Walk, fixed: Values | None, mesh: Any, chooser: Chooser | None
     ) -> Array | None:
-        graph = graph_of(self._cut(mesh), fixed or {}, self.given, chooser or Chooser())
+        graph = table_graph(self._cut(mesh), fixed or {}, self.given, chooser or Chooser())
         stages = chooser and rollback(graph, graph.attitude, chooser, keep_all=True).stages
         moving = _TableWalk(graph, walk)
         rows = moving.start()

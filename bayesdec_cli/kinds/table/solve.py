@@ -13,7 +13,12 @@ from bayesdec_cli.core.arrays import Array, Values
 from bayesdec_cli.core.errors import ProblemError, note
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.table.evidence_lattice import position
-from bayesdec_cli.kinds.table.induction import TableGraph, TablePolicy, acting, normalised
+from bayesdec_cli.kinds.table.induction import (
+    TableGraph,
+    TablePolicy,
+    acting,
+    posterior_and_evidence,
+)
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.stopping import stopping
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part
@@ -62,7 +67,7 @@ class Information(Part):
     adaptive: bool = field(metadata=HIDDEN)
 
 
-def graph_of(
+def table_graph(
     table: DecisionTable, fixed: Values, given: Given, chooser: Chooser, padded: bool = False
 ) -> TableGraph:
     """With each continuous observation cut where the chooser's policy changes."""
@@ -111,7 +116,7 @@ def _best_policy(table: DecisionTable, request: Request) -> tuple[TablePolicy, P
     allowed = position(table, table.bind({}), request.given).allowed
     if readings_ahead(table, allowed) > 1:
         return approximated(table, request.given, allowed)
-    graph = graph_of(table, {}, request.given, chooser)
+    graph = table_graph(table, {}, request.given, chooser)
     return TablePolicy(*(coarsened(graph, chooser) if request.follow else (graph, chooser))), None
 
 
@@ -131,7 +136,7 @@ def _information(policy: TablePolicy, written: DecisionTable, best: float) -> In
     def evsi(likelihood: Array) -> float:
         joint = likelihood.swapaxes(0, 1) * prior[:, None]
         with np.errstate(divide="ignore"):
-            beliefs = normalised(np.log(joint))[0]
+            beliefs = posterior_and_evidence(np.log(joint))[0]
 
         def informed(attitude: Attitude) -> Array:
             scores = acting(attitude, beliefs, graph.loss(1), spent).min(axis=0)
@@ -184,7 +189,7 @@ def _likelihood_for_one_use(written: DecisionTable, graph: TableGraph, at: int) 
         discount=None,
         rules={},
     )
-    return graph_of(alone, {}, (), Chooser()).arrays.likelihoods[0]
+    return table_graph(alone, {}, (), Chooser()).arrays.likelihoods[0]
 
 
 def _evpi_of_paying(graph: TableGraph, best: float) -> float | None:

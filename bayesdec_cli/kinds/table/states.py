@@ -17,7 +17,7 @@ from bayesdec_cli.core.expression import Expression, Number, Term
 from bayesdec_cli.core.names import Names
 from bayesdec_cli.core.probabilities import ProbabilityRow
 from bayesdec_cli.kinds.table.evidence_lattice import position
-from bayesdec_cli.kinds.table.induction import normalised
+from bayesdec_cli.kinds.table.induction import posterior_and_evidence
 from bayesdec_cli.kinds.table.model import DecisionTable
 from bayesdec_cli.kinds.table.probabilities import PriorFormula
 from bayesdec_cli.model.parameters import Parameter, Parameters
@@ -52,7 +52,9 @@ class TableStates:
         return self.table.bind(values).prior
 
     def posterior(self, values: Values) -> Array:
-        return normalised(position(self.table, self.table.bind(values), self.given).log_joint)[0]
+        return posterior_and_evidence(
+            position(self.table, self.table.bind(values), self.given).log_joint
+        )[0]
 
     def spans(self) -> dict[str, Span]:
         table, arrays = self.table, self.table.bind({})

@@ -27,7 +27,7 @@ from bayesdec_cli.kinds.tree.model import DISCOUNT_SO_FAR, Tree
 from bayesdec_cli.model.parts import UNDISCOUNTED, is_discounted, is_part
 from bayesdec_cli.model.problem import OUTLAY, expressions_in
 from bayesdec_cli.policy.choice import Chooser, Numbers
-from bayesdec_cli.policy.staged import check_cells, common_shape, widened
+from bayesdec_cli.policy.staged import checked_shape, common_shape, widened
 
 if TYPE_CHECKING:
     from bayesdec_cli.distributions.base import Distribution
@@ -177,7 +177,9 @@ class PathValues:
         parameters = self.tree.parameters
         for name, parameter in parameters.declared.items() if context.depth > 1 else ():
             if name not in fixed:
-                check_cells(shapes_of(fixed, parameters.closure(parameter.needs)), parameter.place)
+                checked_shape(
+                    shapes_of(fixed, parameters.closure(parameter.needs)), parameter.place
+                )
         values = parameters.resolve(fixed, checked)
         if timed:
             settled = fixed.keys() - timed
@@ -195,13 +197,13 @@ class PathValues:
         assert node is not None
         assert node.distribution is not None
         mesh = (self.mesh or Mesh()).of(node.name, node.points, context.seen)
-        shape = check_cells([(1,), *shapes_of(values, node.distribution.names)], node.place)
+        shape = checked_shape([(1,), *shapes_of(values, node.distribution.names)], node.place)
         distribution = node.distribution.bind(values)
         count = min(mesh.count, _FEW_VALUES) if distribution.discrete else mesh.count
         if self.mesh and (grid := self._on_lattice(context, distribution, self.mesh)):
             return grid
         if node.name not in self.pinned:
-            check_cells([(count, *[1] * context.depth), shape], node.place)
+            checked_shape([(count, *[1] * context.depth), shape], node.place)
         if node.name in self.pinned:
             seen = np.reshape(self.pinned[node.name], (1, -1))
             grid = Grid(seen, np.ones((1, 1)), node.distribution.discrete)
@@ -284,7 +286,7 @@ class PathValues:
         branching = range(0 if chain[-1].seen else chain[-1].height)
         joint = index_grid(mesh, (*[draw.height for draw in chain if sampled(draw)], *branching))
         index, p = (widened(array, first.depth - 1) for array in joint[:2])
-        check_cells([index.shape, distribution.batch_shape], context.drawn.place)
+        checked_shape([index.shape, distribution.batch_shape], context.drawn.place)
         grid = on_lattice(distribution, index, mesh, context.height)
         if first is context:
             return grid._replace(p=p, grain=joint.grain)
@@ -476,7 +478,7 @@ class TreeArrays(PathValues):
 
     def _check_room(self, layer: Layer, uses: Iterable[tuple[Context, Iterable[str]]]) -> None:
         shapes = [shapes_of(self.values_in(context), names) for context, names in uses]
-        check_cells(chain(*shapes), layer.place)
+        checked_shape(chain(*shapes), layer.place)
 
     def _value(self, expression: Expression, context: Context, ranks: Index) -> Value:
         return expression(self.values_among(context, ranks, expression.names))

@@ -26,7 +26,7 @@ def unknown(*identity: object) -> int:
     return int.from_bytes(blake2b(repr(identity).encode(), digest_size=16).digest()) % _PRIME
 
 
-def rounded(fingerprint: Fingerprint) -> str | int:
+def without_rounding_noise(fingerprint: Fingerprint) -> str | int:
     """Without the last digits, in which sums taken in different orders differ."""
     return f"{fingerprint + 0.0:.13e}" if isinstance(fingerprint, float) else fingerprint
 
@@ -84,4 +84,4 @@ def _of_term(term: Term, fingerprints: Mapping[str, Fingerprint]) -> Fingerprint
             return times(a, b)
         case "/", [a, b] if _residue(b):
             return times(a, _inverse(_residue(b)))
-    return unknown(term.name, *map(rounded, parts))
+    return unknown(term.name, *map(without_rounding_noise, parts))

@@ -29,9 +29,9 @@ from bayesdec_cli.kinds.tree.fingerprint import (
     Fingerprint,
     fingerprint_of,
     plus,
-    rounded,
     times,
     unknown,
+    without_rounding_noise,
 )
 from bayesdec_cli.kinds.tree.model import Conditions, Edge, Node, NodeKind, Tree
 from bayesdec_cli.model.parts import is_part
@@ -309,11 +309,14 @@ class _Coalescing:
         """What the subtree at `index` depends on, and a context with nothing else in it."""
         named = context.fingerprints
         kept = sorted(named.keys() & self.tree.needs[index]) if named else []
-        key: list[Hashable] = [index, *[(name, rounded(named[name])) for name in kept]]
+        key: list[Hashable] = [
+            index,
+            *[(name, without_rounding_noise(named[name])) for name in kept],
+        ]
         depth = max([context.axes[name] for name in kept], default=0)
         history = self.sharing.histories and self.decides[index]
         if self.sharing.totals or (history and self.tree.utility):
-            key.append(rounded(past.total))
+            key.append(without_rounding_noise(past.total))
             depth = max(depth, past.depth)
         if history:
             key.append(past.chance)
@@ -376,7 +379,9 @@ class _Coalescing:
     def identify_parameter(self, name: str, named: Mapping[str, Fingerprint]) -> Fingerprint:
         parameter = self.tree.parameters.declared[name]
         if self.sharing.varied or parameter.value is None:
-            return unknown(name, *[rounded(named.get(n, 0)) for n in sorted(parameter.needs)])
+            return unknown(
+                name, *[without_rounding_noise(named.get(n, 0)) for n in sorted(parameter.needs)]
+            )
         return fingerprint_of(parameter.value, named)
 
     def axes_of(self, number: Number, context: Context) -> int:

@@ -29,7 +29,7 @@ from bayesdec_cli.policy.frontier import (
     frontier_of,
     plans_at_chance,
     plans_at_decision,
-    range_names,
+    range_conditions,
     trace_frontier,
 )
 from bayesdec_cli.policy.model import Request
@@ -161,7 +161,7 @@ def _choices(policy: TreePolicy) -> Iterator[Choice]:
     for path, option, _ in RowSearch(policy).choices():
         seen = [past.label for past in path.history[skipped:] if not past.chosen]
         label = policy.vertices[path.at].node.branches[option].label
-        yield (*seen, *range_names(path.ranges)), label
+        yield (*seen, *range_conditions(path.ranges)), label
 
 
 def _from_root(graph: TreeGraph, plan: Plan) -> Plan:

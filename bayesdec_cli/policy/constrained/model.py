@@ -138,7 +138,7 @@ class Constrained(Model[Problem]):
             optimum = self.search.optimum({})
             plan = optimum.plan(optimum.unfolded.form.first[:-1])
         parts: list[Part] = [*solution.parts]
-        parts.insert(1, report.measured(self.search, plan))
+        parts.insert(1, report.plan_measures(self.search, plan))
         return replace(solution, parts=tuple(parts))
 
     def remarks(self, found: ConstrainedAnswer) -> list[str]:

@@ -140,7 +140,7 @@ def _itemised(search: PolicySearch, request: Request, answer: OptionPlans) -> It
         yield breakdown_of(names, means)
 
 
-def measured(
+def plan_measures(
     search: PolicySearch,
     plan: HistoryPlan,
     points: WeightedCases = WeightedCases(),  # noqa: B008

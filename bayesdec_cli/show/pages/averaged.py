@@ -22,7 +22,7 @@ from bayesdec_cli.show.document import (
     paragraph,
     sheet_of,
 )
-from bayesdec_cli.show.pages.solution import FEWEST_OPTIONS, SolutionPage, finite
+from bayesdec_cli.show.pages.solution import FEWEST_OPTIONS, SolutionPage, if_feasible
 from bayesdec_cli.show.words import (
     Cell,
     Digits,
@@ -228,7 +228,13 @@ class AveragedPage(Page[Averaged, Averaged]):
         header = ["option", "value", "best", "error", "base_case"]
         best, errors, base = [answer.decision, *answer.ties], part.options_error, part.base_case
         rows: list[list[Cell]] = [
-            [name, finite(value), name in best, errors[name], finite(base.options.get(name))]
+            [
+                name,
+                if_feasible(value),
+                name in best,
+                errors[name],
+                if_feasible(base.options.get(name)),
+            ]
             for name, value in answer.options.items()
         ]
         if isinstance(described, Solution):
@@ -249,8 +255,8 @@ class AveragedPage(Page[Averaged, Averaged]):
 
 
 def _row(name: str, value: float, error: float, base: float | None) -> list[Cell]:
-    if finite(value) is None:
-        return [name, None, None, finite(base)]
+    if if_feasible(value) is None:
+        return [name, None, None, if_feasible(base)]
     # Written out, since padding it to the decimals of its column would claim more digits.
     shown = Digits(number(rounded(value, error))) if error else value
-    return [name, shown, error_size(error), finite(base)]
+    return [name, shown, error_size(error), if_feasible(base)]

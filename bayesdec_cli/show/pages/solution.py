@@ -268,7 +268,7 @@ class SolutionPage(Page[Solution, Result]):
             [step.node, evidence(step.given, step.ranges), *_figures(step, states)]
             for step in solution.policy
         )
-        options = ((name, finite(x), name in best) for name, x in solution.options.items())
+        options = ((name, if_feasible(x), name in best) for name, x in solution.options.items())
         found = {
             "policy": sheet_of([*header, *(f"posterior.{state}" for state in states)], steps),
             "options": sheet_of(["option", "value", "best"], options),
@@ -345,7 +345,7 @@ class SolutionPage(Page[Solution, Result]):
         plot.vertical(spread.cvar, worst, color=RED, linestyle=":", linewidth=1.5)
 
 
-def finite(value: float | None) -> float | None:
+def if_feasible(value: float | None) -> float | None:
     """None for the value of an option that cannot meet the constraints."""
     return value if value is not None and math.isfinite(value) else None
 

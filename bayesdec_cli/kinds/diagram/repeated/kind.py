@@ -125,16 +125,16 @@ class RepeatedModel(Model[RepeatedDiagram]):
         if not self.problem.measures:
             return result
         if self._plain:
-            from bayesdec_cli.analyses.measures import measured
+            from bayesdec_cli.analyses.measures import with_measures_found
             from bayesdec_cli.kinds.diagram.paths import DiagramPaths
 
             plain = self._plain
-            return measured(plain, DiagramPaths(plain.problem, plain.given), result)
+            return with_measures_found(plain, DiagramPaths(plain.problem, plain.given), result)
         return result if isinstance(result, Solution) else self._averaged_measures(result)
 
     def _averaged_measures(self, result: Result) -> Result:
         """Over uncertain parameters, where each simulated path has its own values of them."""
-        from bayesdec_cli.analyses.averaged.integration import integrate
+        from bayesdec_cli.analyses.averaged.integration import integrate_parameters
         from bayesdec_cli.analyses.averaged.policy import typical
         from bayesdec_cli.analyses.averaged.result import Averaged
         from bayesdec_cli.analyses.averaged.solve import recommendation
@@ -149,7 +149,7 @@ class RepeatedModel(Model[RepeatedDiagram]):
         if averaged.averaging.method != "base-case":
             sampler = JointSampler(self.problem.parameters)
             evaluator = Evaluator(sampler.covered(self))
-            samples = integrate(evaluator, sampler, seed).samples
+            samples = integrate_parameters(evaluator, sampler, seed).samples
             advice = recommendation(evaluator, sampler, seed, averaged)
             assert advice is not None
             assert samples.weights is not None

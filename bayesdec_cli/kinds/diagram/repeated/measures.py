@@ -13,7 +13,7 @@ from bayesdec_cli.kinds.diagram.repeated.model import RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.paths import FollowedPolicy, simulated
 from bayesdec_cli.model.measures import MARK, TOTAL, Statistic
 from bayesdec_cli.model.parts import is_discounted, is_part
-from bayesdec_cli.policy.measures import value_of
+from bayesdec_cli.policy.measures import statistic_value
 from bayesdec_cli.policy.profile import Profile
 from bayesdec_cli.policy.sections import Measures
 
@@ -36,7 +36,7 @@ def measures_of(
 
     def of(one: Statistic, sums: Mapping[str, Value], p: Array) -> float:
         x = np.broadcast_to(one.argument.unchecked({**values, **sums}), p.shape)
-        return value_of(one, x, p, problem, values)
+        return statistic_value(one, x, p, problem, values)
 
     found: dict[str, Array] = {}
     for key, one in statistics.items():

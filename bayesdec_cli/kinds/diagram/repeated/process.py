@@ -202,7 +202,7 @@ class DiagramProcess:
         )
 
 
-def process_of(
+def decision_process(
     problem: RepeatedDiagram, values: Values, given: Given, points: int
 ) -> DiagramProcess:
     """`values` are resolved, and their cases agree on all that shapes the states."""

@@ -15,7 +15,7 @@ from bayesdec_cli.core.errors import ProblemError, listing
 from bayesdec_cli.core.progress import track
 from bayesdec_cli.kinds.diagram.repeated.model import NeedsHistoriesError, RepeatedDiagram
 from bayesdec_cli.kinds.diagram.repeated.paths import FollowedPolicy
-from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess, process_of
+from bayesdec_cli.kinds.diagram.repeated.process import DiagramProcess, decision_process
 from bayesdec_cli.kinds.diagram.repeated.sections import Horizon
 from bayesdec_cli.model.result import Part
 from bayesdec_cli.policy.attitude import attitude_of
@@ -38,7 +38,10 @@ def markov_process(
     problem: RepeatedDiagram, values: Values, given: Given, points: int
 ) -> DiagramProcess:
     """The process, if its states or beliefs about them are all that a policy need know."""
-    process, attitude = process_of(problem, values, given, points), attitude_of(problem, values)
+    process, attitude = (
+        decision_process(problem, values, given, points),
+        attitude_of(problem, values),
+    )
     if not attitude.additive:
         raise NeedsHistoriesError("a utility that is not exponential needs the total so far")
     if problem.limited and not all(set(e.relevant) <= set(e.sees) for e in process.epochs):

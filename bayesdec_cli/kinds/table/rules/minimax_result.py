@@ -30,7 +30,7 @@ from bayesdec_cli.kinds.table.rules.space import (
     WeightedRule,
     as_top_level,
 )
-from bayesdec_cli.kinds.table.solve import graph_of
+from bayesdec_cli.kinds.table.solve import table_graph
 from bayesdec_cli.kinds.table.stopping import Stopping, stopping
 from bayesdec_cli.kinds.table.working import Arithmetic, arithmetic
 from bayesdec_cli.model.result import HIDDEN, OPTIONAL, Part, Result
@@ -253,7 +253,7 @@ def explained(table: DecisionTable, result: Minimax) -> Minimax:
     elif regret:
         risks = table.sign * risks - space.least_loss
     against = replace(table, prior=ProbabilityRow("prior", table.states.all, prior.tolist()))
-    policy = TablePolicy(graph_of(against, {}, (), Chooser()), Chooser())
+    policy = TablePolicy(table_graph(against, {}, (), Chooser()), Chooser())
     working = Equations(
         [table.states[at] for at in np.flatnonzero(worst).tolist()],
         [*map(space.by_state, risks + 0.0)],

@@ -19,7 +19,7 @@ from bayesdec_cli.policy.frontier import (
     Frontier,
     Plan,
     frontier_of,
-    range_names,
+    range_conditions,
     trace_frontier,
 )
 from bayesdec_cli.policy.model import Request
@@ -189,4 +189,4 @@ def _choices(found: RecurringSolver) -> Iterator[Choice]:
     for at, step in enumerate(policy.steps()):
         seen = [str(outcome) for outcome in step.given.values()] if at or not found.options else []
         if step.probability and (at or not repeated):
-            yield (*seen, *range_names(step.ranges)), step.choose
+            yield (*seen, *range_conditions(step.ranges)), step.choose
