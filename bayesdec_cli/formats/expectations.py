@@ -1,8 +1,8 @@
 """The `expect` block: commands, and the part of their JSON that each must give.
 
 A mapping matches if the keys that it gives do, and a number within a tolerance, or within the
-margin that it states, as in `0.5 ± 0.01`. A list of mappings matches in any order, which is a
-problem of bipartite matching.
+margin that it states, as in `0.5 ± 0.01`. A list of mappings matches some of the result's items,
+in any order, which is a problem of bipartite matching.
 """
 
 import re

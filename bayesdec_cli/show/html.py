@@ -88,7 +88,7 @@ def _table(table: Table) -> str:
 
 
 def _branch(branch: Branch, depth: int, taken: bool) -> str:
-    """A list item that folds. The policy's own branches start open."""
+    """A list item that folds. The policy's own first levels start open."""
     name = branch.name or ("" if depth else branch.kind)
     line = (
         f'<span class="label">{escape(caption(branch))}</span> '

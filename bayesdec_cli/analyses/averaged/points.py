@@ -87,7 +87,7 @@ class Proposal(NamedTuple):
         return z.reshape(dimensions, -1), -logsumexp(np.array(ratios)).ravel()
 
     def fitted(self, scores: Array, logs: Array) -> "Proposal":
-        """Twice as wide as the weighted scores, but as before where those are like the prior's.
+        """Twice as wide as the weighted scores; where those are like the prior's, `wide` about 0.
 
         The weights are tempered until enough points count for their moments to be trusted.
         """

@@ -54,7 +54,7 @@ from bayesdec_cli.numerics.quadrature import Nodes
 
 # Steps of each chain. Chains start spread over the posterior, so a short warm-up is enough.
 _WARM_UP, _KEPT = 30, 100
-# The slice sampler's first interval, in multiples of the posterior's rough sd (`Bulk.width`).
+# The slice sampler's first interval, in multiples of `Bulk.width`, which is about two sds.
 _WINDOW = 5
 # Beyond this many nodes, only a mixture's moments use them all.
 _MANY_NODES = 4_000

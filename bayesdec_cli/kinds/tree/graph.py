@@ -69,14 +69,23 @@ class Sharing(NamedTuple):
 
 
 class Context:
-    """The names that the path so far has set: those of `parent`, after one change.
+    """The variables that a path has set so far, as an environment that extends its `parent`.
 
-    The change is a `with`, the draw of a continuous node, or forgetting all but `kept`. Each name
-    that is set has its entry in `fingerprints`, and in `axes` how many continuous axes it may span.
-    `draws` are the contexts that made its axes. A draw is `seen` when a decision follows it.
-    Its `height` is the most draws below it on a path, and `next` the one that follows at once.
+    It makes one change: the `settings` of a `with`, a continuous node that is `drawn`, or
+    forgetting every variable but those `kept`.
 
-    Its `peers`, among which it is at `rank`, make the same change and are evaluated as one array.
+    Attributes
+    ----------
+    fingerprints, axes : by variable
+        What identifies its value, and how many continuous axes that value may span.
+    draws
+        The contexts that made those axes.
+    seen, height, next
+        Of a draw: whether a decision follows it, the most draws below it on any path, and the draw
+        that follows it at once.
+    peers, rank
+        The contexts that make the same change, which are evaluated as one array, and its own
+        place among them.
     """
 
     def __init__(self, parent: "Context | None" = None) -> None:

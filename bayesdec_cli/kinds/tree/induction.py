@@ -1,4 +1,6 @@
-"""A tree as a staged graph: its layers, from where `--given` puts one, for `rollback`.
+"""A decision tree laid out for backward induction (`rollback`), with a stage for each layer.
+
+The answer is the value at the vertex that `--given` leads to, which is by default the root.
 
 Under an additive attitude a vertex's score leaves out the path that led to it, so a shared subtree
 is solved once. Under any other utility the leaves are scored with the totals of whole paths, which
@@ -154,7 +156,7 @@ class TreeGraph:
         return [Stage(layer.size, [gamble])]
 
     def _open(self, layer: Layer) -> Array:
-        """Which options are. Where a decision cannot be reached, any will do."""
+        """Which options are open. Where a decision cannot be reached, any will do."""
         is_open = self.arrays.offered(layer) > 0
         none = ~is_open.any(axis=0)
         if none.any() and (stuck := none & (self.possible[layer.index].reach > 0)).any():

@@ -1,4 +1,4 @@
-"""The tree as a kind of problem: its reader, its solver and its pages."""
+"""The decision tree as a kind of problem, and the `Model` through which analyses solve one."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 
 class TreeModel(Model[Tree]):
+    """Of a tree that does not recur. Each evaluation folds it back, as `induction` lays it out."""
+
     # The model whose policies are to be followed in this one, and whose points it must use.
     _leader: "TreeModel | None" = None
 
@@ -66,6 +68,7 @@ class TreeModel(Model[Tree]):
         return any(node.cohort and node.cohort.cycles is None for node in self.problem.nodes)
 
     def covering(self, values: Values) -> Self:
+        """With those of `values` that open or close an option marked as varying."""
         moving = self.outcome_inputs.intersection(values)
         return self.of(replace(self.problem, moving=moving)) if moving else self
 
@@ -110,6 +113,7 @@ class TreeModel(Model[Tree]):
                 yield ChanceNode(name, reason="its distribution depends on the path to it")
 
     def loss_form(self, degrees: Degrees) -> LossForm:
+        """The degree of the expected loss in each input, found from the leaves upwards."""
         tree = self.problem
         degrees.allow_for([b.settings for node in tree.nodes for b in node.branches if b.settings])
         below: dict[int, Degree] = {}

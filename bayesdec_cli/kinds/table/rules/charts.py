@@ -58,7 +58,7 @@ class MinimaxMark(NamedTuple):
 
 
 class RiskSetCharts:
-    """Without `rules`, the admissible ones are drawn if they are quick to find.
+    """Without `rules`, the admissible ones of two states are drawn, if they are finite and few.
 
     `named` are the user's own rules with their risks.
     """
@@ -186,7 +186,7 @@ class RiskSetCharts:
         return 1 if self.space.table.utility else -self.space.table.sign
 
     def _number(self, plot: Plot, extent: Array) -> None:
-        """Admissible rules are always numbered, on the outside of their boundary."""
+        """Label the rules with their numbers; admissible ones on the outside of their boundary."""
         risks, numbers, good = self.rules
         if not len(risks) and len(self.minimax.rules):
             risks, numbers, good = (
@@ -237,7 +237,7 @@ class RiskSetCharts:
         plot.name_axes("", self.what)
 
     def _bayes_risk(self, plot: Plot) -> None:
-        """Each state's probability from 0 to 1, with the others in their proportions."""
+        """As each of the likeliest states goes from 0 to 1, the others keep their proportions."""
         space, two, shares = self.space, self.space.states == 2, np.linspace(0, 1, 401)
         base = np.full(space.states, 1 / space.states) if space.prior is None else space.prior
         states = [0] if two else sorted(np.argsort(-base, kind="stable")[:_MOST_STATES])

@@ -1,9 +1,10 @@
 """The probabilities, losses and discounts on a state graph, at a batch of parameter values.
 
-Sweeps and draws keep one graph, so that a policy means the same in all their cases. Where the
-parameters move the states, as a volatility moves a lattice's prices, each vertex gets its values
-anew by following the branches from the start. A case `fits` if every branch that it can take is in
-the graph, and leads to the state that it should.
+A vertex is a node of the tree in one state, and a case is one set of parameter values. Sensitivity
+analyses keep one graph, so that a policy means the same in all their cases. Where the parameters
+move the states, as a volatility moves a lattice's prices, each vertex gets its values anew by
+following the branches from the start. A case `fits` if every branch that it can take is in the
+graph, and leads to the state that it should.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -242,7 +243,7 @@ class GraphNumbers:
         return self._stacked(at, [self._moves(at, onward=False)[0].drawn])
 
     def from_root(self, channel: str, rest: Array) -> Array:
-        """Of the whole path, from a channel's value [..., case] at the start."""
+        """A channel's total from the root: what is paid before the start, and then `rest`."""
         if channel == SCORE and not self.attitude.additive:
             return self.attitude.certain(rest)
         scaled = not (self.dynamics.tracked or channel.startswith(UNDISCOUNTED))
