@@ -5,7 +5,9 @@ computes. Where parameters have distributions, they are those of the mixture ove
 `averaged.integration`, under one policy for all the points.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -26,6 +28,8 @@ from bayesdec_cli.policy.solution import Solution
 
 if TYPE_CHECKING:
     from bayesdec_cli.analyses.averaged.result import Averaged
+    from bayesdec_cli.analyses.batches import Evaluator
+    from bayesdec_cli.analyses.samples import Samples
     from bayesdec_cli.policy.continuous.discretise import Mesh
 
 
@@ -42,13 +46,35 @@ def with_measures_found(model: Model[Problem], process: Process[Problem], result
     same = averaged.base_case.policy == described.policy
     same = same and averaged.base_case.value == described.value
     base = _at_base_case(process, described, same)
-    found = (
-        base if averaged.averaging.method == "base-case" else _averaged(model, process, averaged)
-    )
+    return with_averaged_measures(model, averaged, base, partial(_over_points, process, averaged))
+
+
+def with_averaged_measures(
+    model: Model[Problem],
+    result: "Averaged",
+    base: Measures,
+    measure: Callable[["Evaluator", "Samples", Policy], Measures],
+) -> Result:
+    """With the `base` case's measures, and what `measure` finds of the one policy at the points."""
+    from bayesdec_cli.analyses.averaged.integration import integrate_parameters
+    from bayesdec_cli.analyses.averaged.solve import recommendation
+    from bayesdec_cli.analyses.batches import Evaluator
+    from bayesdec_cli.analyses.draws import JointSampler
+
+    found = base
+    if result.averaging.method != "base-case":
+        sampler = JointSampler(model.problem.parameters)
+        seed = cast(Solution, result.described).request.seed
+        evaluator = Evaluator(sampler.covered(model))
+        samples = integrate_parameters(evaluator, sampler, seed).samples
+        advice = recommendation(evaluator, sampler, seed, result)
+        assert advice is not None
+        policy = evaluator.policy(advice.policy) if evaluator.entries else Policy()
+        found = measure(evaluator, samples, policy)
     return replace(
-        averaged,
-        answer=replace(averaged.answer, measured=found),
-        base_case=replace(averaged.base_case, measured=base),
+        result,
+        answer=replace(result.answer, measured=found),
+        base_case=replace(result.base_case, measured=base),
     )
 
 
@@ -62,27 +88,19 @@ def _at_base_case(process: Process[Problem], solution: Solution, is_best: bool =
     return measures_of(process.problem, _own(process, None), process.meshes(solved, None), known)
 
 
-def _averaged(model: Model[Problem], process: Process[Problem], result: "Averaged") -> Measures:
-    from bayesdec_cli.analyses.averaged.integration import integrate_parameters
-    from bayesdec_cli.analyses.averaged.solve import recommendation
-    from bayesdec_cli.analyses.batches import Evaluator
-    from bayesdec_cli.analyses.draws import JointSampler
-
-    sampler = JointSampler(model.problem.parameters)
-    seed = cast(Solution, result.described).request.seed
-    evaluator = Evaluator(sampler.covered(model))
-    samples = integrate_parameters(evaluator, sampler, seed).samples
-    advice = recommendation(evaluator, sampler, seed, result)
-    assert advice is not None
-    policy = evaluator.policy(advice.policy) if evaluator.entries else Policy()
-    process = type(process)(evaluator.problem, model.given)
+def _over_points(
+    process: Process[Problem],
+    result: "Averaged",
+    evaluator: "Evaluator",
+    samples: "Samples",
+    policy: Policy,
+) -> Measures:
+    problem, process = process.problem, type(process)(evaluator.problem, process.given)
     points = WeightedCases.of(samples.inputs, samples.weights, samples.batches)
-    found = measures_of(
-        model.problem, _own(process, policy), process.meshes(None, policy), {}, points
-    )
-    if model.problem.utility is None and model.problem.criterion == "mean":
+    found = measures_of(problem, _own(process, policy), process.meshes(None, policy), {}, points)
+    if problem.utility is None and problem.criterion == "mean":
         # The mean total is the value, which must not be given two figures.
-        for name, (formula, statistics) in model.problem.measures.items():
+        for name, (formula, statistics) in problem.measures.items():
             one = statistics.get(str(formula.term))
             if one and one.form == "mean" and one.argument.term == TOTAL and found.measures_error:
                 found.measures[name] = result.answer.value

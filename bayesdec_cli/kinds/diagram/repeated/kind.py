@@ -134,40 +134,31 @@ class RepeatedModel(Model[RepeatedDiagram]):
 
     def _averaged_measures(self, result: Result) -> Result:
         """Over uncertain parameters, where each simulated path has its own values of them."""
-        from bayesdec_cli.analyses.averaged.integration import integrate_parameters
         from bayesdec_cli.analyses.averaged.policy import typical
         from bayesdec_cli.analyses.averaged.result import Averaged
-        from bayesdec_cli.analyses.averaged.solve import recommendation
         from bayesdec_cli.analyses.batches import Evaluator
-        from bayesdec_cli.analyses.draws import JointSampler
+        from bayesdec_cli.analyses.measures import with_averaged_measures
+        from bayesdec_cli.analyses.samples import Samples
         from bayesdec_cli.kinds.diagram.repeated.measures import measures_of
         from bayesdec_cli.policy.sections import Measures
 
         averaged = cast(Averaged, result)
-        seed = (request := cast(Solution, averaged.described).request).seed
-        base = found = next(x for x in self.solve(request).parts if isinstance(x, Measures))
-        if averaged.averaging.method != "base-case":
-            sampler = JointSampler(self.problem.parameters)
-            evaluator = Evaluator(sampler.covered(self))
-            samples = integrate_parameters(evaluator, sampler, seed).samples
-            advice = recommendation(evaluator, sampler, seed, averaged)
-            assert advice is not None
+        request = cast(Solution, averaged.described).request
+
+        def simulated(evaluator: Evaluator, samples: Samples, policy: Policy) -> Measures:
             assert samples.weights is not None
             count = int(np.clip(_PATH_CELLS // evaluator.base.cells, *_PATH_CASES))
             # In random order, the cases of each batch of paths are a sample of their own.
-            order = np.random.default_rng(seed).permutation(count)
+            order = np.random.default_rng(request.seed).permutation(count)
             drawn = cases(typical(samples.inputs, samples.weights, count), order)
             problem = replace(cast(RepeatedDiagram, evaluator.problem), itemised=True)
             values = problem.parameters.resolve(drawn)
             values |= {n: float(np.ravel(values[n])[0]) for n in problem.shaped_by & values.keys()}
-            policy = evaluator.policy(advice.policy) if evaluator.entries else Policy()
             follower = solver_for(problem, self.given).follower(values, count, policy)
-            found = measures_of(problem, follower, None, None, seed, count)
-        return replace(
-            averaged,
-            answer=replace(averaged.answer, measured=found),
-            base_case=replace(averaged.base_case, measured=base),
-        )
+            return measures_of(problem, follower, None, None, request.seed, count)
+
+        base = next(part for part in self.solve(request).parts if isinstance(part, Measures))
+        return with_averaged_measures(self, averaged, base, simulated)
 
     def admissible(self, limit: int | None) -> Result:
         from bayesdec_cli.kinds.diagram.repeated.first_state import admissible
