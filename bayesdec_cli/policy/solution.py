@@ -4,7 +4,7 @@ Engines work in losses. `assemble` turns their figures into the file's sign, cut
 adds what follows from the risk profile.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypedDict
@@ -52,6 +52,14 @@ class Step:
     value: float
     posterior: dict[str, float] | None = field(default=None, metadata=OPTIONAL)
     vague: bool = field(default=False, metadata=HIDDEN)
+
+
+def numbered(names: Iterable[str]) -> Iterator[str]:
+    """The names along a path as a `Step` has them: one that recurs is `x`, `x (2)` and so on."""
+    uses: dict[str, int] = {}
+    for name in names:
+        use = uses[name] = uses.get(name, 0) + 1
+        yield name if use == 1 else f"{name} ({use})"
 
 
 class Branch(NamedTuple):

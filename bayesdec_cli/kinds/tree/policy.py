@@ -19,7 +19,7 @@ from bayesdec_cli.kinds.tree.induction import TreeGraph
 from bayesdec_cli.model.ranges import Ranges, narrowed
 from bayesdec_cli.policy.describe import END, PATHS_AT_ONCE, OutlineNode, Paths, merged, walk
 from bayesdec_cli.policy.profile import Budget
-from bayesdec_cli.policy.solution import Branch, NodeChances, Step, check_rows
+from bayesdec_cli.policy.solution import Branch, NodeChances, Step, check_rows, numbered
 from bayesdec_cli.policy.staged import SCORE, Rollback, rollback
 
 # A continuous node is drawn without its points, and a cohort as the end of its path.
@@ -85,12 +85,9 @@ class ChoiceRegion(NamedTuple):
 
 def given_along(path: Iterable[tuple[str, str]]) -> dict[str, str | dict[str, int]]:
     """A row's `given`, from each name on a path with its branch. A name that recurs is numbered."""
-    given: dict[str, str | dict[str, int]] = {}
-    uses: dict[str, int] = {}
-    for name, label in path:
-        use = uses[name] = uses.get(name, 0) + 1
-        given[name if use == 1 else f"{name} ({use})"] = label
-    return given
+    pairs = list(path)
+    names = numbered(name for name, _ in pairs)
+    return {name: label for name, (_, label) in zip(names, pairs, strict=True)}
 
 
 def drawn_ways(ways: list[int], p: Array, scores: Array, best: int | None) -> list[int]:
@@ -413,8 +410,8 @@ class RowSearch:
             return
         grids = {draw: self.policy.arrays.grid(self.vertices[draw]) for draw in path.draws}
         # Each draw of a name that recurs has a range of its own.
-        numbered = given_along((self.vertices[draw].node.name, "") for draw in path.drawn)
-        names = dict(zip(path.drawn, numbered, strict=True))
+        labels = numbered(self.vertices[draw].node.name for draw in path.drawn)
+        names = dict(zip(path.drawn, labels, strict=True))
         # The points of a lattice are in no order, so they make no ranges.
         ordered = {draw: grid.points for draw, grid in grids.items() if not grid.grain}
         for draw, points in ordered.items():

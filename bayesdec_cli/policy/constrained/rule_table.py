@@ -6,8 +6,7 @@ probability of the history, and the value given it. The table is then shortened 
 conditions that do not affect the choice, and by joining adjacent intervals with the same choice.
 """
 
-import re
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -20,7 +19,7 @@ from bayesdec_cli.core.names import caseless
 from bayesdec_cli.core.numbers import parse_number
 from bayesdec_cli.policy.constrained.forward_pass import SCORE, ForwardPass, Seen
 from bayesdec_cli.policy.model import Given
-from bayesdec_cli.policy.solution import Step
+from bayesdec_cli.policy.solution import Step, numbered
 
 # The most rows to join, or to nest as a rule, since either needs them all in memory.
 _MOST_JOINED = 20_000
@@ -118,17 +117,17 @@ class RuleTable:
 
     def _step(self, visit: ReachedPoint, given: Given) -> Step:
         """The row of one history. Its value is an expected score, which `steps` converts."""
-        problem, uses = self._walk.problem, Counter[str]()
+        problem, history = self._walk.problem, (*given, *visit.history)
         seen: dict[str, str | dict[str, int]] = {}
         ranges: dict[str, Ends] = {}
-        for name, outcome in (*given, *visit.history):
-            # Only in a tree is a name that recurs another event.
-            uses[name] += problem.kind == "tree" or not uses[name]
-            numbered = name if uses[name] == 1 else f"{name} ({uses[name]})"
+        names = [name for name, _ in history]
+        # Only in a tree is a name that recurs another event.
+        keys = numbered(names) if problem.kind == "tree" else names
+        for key, (_, outcome) in zip(keys, history, strict=True):
             if isinstance(outcome, str):
-                seen[numbered] = outcome
+                seen[key] = outcome
             else:
-                ranges[numbered] = outcome
+                ranges[key] = outcome
         node, option = self._choice(visit.point)
         before = problem.sign * visit.paid if problem.utility is None else 0.0
         return Step(
@@ -301,8 +300,7 @@ def _runs(group: list[Step], name: str) -> Iterator[Step]:
 
 
 def thresholds_of(walk: ForwardPass) -> Iterator[tuple[str, float]]:
-    """The values of continuous nodes at which a followed plan changes a choice."""
+    """The values of a table's readings at which a followed plan changes a choice."""
     for step in RuleTable(walk).steps((), briefly=False, exact=True):
-        for numbered, ends in (step.ranges or {}).items():
-            name = re.sub(r" \(\d+\)$", "", numbered)
+        for name, ends in (step.ranges or {}).items():
             yield from ((name, end) for end in ends if end is not None)
