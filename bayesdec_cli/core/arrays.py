@@ -25,6 +25,11 @@ def stack(cells: "list[Value]") -> Array:
     return np.stack(np.broadcast_arrays(*map(np.atleast_1d, cells)), dtype=float)
 
 
+def zero_padded(rows: Array, count: int) -> Array:
+    """With rows of zeros added, up to `count` along the first axis."""
+    return np.concatenate([rows, np.zeros((count - len(rows), *rows.shape[1:]))])
+
+
 def equal_rows(table: Array) -> tuple[Array, Array]:
     """The index and the inverse of np.unique over rows. As bytes, rows sort far faster."""
     rows = np.ascontiguousarray(table)

@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array
+from bayesdec_cli.core.arrays import Array, zero_padded
 from bayesdec_cli.core.errors import CELLS, Place, Source, listing
 from bayesdec_cli.core.names import Names, caseless
 from bayesdec_cli.kinds.tree.induction import TreeGraph
@@ -376,7 +376,7 @@ class _Clairvoyance:
             way = np.full(len(names), len(labels))
             way[[numbers[caseless(label)] for label in labels]] = range(len(labels))
             p = graph.arrays.numbers(graph.layers[t]).p[:, rows]
-            tables.append(_padded(p, len(labels) + 1)[way])
+            tables.append(zero_padded(p, len(labels) + 1)[way])
             ways.append((graph.layers[t], rows, way))
         if (agreed := _common_numbers(tables, comes)) is None:
             return None
@@ -402,7 +402,7 @@ class _Clairvoyance:
             grids = [self._own_grid(one, cases) for one in distributions]
         longest = max(len(points) for points, _ in grids)
         points, p = (
-            _common_numbers([_padded(x, longest)[:, None] for x in part], comes)
+            _common_numbers([zero_padded(x, longest)[:, None] for x in part], comes)
             for part in zip(*grids, strict=True)
         )
         if points is None or p is None:
@@ -424,10 +424,6 @@ class _Clairvoyance:
         z = z[:, None] if cases.point is None else z[cases.point][None]
         z = z.reshape(len(z), *[1] * len(distribution.batch_shape), -1)
         return distribution.at_score(z)[0], np.full((len(z), 1), 1 / len(z))
-
-
-def _padded(rows: Array, count: int) -> Array:
-    return np.concatenate([rows, np.zeros((count - len(rows), *rows.shape[1:]))])
 
 
 def _common_numbers(tables: Sequence[Array], comes: Sequence[Array]) -> Array | None:

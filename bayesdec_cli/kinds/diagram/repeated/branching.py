@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdec_cli.core.arrays import Array, Values, to_digits
+from bayesdec_cli.core.arrays import Array, Values, to_digits, zero_padded
 from bayesdec_cli.core.errors import CELLS, LARGEST, ProblemError
 from bayesdec_cli.core.expression import evaluate, failing_case, first_where, names_of
 from bayesdec_cli.core.probabilities import ROUNDED
@@ -429,8 +429,7 @@ def _support(distribution: Distribution, count: int) -> tuple[Array, Array]:
 
 def _padded(table: Array, length: int) -> Array:
     """As [branch, state or 1, batch], with branches that cannot happen up to some `length`."""
-    table = table.reshape(len(table), -1, table.shape[-1])
-    return np.concatenate([table, np.zeros((length - len(table), *table.shape[1:]))])
+    return zero_padded(table.reshape(len(table), -1, table.shape[-1]), length)
 
 
 def _gathered(pieces: Sequence[tuple[Array | None, Array]], count: int) -> Array:
